@@ -6,8 +6,8 @@ from isal import igzip
 
 from et_engine.notices import Notices
 from et_engine.readers.json_stream import Document
-from et_engine.readers.kineto_batch import Event
+from et_engine.readers.kineto_batch import DECODER
 
 with igzip.open(sys.argv[1]) as file:  # type: ignore[no-untyped-call]
     document = Document(iter(lambda: file.read(1 << 18), b""), Notices())
-    print(sum(len(events) for _, events in document.pieces(Event)))
+    print(sum(len(events) for _, events in document.pieces(DECODER)))

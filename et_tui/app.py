@@ -12,6 +12,7 @@ from types import FrameType
 from typing import TYPE_CHECKING
 
 from et_engine.progress import Progress
+from et_tui import startup
 from et_tui.screens.loading import Load, Loading
 from et_tui.shell import Shell
 from et_tui.terminal import Terminal
@@ -31,19 +32,24 @@ def run(
     def load(progress: Progress) -> Callable[[Shell], View]:
         from et_tui.screens import opening
 
-        build = opening.load(paths, scope, strict, progress)
-        gc.freeze()  # Or a full collection, over all those modules, would stall a key now and then.
-        return build
+        return opening.load(paths, scope, strict, progress)
 
     return run_screen(", ".join(Path(path).name for path in paths), load, ascii_only=ascii_only)
 
 
 def run_screen(label: str, load: Load, *, ascii_only: bool = False) -> int:
     """Show progress while `load` runs, then the screen that it makes, until the user quits."""
-    sys.setswitchinterval(0.001)  # A key must not wait long for an analysis to give way.
+
+    def prepare(progress: Progress) -> Callable[[Shell], View]:
+        startup.import_numpy()
+        build = load(progress)
+        gc.freeze()  # Or a full collection, over all those modules, would stall a key now and then.
+        gc.set_threshold(50_000)
+        return build
+
     _claim_the_terminal()
     _end_soon_after_a_hang_up()
-    terminal = Terminal(lambda shell: Loading(shell, label, load), ascii_only or not _utf8())
+    terminal = Terminal(lambda shell: Loading(shell, label, prepare), ascii_only or not _utf8())
     shell = terminal.shell
     with shell.at_exit:
         terminal.run()

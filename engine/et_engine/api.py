@@ -1,10 +1,11 @@
 """The analyses of the Python API, as methods of `Trace`. Each is imported when first called."""
 
+from __future__ import annotations
+
 from typing import TYPE_CHECKING, Any, cast
 
-import polars as pl
-
 from et_engine.analysis.scope import WHOLE, Scope
+from et_engine.lazy import pl
 
 if TYPE_CHECKING:
     from et_engine.analysis.critical_path import CriticalPath
@@ -13,7 +14,7 @@ if TYPE_CHECKING:
 
 class Analyses:
     @property
-    def _trace(self) -> "Trace":
+    def _trace(self) -> Trace:
         return cast("Trace", self)
 
     def tree(
@@ -44,7 +45,7 @@ class Analyses:
 
         return findings(self._trace, scope)
 
-    def critical_path(self, scope: Scope = WHOLE) -> "CriticalPath":
+    def critical_path(self, scope: Scope = WHOLE) -> CriticalPath:
         """The chain of work that sets the length of the scope, in one rank."""
         from et_engine.analysis.critical_path import critical_path
 

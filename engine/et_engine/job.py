@@ -1,5 +1,7 @@
 """Everything that was opened together: one trace, a linked pair, or the ranks of a job."""
 
+from __future__ import annotations
+
 import os
 import re
 from collections.abc import Sequence
@@ -7,12 +9,11 @@ from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-import polars as pl
-
 from et_engine.errors import TraceError
 from et_engine.index import cache
 from et_engine.index.store import Store
-from et_engine.index.table import Table, tracks_of
+from et_engine.index.table import Table, track_frame
+from et_engine.lazy import pl
 from et_engine.link import et_kineto
 from et_engine.link.merge import merge
 from et_engine.notices import Notice
@@ -85,7 +86,8 @@ class Job:
         """The rows that `trace(rank).tracks` has for this rank."""
         if self.is_joined or len(self.recordings[rank]) > 1:
             return self.trace(rank).tracks.filter(rank=rank)
-        return tracks_of(self.recordings[rank][0].main.part, rank)
+        tracks = self.recordings[rank][0].main.part.tracks
+        return track_frame(tracks, [rank] * len(tracks))
 
     def _known(self, rank: int) -> int:
         if rank not in self.recordings:
@@ -124,7 +126,7 @@ def open_job(
     *,
     strict: bool = False,
     progress: Progress = silent,
-    cluster: "Executor | None" = None,
+    cluster: Executor | None = None,
 ) -> Job:
     """Index the files, archives and folders given. With `strict`, any damage is an error.
 
@@ -176,7 +178,7 @@ def load(*paths: str | os.PathLike[str], rank: int | None = None, strict: bool =
 
 
 def _sources(
-    inputs: list[Path], cluster: "Executor | None", progress: Progress, warnings: list[str]
+    inputs: list[Path], cluster: Executor | None, progress: Progress, warnings: list[str]
 ) -> tuple[list[Source], list[tuple[str, str]]]:
     """The traces in the inputs, and the name of each file that was left out, with the reason."""
     found: dict[Path, list[Source]] = {path: [] for path in inputs}
@@ -235,7 +237,7 @@ def _is_capture(source: Source) -> bool:
 def _captures(
     inputs: list[Path],
     sources: list[Source],
-    cluster: "Executor | None",
+    cluster: Executor | None,
     progress: Progress,
     warnings: list[str],
 ) -> list[Source]:

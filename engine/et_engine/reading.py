@@ -5,7 +5,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from et_engine.errors import Cancelled, TraceError
+from et_engine.errors import TraceError
 from et_engine.index import cache
 from et_engine.parallel.tasks import local_executor, run_each
 from et_engine.progress import Progress, silent
@@ -62,15 +62,7 @@ def read_all(
 
 
 def _cached(path: Path) -> Reading | None:
-    """None as soon as it turns out that the file has to be read."""
-
-    def stop(stage: str, done: int, total: int) -> None:
-        raise Cancelled
-
-    try:
-        return read(path, progress=stop)
-    except Cancelled:
-        return None
+    return _sources(indexed) if (indexed := cache.find(path)) else None
 
 
 def _sources(indexed: cache.Indexed) -> Reading:

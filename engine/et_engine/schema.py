@@ -60,7 +60,7 @@ def among(kinds: Ints, wanted: Iterable[Kind]) -> Mask:
         return (kinds >= codes[0]) & (kinds <= codes[-1])
     table = np.zeros(len(Kind), np.bool_)
     table[codes] = True
-    return table[kinds]
+    return table.take(kinds)
 
 
 @dataclass(frozen=True)

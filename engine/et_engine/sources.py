@@ -3,17 +3,15 @@
 import itertools
 import re
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
-from functools import cache as once
 from functools import cached_property
 from pathlib import Path, PurePosixPath
-from typing import TYPE_CHECKING
 
 from et_engine.analysis.scope import spell
-from et_engine.errors import Cancelled, TraceError
-from et_engine.index import cache
+from et_engine.errors import TraceError
+from et_engine.index import cache, results
 from et_engine.index.store import Part, Store
 from et_engine.index.table import Table, open_table
 from et_engine.link.merge import base_time
@@ -21,9 +19,6 @@ from et_engine.one_job import MOST_RANKS, rival_worlds, some, world_size
 from et_engine.readers import limits
 from et_engine.readers.archives import Unwrapper
 from et_engine.trace import Trace
-
-if TYPE_CHECKING:
-    from et_engine.analysis.ranks.digest import Digest
 
 _RANK_IN_NAME = re.compile(
     r"(?:rank|worker|_eg|_et|\bTP)[-_.]?(\d{1,6})(?!\d)|\.(\d{1,6})\.et\b", re.IGNORECASE
@@ -40,7 +35,7 @@ class Source:
 
     indexed: cache.Indexed
     part: Part
-    digest: "Digest | None" = field(default=None, compare=False)
+    digest: bytes | None = field(default=None, compare=False)
     """Its summary, if the process that indexed it made one."""
 
     @property
@@ -77,30 +72,21 @@ class Source:
         """This file alone, as rank 0."""
         return Trace(self.table(0, self.store()), self.label, [])
 
-    def digested(self) -> "Digest":
+    def digested(self) -> bytes:
         """Its summary, which is kept beside the index so that the table need not open again."""
-        return self._digest(once(self.trace))
+        from et_engine.analysis.ranks.digest import packed
 
-    def known_digest(self) -> "Digest | None":
+        if (digest := self.known_digest()) is None:
+            results.keep(self.indexed.location, self._digest_key, digest := packed(self.trace()))
+        return digest
+
+    def known_digest(self) -> bytes | None:
         """Its summary, if that takes no work."""
+        return self.digest or results.recall(self.indexed.location, self._digest_key)
 
-        def stop() -> Trace:
-            raise Cancelled
-
-        try:
-            return self.digest or self._digest(stop)
-        except Cancelled:
-            return None
-
-    def _digest(self, trace: Callable[[], Trace]) -> "Digest":
-        from et_engine.analysis.ranks.digest import Digest, rank_calls, step_times
-
-        key = f"digest {self.part.identity} {self.part.member} {self.part.rank}"
-        location = self.indexed.location
-        return Digest(
-            cache.remembered(location, f"{key} steps", lambda: step_times(trace(), 0)),
-            cache.remembered(location, f"{key} calls", lambda: rank_calls(trace(), 0)),
-        )
+    @property
+    def _digest_key(self) -> str:
+        return f"digest {self.part.identity} {self.part.member} {self.part.rank}"
 
 
 @dataclass(frozen=True)

@@ -3,11 +3,10 @@
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
-import numpy as np
 import polars as pl
 
 from et_engine.analysis.ranks.cause import meanwhile, own_times
-from et_engine.analysis.ranks.digest import Digest
+from et_engine.analysis.ranks.digest import Digest, unpacked
 from et_engine.analysis.ranks.overview import Ranks, side_by_side
 from et_engine.job import Job
 from et_engine.link.merge import base_time
@@ -36,12 +35,12 @@ def survey(job: Job, progress: Progress = silent) -> Ranks:
                 sources.append(recording.main)
                 places.append((rank, first_id, base_time(recording.main.part.header) - earliest))
             first_id += recording.main.part.size
-    digests = _digests(sources, progress)
-    holders = np.repeat(np.arange(len(sources)), [len(digest.calls) for digest in digests])
-    return side_by_side(_placed(digests, places), [each.world_size for each in sources], holders)
+    digest = unpacked(_digests(sources, progress))
+    holders = digest.calls["rank"].to_numpy()
+    return side_by_side(_placed(digest, places), [each.world_size for each in sources], holders)
 
 
-def _digests(sources: list[Source], progress: Progress) -> list[Digest]:
+def _digests(sources: list[Source], progress: Progress) -> list[bytes]:
     known = [source.known_digest() for source in sources]
     lacking = [source for source, digest in zip(sources, known, strict=True) if digest is None]
     seconds = [_SECONDS_A_FILE + source.part.size / _NODES_A_SECOND for source in lacking]
@@ -70,16 +69,12 @@ def _own_times(sources: Sequence[Source], steps: Sequence[int]) -> pl.DataFrame:
     return pl.concat(own_times(source.trace(), 0, steps) for source in sources)
 
 
-def _placed(digests: list[Digest], places: list[tuple[int, int, int]]) -> Digest:
-    """One digest of all files, each given its rank, its first id and the shift of its clock."""
-    ranks, first_ids, shifts = np.array(places, np.int64).T
-    steps, calls = zip(*digests, strict=True)
-    of_steps, of_calls = ([len(frame) for frame in frames] for frames in (steps, calls))
+def _placed(digest: Digest, places: list[tuple[int, int, int]]) -> Digest:
+    """Give each file its rank, its first id and the shift of its clock."""
+    rank, first_id, shift = (
+        pl.lit(pl.Series(each)).gather("rank") for each in zip(*places, strict=True)
+    )
     return Digest(
-        pl.concat(steps, rechunk=True).with_columns(rank=np.repeat(ranks, of_steps)),
-        pl.concat(calls).with_columns(
-            pl.col("node") + np.repeat(first_ids, of_calls),
-            pl.col("start_ns") + np.repeat(shifts, of_calls),
-            rank=np.repeat(ranks, of_calls),
-        ),
+        digest.steps.rechunk().with_columns(rank=rank),
+        digest.calls.with_columns(pl.col("node") + first_id, pl.col("start_ns") + shift, rank=rank),
     )

@@ -1,23 +1,24 @@
 """An open trace: its tables, and the way from a node to its neighbours and its arguments."""
 
+from __future__ import annotations
+
 from collections.abc import Callable, Sequence
 from functools import cached_property
 from typing import Any, TypeVar
 
 import msgspec
 import numpy as np
-import polars as pl
 
 from et_engine.api import Analyses
-from et_engine.index import cache
-from et_engine.index.table import File, Table
+from et_engine.index.results import remembered
+from et_engine.index.store import Step
+from et_engine.index.table import File, Table, step_frame, track_frame
+from et_engine.lazy import pl
 from et_engine.readers.et_values import EtNode, et_node
 from et_engine.schema import NONE, Ints, Kind
 
 T = TypeVar("T")
 Ids = Ints | Sequence[int]
-
-KIND_DTYPE = pl.Enum([kind.label for kind in Kind])
 
 
 class Trace(Analyses):
@@ -37,8 +38,6 @@ class Trace(Analyses):
         self.col = table.col
         self.names = table.names
         self.categories = table.categories
-        self.tracks = table.tracks
-        self.steps = table.steps
         self._kept: dict[object, Any] = {}
         self._file_starts = np.array([file.ids.start for file in table.files])
 
@@ -55,6 +54,21 @@ class Trace(Analyses):
         return counts[0] / counts[1] if counts else None
 
     @cached_property
+    def tracks(self) -> pl.DataFrame:
+        """One row for each thread and stream."""
+        return track_frame(self.table.tracks, self.ranks_of([t.id for t in self.table.tracks]))
+
+    @cached_property
+    def steps(self) -> pl.DataFrame:
+        """One row for each step of each rank."""
+        return step_frame(self.table.steps, self.ranks_of([s.id for s in self.table.steps]))
+
+    def steps_of(self, rank: int | None) -> list[Step]:
+        """The rows of `steps` that belong to a rank, or to any."""
+        ids = self.rank_ids(rank)
+        return [step for step in self.table.steps if step.id in ids]
+
+    @cached_property
     def nodes(self) -> pl.DataFrame:
         """The whole table. Prefer `frame` for a part of it."""
         return self.frame(np.arange(len(self)))
@@ -67,6 +81,7 @@ class Trace(Analyses):
     def frame(self, ids: Ids) -> pl.DataFrame:
         """These rows of `nodes`, in the order given."""
         col, rows = self.col, np.asarray(ids, np.int64)
+        kinds = [kind.label for kind in Kind]
 
         def optional(values: Ints) -> pl.Series:
             series = pl.Series(values[rows], dtype=pl.Int64)
@@ -84,7 +99,7 @@ class Trace(Analyses):
                 "depth": col.depth[rows].astype(np.int64),
                 "rank": self.ranks_of(rows),
                 "track": optional(col.track),
-                "kind": pl.Series(KIND_DTYPE.categories, dtype=KIND_DTYPE).gather(col.kind[rows]),
+                "kind": pl.Series(kinds, dtype=pl.Enum(kinds)).gather(col.kind[rows]),
                 "name": self.name_series.gather(col.name[rows]),
                 "category": pl.Series(self.categories, dtype=pl.String).gather(col.category[rows]),
                 "start_ns": time(col.start),
@@ -153,8 +168,7 @@ class Trace(Analyses):
         return self.table.by_stream[first:stop]
 
     def _stream_bounds(self) -> Ints:
-        counts = (self.tracks["events"] * self.tracks["is_stream"]).to_numpy()
-        return np.append(0, np.cumsum(counts))
+        return np.cumsum([0, *(track.events * track.is_stream for track in self.table.tracks)])
 
     def kineto_args(self, ids: Ids) -> list[dict[str, Any]]:
         """The `args` of each node's Kineto event; empty where it has none."""
@@ -166,7 +180,7 @@ class Trace(Analyses):
         entries = self.table.et_text.fields(self.col.et_event[np.asarray(ids, np.int64)])
         return [et_node(entry) if entry else None for entry in entries]
 
-    def execution_traces(self) -> list["Trace"]:
+    def execution_traces(self) -> list[Trace]:
         """The ETs that were linked in, each on its own: with its own tree and unlinked nodes."""
         return [Trace(table, table.files[0].label, []) for table in self.table.unlinked]
 
@@ -181,5 +195,5 @@ class Trace(Analyses):
         """As `kept`, and also stored beside the index, so that the next run need not compute it."""
         stored_key = f"{self.identity} {self.ranks} {key}"
         return self.kept(
-            ("memo", key), lambda: cache.remembered(self.table.location, stored_key, compute)
+            ("memo", key), lambda: remembered(self.table.location, stored_key, compute)
         )

@@ -89,7 +89,8 @@ def cli() -> None:
 
 
 def main() -> None:
-    gc.set_threshold(50_000)  # At the usual 700, a tenth of starting up goes on collections.
+    gc.set_threshold(500_000)  # More than the imports make, or a tenth of starting goes on these.
+    sys.setswitchinterval(0.001)  # Neither a key nor a reader must wait long for another thread.
     # Leave as on any other error, so that scratch files go when the connection does.
     for number in (signal.SIGHUP, signal.SIGTERM):
         if signal.getsignal(number) == signal.SIG_DFL:  # Under nohup it is ignored, and stays so.

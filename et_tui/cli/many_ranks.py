@@ -14,7 +14,7 @@ from et_tui.cli.progress import progress_bar
 if TYPE_CHECKING:
     from concurrent.futures import Executor
 
-    from et_engine.analysis.ranks import Ranks
+    from et_engine.analysis.ranks.overview import Ranks
     from et_engine.job import Job
 
 scheduler_option = click.option(
@@ -27,15 +27,15 @@ def surveyed(
     request: Request, scheduler: str | None
 ) -> Iterator[tuple["Job", "Ranks", "Executor | None"]]:
     """Open a job, print its warnings and compare its ranks. The cluster lasts for the block."""
-    from et_engine.job import open_job
     from et_engine.parallel.cluster import cluster_executor
-    from et_engine.survey import survey
 
     with nullcontext() if scheduler is None else cluster_executor(scheduler) as cluster:
+        job = request.job(cluster)
+        if request.scope.rank not in (None, *job.ranks):
+            raise no_such_rank(job.label, request.scope.rank or 0, job.ranks)
+        from et_engine.survey import survey
+
         with progress_bar() as progress:
-            job = open_job(request.paths, strict=request.strict, progress=progress, cluster=cluster)
-            if request.scope.rank not in (None, *job.ranks):
-                raise no_such_rank(job.label, request.scope.rank or 0, job.ranks)
             ranks = survey(job, progress)
         for warning in job.warnings:
             warn(warning)

@@ -10,10 +10,13 @@ import click
 
 from et_engine.analysis.scope import Scope
 from et_engine.errors import TraceError
+from et_tui import startup
 from et_tui.cli.output import Output, warn
 from et_tui.cli.progress import progress_bar
 
 if TYPE_CHECKING:
+    from concurrent.futures import Executor
+
     from et_engine.index.replayed import ReplayedTimes
     from et_engine.job import Job
     from et_engine.trace import Trace
@@ -31,12 +34,13 @@ class Request:
     scope: Scope
     strict: bool
 
-    def job(self) -> "Job":
+    def job(self, cluster: "Executor | None" = None) -> "Job":
         """Index the traces, with progress on a terminal."""
+        startup.import_numpy()
         from et_engine.job import open_job
 
-        with progress_bar() as progress:
-            return open_job(self.paths, strict=self.strict, progress=progress)
+        with progress_bar() as progress, startup.importing("polars", "numpy.ma"):
+            return open_job(self.paths, strict=self.strict, progress=progress, cluster=cluster)
 
     def trace(self, job: "Job | None" = None) -> "Trace":
         """Open the traces, check the scope against them, and print the warnings."""

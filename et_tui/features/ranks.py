@@ -13,8 +13,8 @@ from et_tui.panes.base import Pane
 from et_tui.state import State
 
 if TYPE_CHECKING:
-    from et_engine.analysis.ranks import Ranks
     from et_engine.analysis.ranks.cause import Blame
+    from et_engine.analysis.ranks.overview import Ranks
 
 feature = Feature(order=60)
 

@@ -8,7 +8,7 @@ import numpy as np
 import polars as pl
 
 from et_engine import units
-from et_engine.analysis.ranks import Ranks
+from et_engine.analysis.ranks.overview import Ranks
 from et_engine.analysis.ranks.straggler import LEAST_SHARE
 from et_engine.analysis.scope import Scope
 from et_engine.errors import TraceError

@@ -13,7 +13,7 @@ from et_tui.columns import Column
 if TYPE_CHECKING:
     import polars as pl
 
-    from et_engine.analysis.ranks import Ranks
+    from et_engine.analysis.ranks.overview import Ranks
 
 
 def _rate(bytes_a_second: float | None) -> str:

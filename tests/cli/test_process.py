@@ -53,7 +53,7 @@ def imported_by(*args):
 
 def test_a_command_imports_neither_torch_nor_the_screen():
     imported = imported_by("demo")
-    assert "polars" in imported
+    assert "click" in imported
     assert not imported & {"torch", "textual", "distributed"}
 
 

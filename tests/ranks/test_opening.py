@@ -5,7 +5,7 @@ import gzip
 import pytest
 
 from et_engine import job as job_module
-from et_engine.analysis.ranks import of_trace
+from et_engine.analysis.ranks.overview import of_trace
 from et_engine.job import open_job
 from et_engine.survey import survey
 from tests.build import kineto_text, op, run, run_json, saved, step

@@ -17,6 +17,7 @@ import et_engine
 from et_engine import TraceError
 from et_engine.notices import Notices
 from et_engine.readers.json_stream import CUT_OFF, Document
+from et_engine.readers.pieces import Decoder
 from tests.build import saved
 from tests.conftest import ROOT
 from tests.reading.packing import tarred
@@ -36,7 +37,7 @@ def streamed(text, sizes):
     file, notices = io.BytesIO(text), Notices()
     sizes = cycle(sizes)
     document = Document(iter(lambda: file.read(next(sizes)), b""), notices)
-    runs = document.pieces(msgspec.defstruct("Entry", [])) if document.array else ()
+    runs = document.pieces(Decoder(msgspec.defstruct("Entry", []))) if document.array else ()
     return [entry for run, _ in runs for entry in json.loads(run)], [n.text for n in notices.all()]
 
 

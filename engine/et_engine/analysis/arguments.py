@@ -1,5 +1,7 @@
 """The inputs and outputs of an op, the same whether they come from an ET or from Kineto."""
 
+from __future__ import annotations
+
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -7,8 +9,8 @@ from itertools import islice, zip_longest
 from typing import Any, NamedTuple
 
 import numpy as np
-import polars as pl
 
+from et_engine.lazy import pl
 from et_engine.readers.et_values import Value
 from et_engine.schema import Ints
 from et_engine.trace import Trace
@@ -48,7 +50,7 @@ class Argument:
     strides: tuple[int, ...] | None = None
     value: Any = None
     nbytes: int | None = None
-    items: tuple["Argument", ...] = ()
+    items: tuple[Argument, ...] = ()
 
     def __str__(self) -> str:
         if self.items:

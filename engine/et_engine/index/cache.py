@@ -1,23 +1,24 @@
 """Keep indexes in the user's cache folder. Any of it can be deleted at any time."""
 
+from __future__ import annotations
+
 import hashlib
 import io
 import os
 import shutil
 import sys
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
 from typing import IO
 
-import polars as pl
-
 from et_engine.errors import TraceError
-from et_engine.files import cache_dir, replacing
+from et_engine.files import cache_dir
 from et_engine.index.store import Catalogue, Damaged, Store, Writer, read_catalogue
+from et_engine.lazy import pl
 from et_engine.progress import Progress, silent
 from et_engine.readers.limits import OverLimit
 
@@ -34,14 +35,17 @@ class Indexed:
     catalogue: Catalogue
     location: Path | None
     in_memory: bytes | None = None
+    is_fresh: bool = False
+    """Just written and not yet opened, so there is no need to check it for damage."""
 
     def open(self) -> Store:
         """The index itself, rebuilt if it has since been removed or damaged."""
         if self.in_memory is not None:
             return Store(io.BytesIO(self.in_memory), verify=False)
         assert self.location is not None
+        was_fresh, self.is_fresh = self.is_fresh, False
         with suppress(OSError, Damaged), self.location.open("rb") as file:
-            return Store(file, verify=True)
+            return Store(file, verify=not was_fresh)
         rebuilt = _build(self.path, self.location, silent)
         if _identities(rebuilt.catalogue) != _identities(self.catalogue):
             raise TraceError(f"{self.path} changed while it was open.", "Open it again.")
@@ -51,7 +55,7 @@ class Indexed:
             return Store(file, verify=False)
 
 
-def _find(path: Path) -> Indexed | None:
+def find(path: Path) -> Indexed | None:
     """The index of a file, if the cache has it."""
     with suppress(OSError, Damaged):
         if location := _location(path):
@@ -65,7 +69,7 @@ def _find(path: Path) -> Indexed | None:
 def index(path: Path, progress: Progress = silent) -> Indexed:
     """Find the index of a file in the cache, or build it. `-` is standard input."""
     try:
-        return _find(path) or _build(path, _location(path), progress)
+        return find(path) or _build(path, _location(path), progress)
     except OverLimit as error:
         raise TraceError(f"{path} {error.message}", error.fix) from None
     except FileNotFoundError:
@@ -79,8 +83,8 @@ def _location(path: Path) -> Path | None:
     if path == STDIN or not path.is_file():
         return None
     stat = path.stat()
-    key = _digest(path.resolve(), stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns, _version())
-    return cache_dir() / f"{key}.index"
+    key = path.resolve(), stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns, _version()
+    return cache_dir() / f"{digest_of(repr(key).encode())}.index"
 
 
 def _build(path: Path, location: Path | None, progress: Progress) -> Indexed:
@@ -102,7 +106,7 @@ def _build(path: Path, location: Path | None, progress: Progress) -> Indexed:
             Path(scratch.name).replace(location)
         except OSError:  # Such as a cache that was cleared meanwhile.
             return Indexed(path, catalogue, None, out.read(0, out.size))
-    return Indexed(path, catalogue, location)
+    return Indexed(path, catalogue, location, is_fresh=True)
 
 
 @contextmanager
@@ -122,38 +126,6 @@ def _scratch(location: Path | None) -> Iterator[IO[bytes]]:
             yield file
     finally:
         path.unlink(missing_ok=True)
-
-
-def _recalled(location: Path | None, key: str) -> pl.DataFrame | None:
-    with suppress(OSError):
-        if location:
-            digest, _, data = _result_path(location, key).read_bytes().partition(b"\n")
-            if digest == _digest_bytes(data).encode():
-                return pl.read_ipc(data)
-    return None
-
-
-def remembered(
-    location: Path | None, key: str, compute: Callable[[], pl.DataFrame]
-) -> pl.DataFrame:
-    """The frame kept under `key` beside the index at `location`, computed if it is not there."""
-    if (frame := _recalled(location, key)) is not None:
-        return frame
-    frame = compute()
-    if location:
-        path, data = (
-            _result_path(location, key),
-            frame.write_ipc(None, compression="lz4").getvalue(),
-        )
-        with suppress(OSError, TraceError):
-            path.parent.mkdir(exist_ok=True)
-            with replacing(path) as scratch:
-                scratch.write_bytes(_digest_bytes(data).encode() + b"\n" + data)
-    return frame
-
-
-def _result_path(location: Path, key: str) -> Path:
-    return location.with_suffix(".results") / _digest(key, _fingerprint("analysis", "link"))
 
 
 def entries() -> pl.DataFrame:
@@ -217,20 +189,16 @@ def _identities(catalogue: Catalogue) -> list[str]:
 
 
 def _version() -> str:
-    return _fingerprint("readers", "link", "schema.py", "index/build.py", "index/store.py")
+    return fingerprint("readers", "link", "schema.py", "index/build.py", "index/store.py")
 
 
 @cache
-def _fingerprint(*places: str) -> str:
+def fingerprint(*places: str) -> str:
     """A digest of our own source, so that no change of code can meet a stale index or result."""
     paths = (Path(__file__).parent.parent / place for place in places)
     files = (file for path in paths for file in ([path] if path.suffix else path.rglob("*.py")))
-    return _digest_bytes(b"".join(file.read_bytes() for file in sorted(files)))
+    return digest_of(b"".join(file.read_bytes() for file in sorted(files)))
 
 
-def _digest(*parts: object) -> str:
-    return _digest_bytes(repr(parts).encode())
-
-
-def _digest_bytes(data: bytes) -> str:
+def digest_of(data: bytes) -> str:
     return hashlib.sha256(data).hexdigest()[:24]

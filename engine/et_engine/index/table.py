@@ -1,23 +1,23 @@
 """What a `Trace` is made of, and how it is opened from an index."""
 
+from __future__ import annotations
+
+from collections.abc import Sequence
 from dataclasses import dataclass, fields
 from pathlib import Path
-from typing import Any
+from typing import TypeVar
 
 import msgspec
 import numpy as np
-import polars as pl
 
-from et_engine.index.store import Part, Store
+from et_engine.index.store import Part, Step, Store, Track
 from et_engine.index.text import Text
+from et_engine.lazy import pl
 from et_engine.schema import NONE, Columns, Ints
 
+Row = TypeVar("Row", Track, Step)
+
 TIME_COLUMNS = ("start", "dur", "self_time", "device", "device_total")
-_TRACKS = pl.Schema(
-    {"pid": pl.String, "tid": pl.String, "name": pl.String, "is_stream": pl.Boolean}
-    | dict.fromkeys(("id", "process", "root", "events", "busy_ns"), pl.Int64)
-)
-_STEPS = pl.Schema(dict.fromkeys(("step", "id", "start_ns", "dur_ns"), pl.Int64))
 
 
 @dataclass(frozen=True)
@@ -56,8 +56,8 @@ class Table:
     col: Columns
     names: list[str]
     categories: list[str]
-    tracks: pl.DataFrame
-    steps: pl.DataFrame
+    tracks: list[Track]
+    steps: list[Step]
     by_stream: Ints
     """The ids of all device events, by track and then by start."""
     instants: Instants
@@ -65,7 +65,7 @@ class Table:
     et_text: Text
     location: Path | None
     """The index beside which results are kept."""
-    unlinked: tuple["Table", ...] = ()
+    unlinked: tuple[Table, ...] = ()
     """The Execution Traces that were linked in, each as a table of its own."""
     link_counts: tuple[int, int] | None = None
     """ET nodes that found their Kineto event, and ET nodes in all, roots not counted."""
@@ -89,8 +89,8 @@ def open_table(store: Store, part: Part, rank: int, label: str, location: Path |
         col=Columns(**{f.name: column(f.name, part.size) for f in fields(Columns)}),
         names=msgspec.json.decode(column("names", 0).tobytes()),
         categories=part.categories,
-        tracks=tracks_of(part, rank),
-        steps=_frame(part.steps, _STEPS, rank),
+        tracks=part.tracks,
+        steps=part.steps,
         by_stream=column("by_stream", 0),
         instants=Instants(**{f.name: column(f"instant_{f.name}", 0) for f in fields(Instants)}),
         kineto_text=text if is_kineto else Text(),
@@ -99,12 +99,20 @@ def open_table(store: Store, part: Part, rank: int, label: str, location: Path |
     )
 
 
-def tracks_of(part: Part, rank: int) -> pl.DataFrame:
-    """A part's threads and streams, in the form of `Trace.tracks`."""
-    tracks = _frame(part.tracks, _TRACKS, rank)
-    return tracks.select(pl.int_range(pl.len(), dtype=pl.Int64).alias("track"), pl.all())
+def track_frame(tracks: Sequence[Track], ranks: Ints | Sequence[int]) -> pl.DataFrame:
+    """Threads and streams, with the rank of each, in the form of `Trace.tracks`."""
+    frame = _frame(tracks, ranks, Track, pid=str, tid=str, name=str, is_stream=bool)
+    return frame.insert_column(0, pl.Series("track", range(len(tracks)), pl.Int64))
 
 
-def _frame(rows: list[Any], schema: pl.Schema, rank: int) -> pl.DataFrame:
-    frame = pl.DataFrame([msgspec.structs.astuple(row) for row in rows], schema, orient="row")
-    return frame.insert_column(0, pl.Series("rank", [rank] * len(rows), pl.Int64))
+def step_frame(steps: Sequence[Step], ranks: Ints) -> pl.DataFrame:
+    """Steps, with the rank of each, in the form of `Trace.steps`."""
+    return _frame(steps, ranks, Step)
+
+
+def _frame(
+    rows: Sequence[Row], ranks: Ints | Sequence[int], row: type[Row], **not_int: type
+) -> pl.DataFrame:
+    schema = {key: not_int.get(key, int) for key in row.__struct_fields__}
+    frame = pl.DataFrame([msgspec.structs.astuple(each) for each in rows], schema, orient="row")
+    return frame.insert_column(0, pl.Series("rank", np.asarray(ranks).tolist(), pl.Int64))

@@ -16,6 +16,7 @@ from et_engine.schema import Ints
 
 T = TypeVar("T")
 
+_PIECES_A_WRITE = 32
 _ENTRIES = msgspec.json.Decoder(list[msgspec.Raw])
 _FIELDS = msgspec.json.Decoder(dict[str, Any])
 
@@ -113,21 +114,29 @@ class TextWriter:
     def __init__(self, writer: Writer) -> None:
         self._writer = writer
         self._offsets, self._firsts = [writer.size], [0]
+        self._unwritten: list[bytes] = []
 
     def keep(self, text: bytes, entries: int) -> None:
         if not entries:
             return
-        self._writer.write(text)
-        self._offsets.append(self._writer.size)
+        self._unwritten.append(text)
+        if len(self._unwritten) == _PIECES_A_WRITE:
+            self._write()
+        self._offsets.append(self._offsets[-1] + len(text))
         self._firsts.append(self._firsts[-1] + entries)
         if self._firsts[-1] > limits.EVENTS:
             raise limits.OverLimit(f"has more than {limits.EVENTS:,} events.")
 
     def finish(self) -> tuple[Text, dict[str, Section]]:
         """The text so far, and the sections through which `Text.stored` finds it again."""
+        self._write()
         offsets, firsts = np.array(self._offsets), np.array(self._firsts)
         sections = {
             "text_offset": self._writer.array(offsets),
             "text_first": self._writer.array(firsts),
         }
         return Text([_Run(self._writer.read, offsets, firsts)]), sections
+
+    def _write(self) -> None:
+        self._writer.write(b"".join(self._unwritten))
+        self._unwritten.clear()

@@ -3,18 +3,20 @@
 The result has Kineto's tree and times, which are the ones to trust, and the ET's arguments.
 """
 
+from __future__ import annotations
+
 import hashlib
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
 import msgspec
 import numpy as np
-import polars as pl
 
 from et_engine.analysis.scope import spell
 from et_engine.errors import TraceError
-from et_engine.index.cache import remembered
+from et_engine.index.results import remembered
 from et_engine.index.table import Table
+from et_engine.lazy import pl
 from et_engine.link.forest import nearest
 from et_engine.schema import ANNOTATIONS, NONE, Ints, Kind, among
 
@@ -76,19 +78,20 @@ def link(kineto: Table, et: Table) -> tuple[Table, str]:
     source_id[event], et_event[event] = et.col.source_id[node], et.col.et_event[node]
 
     roots: list[int | None] = [None] * len(kineto.tracks)
-    for track, root in enumerate(et.tracks["root"]):  # Each goes to where most of its nodes went.
-        linked_on = kineto.col.track[event[et.col.track[node] == track]]
-        if len(linked_on) and root is not None:
-            roots[np.bincount(linked_on).argmax()] = root
-    for thread, root in zip(kineto.tracks["id"], roots, strict=True):
-        source_id[thread] = NONE if root is None else root
+    for number, track in enumerate(et.tracks):  # Each goes to where most of its nodes went.
+        linked_on = kineto.col.track[event[et.col.track[node] == number]]
+        if len(linked_on) and track.root is not None:
+            roots[np.bincount(linked_on).argmax()] = track.root
+    tracks = [msgspec.structs.replace(t, root=r) for t, r in zip(kineto.tracks, roots, strict=True)]
+    for track in tracks:
+        source_id[track.id] = NONE if track.root is None else track.root
     table = replace(
         kineto,
         kind="linked",
         identity=hashlib.blake2b(key.encode(), digest_size=12).hexdigest(),
         files=[replace(kineto.files[0], entries=et.files[0].entries)],
         col=replace(kineto.col, source_id=source_id, et_event=et_event),
-        tracks=kineto.tracks.with_columns(root=pl.Series(roots, dtype=pl.Int64)),
+        tracks=tracks,
         et_text=et.et_text,
         unlinked=(et,),
         link_counts=(len(pairs), total),
@@ -106,7 +109,7 @@ def link(kineto: Table, et: Table) -> tuple[Table, str]:
 
 def _are_other_steps(kineto: Table, et: Table) -> bool:
     """Whether both mark steps and share none. Their ids can then agree only by accident."""
-    timed, described = set(kineto.steps["step"]), set(et.steps["step"])
+    timed, described = ({each.step for each in table.steps} for table in (kineto, et))
     return bool(timed and described and timed.isdisjoint(described))
 
 

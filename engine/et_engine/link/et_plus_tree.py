@@ -46,7 +46,7 @@ def build(
     lane = timed_tree.place_devices(tree, streams)
 
     def column(key: str) -> Ints:
-        values = nanoseconds(b"\0".join([getattr(entry, key) for entry in added]))
+        values = nanoseconds(msgspec.json.encode([getattr(entry, key) for entry in added]))
         return np.append(values, np.full(len(tree.kind) - len(added), NO_TIME))
 
     start, dur, self_time = column("ts"), column("inclusive_dur"), column("exclusive_dur")

@@ -56,7 +56,7 @@ def depths_in_preorder(size: Ints) -> Ints:
 def subtree_sums(values: Ints, size: Ints) -> Ints:
     """The sum of `values` over each subtree, for nodes in pre-order."""
     running = np.cumsum(values)
-    total: Ints = running[np.arange(len(size), dtype=np.int32) + size - 1]
+    total: Ints = running[np.arange(-1, len(size) - 1) + size]
     total -= running
     total += values
     return total

@@ -63,7 +63,7 @@ def _put_instants(instants: Events, part: Part, names: list[str], put: kineto_tr
     codes = {name: code for code, name in enumerate(names)}
     threads = {(t.pid, t.tid): row for row, t in enumerate(part.tracks) if not t.is_stream}
     name, track = (np.zeros(len(instants.labels), np.int32) for _ in range(2))
-    for code in np.unique(instants.label).tolist():
+    for code in np.flatnonzero(np.bincount(instants.label)).tolist():
         label = instants.labels[code]
         name[code] = codes.setdefault(label.name, len(codes))
         track[code] = threads.get((tracks.unmarked(label.pid), label.tid), NONE)

@@ -52,12 +52,13 @@ def build(events: Events, layout: Layout, notices: Notices, put: Put) -> tuple[P
     put("correlation", column("correlation", NONE))
     put("event", column("position", NONE))
     start, dur, label = column("start", 0), column("dur", 0), column("label", 0)
+    label = label.astype(np.intp)
     kind, name, category = layout.kind[label], layout.name[label], layout.category[label]
     del label, shape.row
     names, categories = _name_roots(shape, layout, kind, name, category)
     put("name", name)
     put("category", category)
-    is_op = np.array([text == OP_CATEGORY for text in categories])[category]
+    is_op = np.array([text == OP_CATEGORY for text in categories]).take(category)
     found = [
         Step(steps.step_number(names[name[node]]), node, int(start[node]), int(dur[node]))
         for node in np.flatnonzero(kind == Kind.STEP).tolist()
@@ -103,27 +104,27 @@ def _arrange(events: Events, layout: Layout, notices: Notices) -> _Shape:
 
     has_call = np.zeros(len(kind), np.bool_)
     has_call[launched] = True
-    free = np.flatnonzero(~has_call).astype(np.int32)
-    free = free[np.argsort(track[free], kind="stable")]
-    bounds = np.searchsorted(track[free], np.arange(len(layout.tracks) + 1))
+    free = np.flatnonzero(~has_call)
+    bounds = np.append(0, np.cumsum(np.bincount(track[free], minlength=len(layout.tracks))))
+    free = free[np.argsort(track[free], kind="stable")].astype(np.int32)
     node_of = np.empty(len(kind), np.int32)
     at = 0
     for number, lane in enumerate(layout.tracks):
         if lane.process == len(shape.process_ids):
             shape.process_ids.append(at)
             at += 1
-        root, rows = at, free[bounds[number] : bounds[number + 1]]
+        root, rows = at, free[bounds[number] : bounds[number + 1]].astype(np.intp)
         rows = rows[nesting.start_order(events.start[rows], events.dur[rows], kind[rows])]
         # Each event is followed by the device events that it launched.
-        ids = np.cumsum(np.append(np.int32(root + 1), device_children[rows] + 1), dtype=np.int32)
+        ids = np.cumsum(np.append(root + 1, device_children[rows] + 1))
         at, own = int(ids[-1]), ids[:-1]
         row[own], node_of[rows], on_track[root:at] = rows, own, number
         if lane.is_stream:
             parent[own], size[own], shape.self_time[own] = root, 1, events.dur[rows]
         else:
             nested = nesting.nest(events.start[rows], events.dur[rows], kind[rows])
-            parent[own] = np.append(own, np.int32(root))[nested.parent]
-            size[own] = ids[np.arange(len(own), dtype=np.int32) + nested.size] - own
+            parent[own] = np.append(own, root).take(nested.parent)
+            size[own] = ids[np.arange(len(own)) + nested.size] - own
             shape.self_time[own] = nested.self_time
             clock.note(notices, CROSSING, events, rows[nested.crossing])
             del nested

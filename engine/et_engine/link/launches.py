@@ -31,7 +31,7 @@ def own_device_time(parent: Ints, kind: Ints, dur: Ints, is_op: Mask) -> Ints:
     device = np.zeros(len(parent), np.int64)
     work = np.flatnonzero(among(kind, GPU_WORK))
     device[work] = time = dur[work]
-    above = parent[work]
+    above = parent[work].astype(np.intp)
     by_call = among(kind[above], CALLS)
     np.add.at(device, above[by_call], time[by_call])
     op = nearest(parent, is_op, above)

@@ -2,14 +2,16 @@
 
 import hashlib
 from dataclasses import fields, replace
+from typing import TypeVar
 
 import msgspec
 import numpy as np
-import polars as pl
 
 from et_engine.index.table import Instants, Table
 from et_engine.index.text import Text
 from et_engine.schema import NONE, Columns, Ints
+
+Row = TypeVar("Row", bound=msgspec.Struct)
 
 
 def base_time(header: msgspec.Raw) -> int:
@@ -45,10 +47,8 @@ def merge(tables: list[Table]) -> Table:
                     event=_offset(col.event, first_event),
                     et_event=_offset(col.et_event, first_et_event),
                 ),
-                tracks=table.tracks.with_columns(
-                    pl.col("track") + first_track, pl.col("id", "process") + first_id
-                ),
-                steps=table.steps.with_columns(pl.col("id") + first_id, pl.col("start_ns") + shift),
+                tracks=[_moved(track, id=first_id, process=first_id) for track in table.tracks],
+                steps=[_moved(step, id=first_id, start_ns=shift) for step in table.steps],
                 by_stream=table.by_stream + first_id,
                 instants=Instants(
                     name=name_codes[instants.name],
@@ -74,8 +74,8 @@ def merge(tables: list[Table]) -> Table:
         col=Columns(**{f.name: _joined([t.col for t in moved], f.name) for f in fields(Columns)}),
         names=list(names),
         categories=list(categories),
-        tracks=pl.concat(table.tracks for table in moved),
-        steps=pl.concat(table.steps for table in moved),
+        tracks=[track for table in moved for track in table.tracks],
+        steps=[step for table in moved for step in table.steps],
         by_stream=_joined(moved, "by_stream"),
         instants=Instants(
             **{f.name: _joined([t.instants for t in moved], f.name) for f in fields(Instants)}
@@ -90,6 +90,13 @@ def merge(tables: list[Table]) -> Table:
 
 def _codes(texts: list[str], known: dict[str, int]) -> Ints:
     return np.array([known.setdefault(text, len(known)) for text in texts], np.int32)
+
+
+def _moved(row: Row, **by: int) -> Row:
+    """`row` with these amounts added to its fields. A null stays null."""
+    values = {key: getattr(row, key) for key in by}
+    sums = {key: value + by[key] for key, value in values.items() if value is not None}
+    return msgspec.structs.replace(row, **sums)
 
 
 def _offset(values: Ints, by: int) -> Ints:

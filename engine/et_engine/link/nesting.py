@@ -9,6 +9,7 @@ from et_engine.schema import ANNOTATIONS, CALLS, FRAMES, NONE, Ints, among
 
 ROUNDING_NS = 1000
 """Older traces have whole microseconds, so a child can stick out of its parent by one."""
+_AT_ONCE = 1 << 15  # Events. So few stay in the processor's cache.
 
 
 class Nested(NamedTuple):
@@ -39,26 +40,32 @@ def nest(start: Ints, dur: Ints, kind: Ints) -> Nested:
         _cut_frames(start, end, kind, np.flatnonzero(is_frame), np.flatnonzero(~is_frame))
     parent = _parents(start, end)
     children = np.flatnonzero(parent >= 0)
-    above = parent[children]
+    above = parent[children].astype(np.intp)
     excess = (end[children] - end[above]).clip(min=0)
     self_time = end - start
     np.subtract.at(self_time, above, self_time[children] - excess)
-    crossing = children[(excess > ROUNDING_NS) & ~is_frame[children] & ~is_frame[above]]
+    crossing = children[excess > ROUNDING_NS]
+    crossing = crossing[~is_frame[crossing] & ~is_frame[parent[crossing]]]
     return Nested(parent, sizes_in_preorder(parent), self_time, crossing)
 
 
 def _parents(start: Ints, end: Ints) -> Ints:
     parent = np.arange(-1, len(start) - 1, dtype=np.int32)
+    parent[1:][end[:-1] <= start[1:]] = NONE  # An event that does not hold the next holds none.
+    np.maximum.accumulate(parent, out=parent)
     # Whatever lies between a closed candidate and its own candidate has closed as well.
     return _still_open(parent, end, parent, start)
 
 
 def _still_open(parent: Ints, end: Ints, candidate: Ints, time: Ints) -> Ints:
     """Move each `candidate` up, in place, to the first ancestor that is open at its `time`."""
-    active = np.flatnonzero(candidate >= 0)
-    while len(active := active[end[candidate[active]] <= time[active]]):
-        candidate[active] = above = parent[candidate[active]]
-        active = active[above >= 0]
+    for first in range(0, len(candidate), _AT_ONCE):
+        found, due = candidate[first : first + _AT_ONCE], time[first : first + _AT_ONCE]
+        active = np.flatnonzero(found >= 0)
+        at, due = found[active].astype(np.intp), due[active]
+        while len(closed := ((end[at] <= due) & (at >= 0)).nonzero()[0]):
+            active, due, at = active[closed], due[closed], parent[at[closed]].astype(np.intp)
+            found[active] = at
     return candidate
 
 

@@ -68,17 +68,18 @@ def titles_of(metadata: Iterable[tuple[Label, dict[str, Any]]]) -> Titles:
 
 def lay_out(labels: list[Label], used: Iterable[int], titles: Titles) -> Layout:
     """Classify the `used` labels. Host processes come before devices, each in numeric order."""
-    kind, name = np.zeros(len(labels), np.int8), np.zeros(len(labels), np.int32)
-    category, track = np.zeros(len(labels), np.int32), np.full(len(labels), NONE, np.int32)
+    kind, name, category = ([0] * len(labels) for _ in range(3))
+    track = np.full(len(labels), NONE, np.int32)
     names: dict[str, int] = {}
     categories: dict[str, int] = {}
     codes_on: dict[tuple[bool, str, str], list[int]] = {}
     for code in used:
         label = labels[code]
-        spelling, kind[code] = what = classify(label.category, label.name)
+        spelling, what = classify(label.category, label.name)
+        kind[code] = what.value
         name[code] = names.setdefault(label.name, len(names))
         category[code] = categories.setdefault(spelling, len(categories))
-        codes_on.setdefault((what[1] in DEVICE, label.pid, label.tid), []).append(code)
+        codes_on.setdefault((what in DEVICE, label.pid, label.tid), []).append(code)
 
     lanes: list[Lane] = []
     processes: dict[tuple[bool, str], int] = {}
@@ -93,8 +94,9 @@ def lay_out(labels: list[Label], used: Iterable[int], titles: Titles) -> Layout:
         process = processes.setdefault((is_stream, pid), len(processes))
         lanes.append(Lane(unmarked(pid), number, is_stream, title, process))
     process_names = [_process_name(*key, titles) for key in processes]
-    category = category.astype(np.min_scalar_type(-len(categories) - 1))
-    return Layout(kind, name, category, track, list(names), list(categories), lanes, process_names)
+    narrowest = np.min_scalar_type(-len(categories) - 1)
+    columns = np.array(kind, np.int8), np.array(name, np.int32), np.array(category, narrowest)
+    return Layout(*columns, track, list(names), list(categories), lanes, process_names)
 
 
 def _track_order(key: tuple[bool, str, str]) -> tuple[Any, ...]:

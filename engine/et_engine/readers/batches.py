@@ -9,6 +9,7 @@ import msgspec
 
 from et_engine.readers import crew
 from et_engine.readers.json_stream import Document
+from et_engine.readers.pieces import Block, Decoder
 
 E = TypeVar("E")
 B = TypeVar("B")
@@ -21,7 +22,7 @@ BLOCKS_ALONE = 4
 
 def batches(
     document: Document,
-    entry: type[E],
+    decoder: Decoder[E],
     pack: Callable[[Iterable[tuple[bytes, list[E]]]], B],
     batch: type[B],
 ) -> Iterator[B]:
@@ -30,7 +31,9 @@ def batches(
     with crew.Crew(pack.__module__, members or 1) as helpers:
         while not document.ended:
             for _ in range(alone):
-                yield pack(document.pieces(entry, BLOCK))
+                if document.ended:
+                    return
+                yield pack(document.pieces(decoder, BLOCK))
             shared = 0
             for answer in _shared_out(document, helpers, 2 * members):
                 shared += 1
@@ -41,7 +44,7 @@ def batches(
 
 def _shared_out(document: Document, helpers: crew.Crew, ahead: int) -> Iterator[bytes]:
     """Answers in order, up to the last block of the file or the first that does not parse."""
-    waiting: deque[tuple[tuple[bytes, bytes], Future[bytes]]] = deque()
+    waiting: deque[tuple[tuple[Block, bytes], Future[bytes]]] = deque()
     while True:
         while len(waiting) < ahead and (block := document.take_block(BLOCK)):
             waiting.append((block, helpers.submit(block[0])))
@@ -51,4 +54,4 @@ def _shared_out(document: Document, helpers: crew.Crew, ahead: int) -> Iterator[
         yield answer
     for _, future in waiting:
         future.cancel()
-    document.put_back(b"".join(text for block, _ in waiting for text in block))
+    document.put_back(b"".join(text for (parts, comma), _ in waiting for text in (*parts, comma)))

@@ -51,7 +51,7 @@ class Crew:
         self._threads = ThreadPoolExecutor(members)
         self._idle: queue.SimpleQueue[subprocess.Popen[bytes]] = queue.SimpleQueue()
 
-    def submit(self, block: bytes) -> Future[bytes]:
+    def submit(self, block: pieces.Block) -> Future[bytes]:
         """The answer is empty if the block was refused, or if the process failed."""
         return self._threads.submit(self._ask, block)
 
@@ -63,7 +63,7 @@ class Crew:
         while not self._idle.empty():
             _dismiss(self._idle.get())
 
-    def _ask(self, block: bytes) -> bytes:
+    def _ask(self, block: pieces.Block) -> bytes:
         try:
             member = self._idle.get_nowait()
         except queue.Empty:

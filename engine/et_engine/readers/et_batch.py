@@ -23,6 +23,9 @@ class Node(msgspec.Struct, gc=False):
     inclusive_dur: float | None = None
 
 
+DECODER = pieces.Decoder(Node)
+
+
 class Batch(msgspec.Struct, array_like=True):
     """The nodes of a stretch, as the bytes of parallel int64 arrays."""
 
@@ -54,4 +57,4 @@ def batch_of(decoded: Iterable[tuple[bytes, list[Node]]]) -> Batch:
 
 
 if __name__ == "__main__":
-    pieces.serve(Node, batch_of)
+    pieces.serve(DECODER, batch_of)

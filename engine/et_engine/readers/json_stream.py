@@ -15,7 +15,7 @@ import msgspec
 
 from et_engine.notices import Notices
 from et_engine.readers import limits, pieces, repair
-from et_engine.readers.pieces import BOUNDARY, Decoder
+from et_engine.readers.pieces import BOUNDARY, Block, Decoder
 
 T = TypeVar("T")
 
@@ -51,12 +51,14 @@ class Document:
         self._fill(size)
         return self._buffer[self._at : self._at + size]
 
-    def pieces(self, entry: type[T], size: int | None = None) -> Iterator[tuple[bytes, list[T]]]:
+    def pieces(
+        self, decoder: Decoder[T], size: int | None = None
+    ) -> Iterator[tuple[bytes, list[T]]]:
         """Yield the entries in runs: a valid JSON array, and what it decodes to.
 
         With `size`, stop after about that many bytes; another call carries on from there.
         """
-        decoder, first = Decoder(entry), self._position
+        first = self._position
         while (size is None or self._position < first + size) and self._skip_gap():
             self._fill(2 * pieces.PIECE)
             stop = self._position + pieces.PIECE
@@ -69,19 +71,26 @@ class Document:
                 piece = text, decoder.decode(text)
             yield piece
 
-    def take_block(self, size: int) -> tuple[bytes, bytes] | None:
+    def take_block(self, size: int) -> tuple[Block, bytes] | None:
         """Move past about `size` bytes of entries, unchecked, for decoding elsewhere.
 
         Returns them and the comma that follows, or None if no boundary is in sight.
         """
         if not self._skip_gap():
             return None
+        parts = []
+        while len(self._buffer) - self._at <= size and (chunk := next(self._chunks, b"")):
+            parts.append(memoryview(self._buffer)[self._at :])
+            size -= len(parts[-1])
+            self._dropped, self._buffer, self._at = self._dropped + len(self._buffer), chunk, 0
         self._fill(size + pieces.PIECE)
         boundary = BOUNDARY.search(self._buffer, self._at + size)
         if boundary is None:
+            self.put_back(b"".join(parts))
             return None
-        start, self._at = self._at, boundary.end()
-        return self._buffer[start : boundary.start() + 1], boundary[0][1:]
+        parts.append(memoryview(self._buffer)[self._at : boundary.start() + 1])
+        self._at = boundary.end()
+        return parts, boundary[0][1:]
 
     def put_back(self, text: bytes) -> None:
         """Undo `take_block`, given all that it has returned since some point."""

@@ -6,17 +6,19 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import NamedTuple
 
+import msgspec
 import numpy as np
-import polars as pl
 
+from et_engine.lazy import pl
 from et_engine.readers.batches import batches
 from et_engine.readers.json_stream import Document
-from et_engine.readers.kineto_batch import Batch, Event, Key, batch_of
+from et_engine.readers.kineto_batch import DECODER, Batch, Key, batch_of
 from et_engine.schema import Ints, Mask
 
 NO_TIME = -(1 << 62)
 """Stands for a `ts` that is absent or is not a number."""
-_PLAIN_TIMES = re.compile(rb"(?:[0-3]?\d{1,15}+\.\d{3}\0?+)++|(?:[0-3]?\d{1,15}+(?:\0|\Z))++")
+_DIGITS_TO_ZERO = bytes.maketrans(b"123456789", b"000000000")
+_PLAIN_SHAPE = re.compile(rb"0{1,16}(\.000)?,")
 _COLUMNS = ("label", "start", "dur", "correlation", "position")
 
 
@@ -48,8 +50,9 @@ class Events:
     def keep(self, wanted: Mask) -> None:
         """Drop the other rows, one column at a time to spare memory."""
         if not wanted.all():
+            rows = np.flatnonzero(wanted)
             for column in _COLUMNS:
-                setattr(self, column, getattr(self, column)[wanted])
+                setattr(self, column, getattr(self, column)[rows])
 
 
 def read_events(document: Document, keep: Callable[[bytes, int], None]) -> Events:
@@ -57,7 +60,7 @@ def read_events(document: Document, keep: Callable[[bytes, int], None]) -> Event
     codes: dict[Key, int] = {}
     # These grow in place, where joining a list of arrays would need the memory twice.
     columns, seen = [array(code) for code in "iqqqi"], 0
-    for batch in batches(document, Event, batch_of, Batch):
+    for batch in batches(document, DECODER, batch_of, Batch):
         for text, count in batch.texts:
             keep(text, count)
         if batch.keys:
@@ -71,17 +74,42 @@ def read_events(document: Document, keep: Callable[[bytes, int], None]) -> Event
                 np.flatnonzero(np.frombuffer(batch.is_kept, np.bool_)) + seen,
             )
             for column, added in zip(columns, values, strict=True):
-                column.frombytes(added.astype(column.typecode, copy=False).tobytes())
+                column.frombytes(added.astype(column.typecode, copy=False).view(np.uint8).data)
         seen += len(batch.is_kept)
     labels = [Label(*key[:3], str(key[3]), str(key[4])) for key in codes]
     return Events(labels, *map(np.asarray, columns))
 
 
 def nanoseconds(microseconds: bytes) -> Ints:
-    """Exact integers from JSON values that are joined by NUL bytes; `NO_TIME` for a non-number."""
-    if _PLAIN_TIMES.fullmatch(microseconds):  # As Kineto writes them: only the point is to go.
-        digits = microseconds.replace(b".", b"").replace(b"\0", b" ")
-        return np.fromstring(digits, np.int64, sep=" ") * (1 if b"." in microseconds else 1000)
-    values = pl.Series([microseconds.replace(b'"', b"").decode()]).str.split("\0").explode()
+    """Exact integers from a JSON array that has no spaces between its values.
+
+    A value that is not a number, or is too large, gives `NO_TIME`.
+    """
+    listed = microseconds[1:-1] + b","
+    alike = _written_alike(listed)
+    return _written_anyhow(microseconds) if alike is None else alike
+
+
+def _written_alike(listed: bytes) -> Ints | None:
+    """Kineto's times all have their digits in the same places, so the text is a matrix of them."""
+    shapes = listed.translate(_DIGITS_TO_ZERO)
+    if not (first := _PLAIN_SHAPE.match(shapes)):
+        return None
+    count = len(listed) // first.end()
+    if shapes != first[0] * count:
+        return None
+    places = np.flatnonzero(np.frombuffer(first[0], np.uint8) == ord("0"))
+    worth = np.zeros(first.end(), np.int64)
+    worth[places[::-1]] = 10 ** np.arange(len(places)) * (1 if first[1] else 1000)
+    values: Ints = (np.frombuffer(listed, np.uint8).reshape(count, -1) - ord("0")) @ worth
+    return values if values.min() >= 0 else None  # 19 digits wrap at most once.
+
+
+def _written_anyhow(microseconds: bytes) -> Ints:
+    listed = microseconds[1:-1]
+    if b'"' in listed or b"[" in listed:  # Then a comma may lie within a value.
+        entries = msgspec.json.decode(microseconds, type=list[msgspec.Raw])
+        listed = b",".join(bytes(entry).replace(b",", b";").strip(b'"') for entry in entries)
+    values = pl.Series([listed.decode()]).str.split(",").explode()
     exact = values.cast(pl.Decimal(38, 3), strict=False).to_physical()
     return exact.cast(pl.Int64, strict=False).fill_null(NO_TIME).to_numpy()

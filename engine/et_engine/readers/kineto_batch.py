@@ -6,9 +6,10 @@ imports nothing that is slow to load.
 
 import itertools
 import math
-from array import array
+import struct
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
+from typing import ClassVar, Literal
 
 import msgspec
 
@@ -18,16 +19,19 @@ Key = tuple[str, str, str, int | str, int | str]
 """An event's phase, category, name, pid and tid."""
 
 _FLOWS = frozenset("sft")  # They only repeat correlation ids and sequence numbers.
+_UsualCategory = (
+    Literal["", "cpu_op", "python_function", "user_annotation", "cuda_runtime", "cuda_driver"]
+    | Literal["kernel", "gpu_memcpy", "gpu_memset", "gpu_user_annotation", "cuda_sync"]
+)
 
 
 class _Args(msgspec.Struct, gc=False, frozen=True):
     correlation: int = -1
 
 
-class Event(msgspec.Struct, gc=False):
-    """The fields that every event needs. The rest are decoded later, when asked for."""
+class _Fields(msgspec.Struct, gc=False):
+    """What every event needs. The rest is decoded later, when asked for."""
 
-    ph: str = ""
     cat: str = ""
     name: str = ""
     pid: int | str = 0
@@ -37,6 +41,30 @@ class Event(msgspec.Struct, gc=False):
     args: _Args = _Args()
 
 
+class Event(_Fields):
+    ph: str = ""
+
+
+# Nearly every event is one of the next three. Decoding them makes no new string for the phase or
+# the category, and nothing at all of a flow's fields. Any other is read as an `Event`.
+class _Span(_Fields, tag_field="ph", tag="X"):
+    ph: ClassVar[str] = "X"
+    cat: _UsualCategory = ""
+    pid: int = 0
+    tid: int = 0
+
+
+class _FlowStart(msgspec.Struct, gc=False, tag_field="ph", tag="s"):
+    ph: ClassVar[str] = "s"
+
+
+class _FlowEnd(msgspec.Struct, gc=False, tag_field="ph", tag="f"):
+    ph: ClassVar[str] = "f"
+
+
+DECODER = pieces.Decoder(Event, usual=_Span | _FlowStart | _FlowEnd)
+
+
 class Batch(msgspec.Struct, array_like=True):
     """Every event of a stretch but the flows, as the bytes of parallel arrays."""
 
@@ -44,7 +72,7 @@ class Batch(msgspec.Struct, array_like=True):
     key: bytes
     """int32, into `keys`."""
     ts: bytes
-    """JSON values, joined by NUL bytes."""
+    """A JSON array."""
     dur: bytes
     """float64."""
     correlation: bytes
@@ -55,27 +83,30 @@ class Batch(msgspec.Struct, array_like=True):
     """Each piece compressed, and the events in it."""
 
 
-def batch_of(decoded: Iterable[tuple[bytes, list[Event]]]) -> Batch:
+def batch_of(decoded: Iterable[tuple[bytes, Sequence[Event | _Span]]]) -> Batch:
     """Pack pieces, each of which is its text and its events."""
     codes: dict[Key, int] = defaultdict(itertools.count().__next__)
-    key, dur, correlation = array("i"), array("d"), array("q")
-    ts, is_kept, texts = [], [], []
+    key, ts, dur, correlation, is_kept, texts = [], [], [], [], [], []
     compress = pieces.compressor()
     for text, events in decoded:
         texts.append((compress(text), len(events)))
-        is_kept.append(bytes([e.ph not in _FLOWS for e in events]))
-        if kept := list(itertools.compress(events, is_kept[-1])):
-            key.fromlist([codes[e.ph, e.cat, e.name, e.pid, e.tid] for e in kept])
-            ts.append(b"\0".join([e.ts for e in kept]))
-            dur.fromlist([e.dur for e in kept])
+        is_kept.append(bytes([type(e) is _Span or e.ph not in _FLOWS for e in events]))
+        if kept := list(itertools.compress(events, is_kept[-1])) if 0 in is_kept[-1] else events:
+            key.append(_packed("i", [codes[e.ph, e.cat, e.name, e.pid, e.tid] for e in kept]))
+            ts.append(msgspec.json.encode([e.ts for e in kept])[1:-1])
+            dur.append(_packed("d", [e.dur for e in kept]))
+            ids = [e.args.correlation for e in kept]
             try:
-                correlation.fromlist([e.args.correlation for e in kept])
-            except OverflowError:  # Unsigned ids. They are only ever compared, so they may wrap.
-                wrapped = [(e.args.correlation + 2**63) % 2**64 - 2**63 for e in kept]
-                correlation.fromlist(wrapped)
-    columns = key.tobytes(), b"\0".join(ts), dur.tobytes(), correlation.tobytes()
+                correlation.append(_packed("q", ids))
+            except struct.error:  # Unsigned ids. They are only ever compared, so they may wrap.
+                correlation.append(_packed("Q", [each % 2**64 for each in ids]))
+    columns = b"".join(key), b"[%b]" % b",".join(ts), b"".join(dur), b"".join(correlation)
     return Batch(list(codes), *columns, b"".join(is_kept), texts)
 
 
+def _packed(code: str, values: Sequence[float]) -> bytes:
+    return struct.Struct(f"{len(values)}{code}").pack(*values)  # Twice as quick as `array`.
+
+
 if __name__ == "__main__":
-    pieces.serve(Event, batch_of)
+    pieces.serve(DECODER, batch_of)

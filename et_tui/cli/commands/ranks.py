@@ -36,11 +36,11 @@ def command(request: Request, top: int, scheduler: str | None, out: Output) -> N
       et-tui ranks traces/ --step 12 --json
       et-tui ranks /shared/traces --scheduler tcp://head:8786
     """
-    from et_engine.sources import missing_ranks, say_missing
-    from et_engine.survey import what_held_up
-
     scope = request.scope
     with surveyed(request, scheduler) as (job, ranks, cluster):
+        from et_engine.sources import missing_ranks, say_missing
+        from et_engine.survey import what_held_up
+
         ranks = ranks.at_step(_step_of(job, scope))
         found = ranks.straggler
         meanwhile = what_held_up(job, ranks, found.rank, cluster) if found else None

@@ -34,11 +34,11 @@ def command(request: Request, out: Output) -> None:
 
 
 def summarise(request: Request, out: Output) -> None:
+    job = request.job()  # First, so that reading does not wait for the imports below.
     from et_engine.analysis.findings import Verdict
     from et_engine.analysis.hotspots import hotspots
     from et_engine.analysis.summary import TOP, summary
 
-    job = request.job()
     trace = request.trace(job)
     facts = summary(trace, request.scope)
     step = request.scope.step

@@ -1,17 +1,19 @@
 """Find one rank's collectives, and gather what its trace says of each."""
 
+from __future__ import annotations
+
 import re
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import msgspec
 import numpy as np
-import polars as pl
 
 from et_engine.analysis.arguments import DTYPES, signatures
 from et_engine.analysis.collectives.kinds import PAIRED, UNKNOWN, kind_of
 from et_engine.analysis.scope import Scope
 from et_engine.analysis.selection import where
+from et_engine.lazy import pl
 from et_engine.link.forest import nearest
 from et_engine.readers.et_values import EtNode
 from et_engine.schema import HOST, NONE, Ints, Kind, Mask, among
@@ -63,9 +65,10 @@ class Collective(NamedTuple):
     """The other rank of a send or a receive."""
 
 
-_TEXTS = ("kind", "backend", "group", "members")
-_PLACE = pl.Schema(dict.fromkeys(("node", "rank", "step", "start_ns", "dur_ns"), pl.Int64))
-_SCHEMA = pl.Schema({key: pl.String if key in _TEXTS else pl.Int64 for key in Collective._fields})
+COLUMNS = {
+    key: str if key in ("kind", "backend", "group", "members") else int
+    for key in ("node", "rank", "step", "start_ns", "dur_ns", *Collective._fields)
+}
 
 
 def collectives(trace: Trace, scope: Scope) -> pl.DataFrame:
@@ -73,14 +76,22 @@ def collectives(trace: Trace, scope: Scope) -> pl.DataFrame:
 
     Columns: `node`, `rank`, `step`, `start_ns`, `dur_ns`, then the fields of `Collective`.
     """
+    return pl.DataFrame(collective_rows(trace, scope), COLUMNS, orient="row")
+
+
+def collective_rows(trace: Trace, scope: Scope) -> list[tuple[Any, ...]]:
+    """The rows of `collectives`."""
     ids = collective_ids(trace, scope)
     col, ranks = trace.col, trace.ranks_of(ids)
     order = np.lexsort((col.start[ids], ranks))
     ids = ids[order]
     steps = [None if step == NONE else step for step in col.step[ids].tolist()]
-    times = [each[ids] if trace.has_times else [None] * len(ids) for each in (col.start, col.dur)]
-    placed = pl.DataFrame([ids, ranks[order], steps, *times], _PLACE, orient="col")
-    return placed.hstack(pl.DataFrame(describe(trace, ids), _SCHEMA, orient="row"))
+    times = [
+        each[ids].tolist() if trace.has_times else [None] * len(ids)
+        for each in (col.start, col.dur)
+    ]
+    places = zip(ids.tolist(), ranks[order].tolist(), steps, *times, strict=True)
+    return [(*place, *facts) for place, facts in zip(places, describe(trace, ids), strict=True)]
 
 
 def collective_ids(trace: Trace, scope: Scope) -> Ints:

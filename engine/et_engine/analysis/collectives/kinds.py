@@ -1,9 +1,11 @@
 """The kinds of collective, under the many names that PyTorch and NCCL give them."""
 
+from __future__ import annotations
+
 import re
 from functools import lru_cache
 
-import polars as pl
+from et_engine.lazy import pl
 
 UNKNOWN = "unknown"
 PAIRED = ("send", "recv")

@@ -1,59 +1,90 @@
 """The little that is kept of a rank, so that a thousand can be compared without their tables."""
 
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
+import msgspec
 import numpy as np
-import polars as pl
 
 from et_engine.analysis.collectives import collective_ids, collectives
+from et_engine.analysis.collectives.calls import COLUMNS, collective_rows
 from et_engine.analysis.device import gpu_work
 from et_engine.analysis.intervals import merge
-from et_engine.analysis.scope import Scope
+from et_engine.analysis.scope import WHOLE, Scope
 from et_engine.analysis.selection import where
+from et_engine.lazy import pl
 from et_engine.schema import Ints, Kind
 from et_engine.trace import Trace
 
 PARTS = ("compute_ns", "comm_ns", "memory_ns", "idle_ns")
-_STEPS = pl.Schema(dict.fromkeys(("rank", "step", "step_ns", *PARTS), pl.Int64))
+_STEPS = dict.fromkeys(("rank", "step", "step_ns", *PARTS), int)
+_FILES_AT_ONCE = 16  # Their rows are Python objects until they are in a frame.
+
+Rows = list[tuple[Any, ...]]
 
 
 class Digest(NamedTuple):
     steps: pl.DataFrame
-    """As `step_times` gives them."""
+    """As `step_rows` describes them."""
     calls: pl.DataFrame
     """As `collectives` gives them."""
 
 
-def rank_calls(trace: Trace, rank: int) -> pl.DataFrame:
-    return collectives(trace, Scope(rank=rank))
+def digest_of(trace: Trace) -> Digest:
+    """Every rank of one table."""
+    steps = [row for rank in trace.ranks for row in step_rows(trace, rank)]
+    return Digest(pl.DataFrame(steps, _STEPS, orient="row"), collectives(trace, WHOLE))
 
 
-def step_times(trace: Trace, rank: int) -> pl.DataFrame:
+def packed(trace: Trace) -> bytes:
+    """The digest of a table of one rank, to be stored or sent. Making it needs no Polars."""
+    return msgspec.msgpack.encode((step_rows(trace, trace.ranks[0]), collective_rows(trace, WHOLE)))
+
+
+def unpacked(files: Sequence[bytes]) -> Digest:
+    """Packed digests as one, in which `rank` is the index into `files`."""
+    parts = []
+    for first in range(0, len(files), _FILES_AT_ONCE):
+        steps, calls = zip(
+            *map(msgspec.msgpack.decode, files[first : first + _FILES_AT_ONCE]), strict=True
+        )
+        parts.append((_frame(steps, _STEPS, first), _frame(calls, COLUMNS, first)))
+    return Digest(*(pl.concat(frames) for frames in zip(*parts, strict=True)))
+
+
+def _frame(files: Sequence[Rows], columns: Mapping[str, type], first: int) -> pl.DataFrame:
+    frame = pl.DataFrame([row for rows in files for row in rows], columns, orient="row")
+    places = [place for place, rows in enumerate(files, first) for _ in rows]
+    return frame.with_columns(pl.Series("rank", places, pl.Int64))
+
+
+def step_rows(trace: Trace, rank: int) -> Rows:
     """One row for each step: `rank`, `step`, `step_ns`, and the `PARTS` that add up to it.
 
     The parts are the GPU's time during the step: communication counts where no compute hides it,
     and copies where neither does. With no GPU, ops are the compute. A trace that marks no steps
     is one row with a null `step`; one with no times has null times.
     """
-    col, scope = trace.col, Scope(rank=rank)
-    steps = trace.steps.filter(rank=rank).select("step", "start_ns", step_ns="dur_ns")
-    if steps.is_empty():
-        first, last = scope.window(trace) if trace.has_times else (0, 0)
-        steps = pl.DataFrame([(None, first, last - first)], steps.schema, orient="row")
+    col, scope, steps = trace.col, Scope(rank=rank), trace.steps_of(rank)
+    numbers: Sequence[int | None] = [step.step for step in steps] if steps else [None]
     if not trace.has_times:
-        return pl.DataFrame([(rank, n, *[None] * 5) for n in steps["step"]], _STEPS, orient="row")
+        return [(rank, number, *[None] * 5) for number in numbers]
+    start, length = np.array([(s.start_ns, s.dur_ns) for s in steps] or [scope.window(trace)]).T
+    if not steps:
+        length -= start
     work, comm, rows = gpu_work(trace, scope), collective_ids(trace, scope), scope.rows(trace)
     compute = work[col.kind[work] == Kind.KERNEL]
     if not len(work):
         compute = where(rows, col.kind[rows] == Kind.OP)
         compute = compute[col.kind[col.parent[compute]] != Kind.OP]
-    start, length = steps["start_ns"].to_numpy(), steps["step_ns"].to_numpy()
     layers = [compute, np.append(compute, comm), np.concatenate((compute, comm, work))]
     covered: list[Any] = [
         covered_by(trace, ids, start + length) - covered_by(trace, ids, start) for ids in layers
     ]
-    parts = np.diff([*covered, length], axis=0, prepend=0)
-    return pl.DataFrame([[rank] * len(steps), steps["step"], length, *parts], _STEPS, orient="col")
+    times = np.vstack((length, np.diff([*covered, length], axis=0, prepend=0))).T.tolist()
+    return [(rank, number, *row) for number, row in zip(numbers, times, strict=True)]
 
 
 def covered_by(trace: Trace, ids: Ints, moments: Ints) -> Ints:

@@ -38,7 +38,8 @@ def straggler(case: Causes) -> Iterator[Finding]:
     trace, scope = case.trace, case.scope
     if len(trace.ranks) < 2 or scope.node is not None or scope.annotation is not None:
         return
-    from et_engine.analysis.ranks import cause, of_trace
+    from et_engine.analysis.ranks import cause
+    from et_engine.analysis.ranks.overview import of_trace
 
     ranks = of_trace(trace, scope.step)
     if (late := ranks.straggler) is None:
