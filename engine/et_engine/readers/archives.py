@@ -17,7 +17,7 @@ from pathlib import PurePosixPath
 from typing import IO, Any, cast
 
 import zstandard
-from isal import isal_zlib
+from isal import igzip_lib, isal_zlib
 
 from et_engine.readers import limits
 
@@ -147,16 +147,20 @@ def _peek(chunks: Iterator[bytes]) -> tuple[bytes, Iterator[bytes]]:
 
 def _gunzip(chunks: Iterator[bytes]) -> Iterator[bytes]:
     """Unlike `gzip.open`, hands over every byte before a cut, and only then raises."""
-    inflater = isal_zlib.decompressobj(wbits=31)
+    inflater = igzip_lib.IgzipDecompressor(igzip_lib.DECOMP_GZIP)
     # A call that meets a wrong checksum returns nothing, so what may be the trailer goes in alone.
     for data in (part for chunk in chunks for part in (chunk[:-8], chunk[-8:])):
         while data:
             if inflater.eof:  # Another member, or the zeros that pad a tape block.
                 if not (data := data.lstrip(b"\0")):
                     break
-                inflater = isal_zlib.decompressobj(wbits=31)
-            yield inflater.decompress(data, CHUNK)
-            data = inflater.unused_data if inflater.eof else inflater.unconsumed_tail
+                inflater = igzip_lib.IgzipDecompressor(igzip_lib.DECOMP_GZIP)
+            while text := inflater.decompress(data, CHUNK):
+                yield text
+                data = b""
+                if inflater.eof or inflater.needs_input:
+                    break
+            data = inflater.unused_data
     while not inflater.eof and (rest := inflater.decompress(b"", CHUNK)):
         yield rest
     if not inflater.eof:

@@ -101,7 +101,8 @@ def _written_alike(listed: bytes) -> Ints | None:
     places = np.flatnonzero(np.frombuffer(first[0], np.uint8) == ord("0"))
     worth = np.zeros(first.end(), np.int64)
     worth[places[::-1]] = 10 ** np.arange(len(places)) * (1 if first[1] else 1000)
-    values: Ints = (np.frombuffer(listed, np.uint8).reshape(count, -1) - ord("0")) @ worth
+    digits = np.frombuffer(listed, np.uint8).reshape(count, -1) - ord("0")
+    values: Ints = np.einsum("ij,j", digits, worth)
     return values if values.min() >= 0 else None  # 19 digits wrap at most once.
 
 
