@@ -24,6 +24,7 @@ from benchmarks.harness import (
     Command,
     Measure,
     hta_python,
+    interleave,
     measure,
     peak_megabytes,
     print_table,
@@ -85,10 +86,13 @@ def compare_ranks(folder: Path, ranks: int) -> tuple[Measure, float]:
     return taken, peak_megabytes(status)
 
 
-def beside_hta(ranks: int = 64) -> None:
+def beside_hta(ranks: int = 64, rounds: int = 5) -> None:
     folder = job(LARGE, ranks)
-    ours = compare_ranks(folder, ranks)[0]
-    theirs = measure([hta_python(), "-c", _HTA_OPENS, folder])
+    runs = {
+        "ours": lambda: compare_ranks(folder, ranks)[0],
+        "theirs": lambda: measure([hta_python(), "-c", _HTA_OPENS, folder]),
+    }
+    ours, theirs = interleave(runs, rounds).values()
     assert int(theirs.output.split()[-1]) == ranks
     print_table(
         [f"{ranks} ranks, {len(os.sched_getaffinity(0))} cores", "et-tui", "HTA", "HTA / et-tui"],

@@ -5,6 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import et_engine
+from et_engine.link import nesting
 from tests.build import (
     PID,
     annotation,
@@ -169,8 +170,9 @@ def call_trees(draw):
     return draw(st.permutations(ops))
 
 
-@given(call_trees())
-def test_any_call_tree_comes_back_whatever_the_order_of_the_file(ops):
+@given(ops=call_trees(), at_once=st.sampled_from([1, 3, 1000]))
+def test_any_call_tree_comes_back_whatever_the_order_of_the_file(ops, at_once, monkeypatch):
+    monkeypatch.setattr(nesting, "_AT_ONCE", at_once)
     trace = trace_of(*(op(o["name"], o["start"], o["end"] - o["start"]) for o in ops))
     for each in ops:
         parent = each["parent"][0]["name"] if each["parent"] else f"thread {PID}"

@@ -11,12 +11,15 @@ from pathlib import Path
 
 import pytest
 
+from et_engine.analysis.ranks.digest import unpacked
 from et_engine.errors import TraceError
 from et_engine.parallel import cluster, local, tasks
 from et_engine.progress import silent
 from et_engine.readers import crew
+from et_engine.reading import read
 from tests.build import run, run_json
 from tests.ranks.jobs import data_parallel, slow
+from tests.reading.shell import imported
 
 ROOT = Path(__file__).parents[2]
 
@@ -43,6 +46,17 @@ def test_a_worker_starts_no_crew_and_its_death_is_one_clear_error():
         with pytest.raises(TraceError, match="ended with status 9"):
             processes.submit(os._exit, 9).result()
         assert processes.submit(abs, -3).result() == 3
+
+
+def test_a_worker_reads_and_sums_up_a_rank_without_polars(monkeypatch, tmp_path):
+    monkeypatch.setenv("ET_TUI_CACHE_DIR", str(tmp_path))
+    with local.Processes(1) as processes:
+        (source,) = processes.submit(
+            read, ROOT / "samples/ddp/rank-0.kineto.json.gz", True
+        ).result()
+        assert len(unpacked([source.digest]).calls) > 0
+        assert processes.submit(imported, "numpy").result()
+        assert not processes.submit(imported, "polars").result()
 
 
 class Cluster:

@@ -14,6 +14,11 @@ os.execv(sys.argv[3], sys.argv[3:])
 """
 
 
+def imported(module):
+    """Whether the process that runs this has imported `module`."""
+    return module in sys.modules
+
+
 def limited(resource, most, *args):
     """Run it under a limit such as RLIMIT_FSIZE."""
     command = [sys.executable, "-c", _LIMITED, resource, str(most), ET_TUI, *args]

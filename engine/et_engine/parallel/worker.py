@@ -1,5 +1,6 @@
 """A process that answers the calls on its standard input, and ends when that does."""
 
+import atexit
 import gc
 import os
 import pickle
@@ -10,6 +11,7 @@ import sys
 def main() -> None:
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(1))  # So that scratch files are removed.
     gc.set_threshold(200_000)  # Imports alone would set off hundreds of collections.
+    atexit.register(gc.freeze)  # The caller waits for us to leave.
     answers = os.fdopen(os.dup(1), "wb")
     os.dup2(2, 1)  # A stray print must not be taken for an answer.
     while sys.stdin.buffer.peek(1):  # type: ignore[union-attr]
