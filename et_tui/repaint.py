@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterator, Sequence
-from functools import cache
+from functools import cache, lru_cache
 from itertools import groupby
 
 from rich.cells import cell_len
@@ -60,14 +60,20 @@ def _changed_runs(old: Sequence[Span], new: Sequence[Span]) -> Iterator[tuple[in
 
 def _cells(line: Sequence[Span]) -> list[_Piece] | None:
     """A piece for each cell; None if some character is not one cell wide."""
-    if any(not text.isascii() and cell_len(text) != len(text) for text, _ in line):
-        return None
     cells: list[_Piece] = []
     for text, style in line:
-        codes = _codes(style)
-        blank = codes if _shows_on_blanks(codes) else None
-        cells += [(char, blank if char == " " else codes) for char in text]
+        if (own := _cells_of_span(text, _codes(style))) is None:
+            return None
+        cells += own
     return cells
+
+
+@lru_cache(maxsize=1024)  # Most spans of a changed line were in the last frame too.
+def _cells_of_span(text: str, codes: str) -> list[_Piece] | None:
+    if not text.isascii() and cell_len(text) != len(text):
+        return None
+    blank = codes if _shows_on_blanks(codes) else None
+    return [(char, blank if char == " " else codes) for char in text]
 
 
 @cache

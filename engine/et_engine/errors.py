@@ -1,5 +1,9 @@
 """The one family of errors that a user is meant to read."""
 
+WHAT_WE_READ = (
+    "Give a trace from torch.profiler's export_chrome_trace, an Execution Trace or a Chakra file."
+)
+
 
 class TraceError(Exception):
     """Unusable input or an impossible request. The text names the cause, then the next step."""

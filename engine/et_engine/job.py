@@ -9,7 +9,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from et_engine.errors import TraceError
+from et_engine.errors import WHAT_WE_READ, TraceError
 from et_engine.index import cache
 from et_engine.index.store import Store
 from et_engine.index.table import Table, track_frame
@@ -19,7 +19,6 @@ from et_engine.link.merge import merge
 from et_engine.notices import Notice
 from et_engine.one_job import not_one_job, some, unlike_devices
 from et_engine.progress import Progress, silent
-from et_engine.readers.sniff import WHAT_WE_READ
 from et_engine.reading import read_all
 from et_engine.sources import (
     TRACE_SUFFIX,

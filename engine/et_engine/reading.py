@@ -5,7 +5,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from et_engine.errors import TraceError
+from et_engine.errors import WHAT_WE_READ, TraceError
 from et_engine.index import cache
 from et_engine.parallel.tasks import local_executor, run_each
 from et_engine.progress import Progress, silent
@@ -66,8 +66,6 @@ def _cached(path: Path) -> Reading | None:
 
 
 def _sources(indexed: cache.Indexed) -> Reading:
-    from et_engine.readers.sniff import WHAT_WE_READ
-
     if indexed.catalogue.parts:
         return [Source(indexed, part) for part in indexed.catalogue.parts]
     skipped = indexed.catalogue.skipped

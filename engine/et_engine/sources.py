@@ -17,7 +17,6 @@ from et_engine.index.table import Table, open_table
 from et_engine.link.merge import base_time
 from et_engine.one_job import MOST_RANKS, rival_worlds, some, world_size
 from et_engine.readers import limits
-from et_engine.readers.archives import Unwrapper
 from et_engine.trace import Trace
 
 _RANK_IN_NAME = re.compile(
@@ -128,6 +127,8 @@ def folders_of_traces(folder: Path, depths: range) -> list[Path]:
 
 
 def _begins_as_a_trace(path: Path) -> bool:
+    from et_engine.readers.archives import Unwrapper
+
     with suppress(OSError, TraceError):
         if path.is_file():
             with path.open("rb") as file:

@@ -5,14 +5,10 @@ import json
 import re
 from enum import Enum
 
-from et_engine.errors import TraceError
+from et_engine.errors import WHAT_WE_READ, TraceError
 from et_engine.notices import Notices
 from et_engine.readers.archives import CHECKPOINT, Stream
 from et_engine.readers.json_stream import Document
-
-WHAT_WE_READ = (
-    "Give a trace from torch.profiler's export_chrome_trace, an Execution Trace or a Chakra file."
-)
 
 _LOOKALIKES = {
     rb"\s*\Z": "is empty.",
