@@ -7,6 +7,7 @@ import msgspec
 import numpy as np
 import polars as pl
 
+from et_engine.analysis.whole_numbers import integer
 from et_engine.schema import DEVICE, NONE, ROOTS, Ints, among
 from et_engine.trace import Trace
 
@@ -17,12 +18,12 @@ _MOST_BYTES = 1 << 48  # More than any device has, and few enough to add up in 6
 
 
 class _Args(msgspec.Struct, gc=False):
-    type: int = msgspec.field(name="Device Type", default=0)
-    index: int = msgspec.field(name="Device Id", default=0)
-    nbytes: int | None = msgspec.field(name="Bytes", default=None)
-    address: int | None = msgspec.field(name="Addr", default=None)
-    allocated: int | None = msgspec.field(name="Total Allocated", default=None)
-    reserved: int | None = msgspec.field(name="Total Reserved", default=None)
+    type: object = msgspec.field(name="Device Type", default=0)
+    index: object = msgspec.field(name="Device Id", default=0)
+    nbytes: object = msgspec.field(name="Bytes", default=None)
+    address: object = msgspec.field(name="Addr", default=None)
+    allocated: object = msgspec.field(name="Total Allocated", default=None)
+    reserved: object = msgspec.field(name="Total Reserved", default=None)
 
 
 class _Event(msgspec.Struct, gc=False):
@@ -138,14 +139,15 @@ def _decode(trace: Trace) -> pl.DataFrame:
         args = [e.args if e else _Args() for e in trace.table.kineto_text.decode(batch, _Event)]
         batches.append(
             pl.DataFrame(
-                pl.Series(key, [getattr(each, key) for each in args], pl.Int64, strict=False)
+                pl.Series(key, [integer(getattr(a, key)) for a in args], pl.Int64, strict=False)
                 for key in _Args.__struct_fields__
             )
         )
     sizes = pl.col("nbytes", "allocated", "reserved")
+    has_device = pl.col("type").is_not_null() & pl.col("index").is_not_null()
     files = _files(trace, instants.track[rows], instants.event[rows])
     events = pl.concat(batches).with_columns(
-        pl.when(sizes.is_between(-_MOST_BYTES, _MOST_BYTES)).then(sizes),
+        pl.when(has_device & sizes.is_between(-_MOST_BYTES, _MOST_BYTES)).then(sizes),
         rank=np.array([file.rank for file in trace.files()])[files],
         time=instants.time[rows].astype(np.int64),
         track=instants.track[rows],

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import math
+import re
+import string
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import islice, zip_longest
@@ -10,6 +12,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from et_engine.analysis.whole_numbers import integer, integers
 from et_engine.lazy import pl
 from et_engine.readers.et_values import Value
 from et_engine.schema import Ints
@@ -37,8 +40,10 @@ DTYPES = {
 _MOST_BYTES = 1 << 44  # More than any tensor, and few enough to add up in 64 bits.
 _BATCH = 4096
 _PIECES = 16
-_ET_TENSOR = r'(?-u)\[\s*\d+,\s*\d+,\s*\d+,\s*\d+,\s*\d+,\s*"'
-"""A tensor in an ET: its fourth number is the element count, and its fifth the element size."""
+_ET_TENSOR = r'(?-u)\[(?:\s*"?\d+(?:\.0)?"?,){5}\s*"[A-Za-z"]'
+"""A tensor in an ET, up to its device. The last two numbers are the element count and size."""
+_NOT_NUMBERS = b'[" \t\r\n' + string.ascii_letters.encode()
+_ET_INTEGERS = re.compile(r"(?:Sym)?Int|GenericList\[(?:(?:Sym)?Int,?)+\]")
 
 
 @dataclass(frozen=True)
@@ -51,6 +56,12 @@ class Argument:
     value: Any = None
     nbytes: int | None = None
     items: tuple[Argument, ...] = ()
+    is_damaged: bool = False
+    """A tensor whose shape was recorded and cannot be read."""
+
+    @property
+    def is_tensor(self) -> bool:
+        return self.shape is not None or self.is_damaged
 
     def __str__(self) -> str:
         if self.items:
@@ -103,7 +114,8 @@ def tensor_bytes(trace: Trace, ids: Ints | Sequence[int]) -> Ints:
 
 def _stated_bytes(nodes: list[bytes]) -> Ints:
     found = pl.Series(nodes).cast(pl.String).str.extract_all(_ET_TENSOR)
-    numbers = found.explode().str.join("").item().encode().translate(None, b'[" \t\r\n')
+    text = found.explode().str.join("").item().encode()
+    numbers = text.translate(None, _NOT_NUMBERS).replace(b".0", b"")
     tensors = np.fromstring(numbers, np.int64, sep=",").reshape(-1, 5).astype(np.float64)
     node = np.repeat(np.arange(len(nodes)), found.list.len().to_numpy())
     sums = np.bincount(node, tensors[:, 3] * tensors[:, 4], len(nodes))
@@ -141,37 +153,44 @@ def split_types(listed: str) -> list[str]:
     return [kind for kind in types if kind]
 
 
+def dtype_of(kind: str) -> str:
+    """Our short name for a C++ type."""
+    return DTYPES[kind][0] if kind in DTYPES else kind.removeprefix("c10::")
+
+
 def _from_et(value: Value) -> Argument:
     if value.type.startswith("Tensor("):
         if "nullptr" in value.type:
             return Argument()
         fields = _as_list(value.value)
-        itemsize = fields[4] if len(fields) > 4 and isinstance(fields[4], int) else None
+        itemsize = integer(fields[4]) if len(fields) > 4 else None
         return _tensor(value.type[7:-1], value.shape, value.strides, itemsize)
     if "Tensor(" in value.type:
         parts = (_as_list(part) for part in (value.value, value.shape, value.strides))
         items = zip_longest(split_types(value.type), *parts)
         return _list([_from_et(Value(kind, *rest)) for kind, *rest in items if kind], [])
-    return Argument(value=None if value.type == "None" else value.value)
+    plain = None if value.type == "None" else value.value
+    if _ET_INTEGERS.fullmatch(value.type):
+        numbers = integers(plain)
+        exact = integer(plain) if numbers is None else list(numbers)
+        plain = plain if exact is None else exact
+    return Argument(value=plain)
 
 
 def _tensor(kind: str, shape: Any, strides: Any, itemsize: int | None = None) -> Argument:
-    dtype, known_size = DTYPES.get(kind, (kind.removeprefix("c10::") or None, None))
-    dims, itemsize = _integers(shape), itemsize or known_size
-    if dims is None:
+    dtype, known_size = dtype_of(kind) or None, DTYPES[kind][1] if kind in DTYPES else None
+    dims, itemsize = integers(shape), itemsize or known_size
+    if shape is None:
         return Argument(dtype, value=dtype)
+    if dims is None:
+        return Argument(dtype, value=f"{dtype or ''}[?]", is_damaged=True)
     nbytes = None if itemsize is None else max(0, math.prod(dims) * itemsize)
-    return Argument(dtype, dims, _integers(strides), nbytes=nbytes)
+    return Argument(dtype, dims, integers(strides), nbytes=nbytes)
 
 
 def _list(items: list[Argument], if_empty: Any) -> Argument:
     sizes = [item.nbytes for item in items if item.nbytes is not None]
     return Argument(value=if_empty, nbytes=sum(sizes) if sizes else None, items=tuple(items))
-
-
-def _integers(values: Any) -> tuple[int, ...] | None:
-    is_valid = isinstance(values, list) and all(isinstance(value, int) for value in values)
-    return tuple(values) if is_valid else None
 
 
 def _as_list(value: Any) -> list[Any]:

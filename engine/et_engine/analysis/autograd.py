@@ -6,6 +6,7 @@ import msgspec
 import numpy as np
 
 from et_engine.analysis.enclosing import Spans, named
+from et_engine.analysis.whole_numbers import identifier, integer
 from et_engine.index.table import File
 from et_engine.schema import NONE, Ints, Kind, Mask
 from et_engine.trace import Trace
@@ -20,8 +21,8 @@ _MOST_BLOCKS = 512  # How far apart the two ops of a pair are looked for.
 
 
 class _Args(msgspec.Struct, gc=False, frozen=True):
-    sequence: int = msgspec.field(name="Sequence number", default=NONE)
-    forward_thread: int = msgspec.field(name="Fwd thread id", default=0)
+    sequence: object = msgspec.field(name="Sequence number", default=NONE)
+    forward_thread: object = msgspec.field(name="Fwd thread id", default=0)
 
 
 class _Event(msgspec.Struct, gc=False):
@@ -169,5 +170,5 @@ def _sequences(trace: Trace, ids: Ints) -> tuple[Ints, Mask]:
     else:
         attrs = [node.attrs if node else {} for node in trace.et_nodes(ids)]
         pairs = [(each.get("seq_id", NONE), each.get("fw_tid", 0)) for each in attrs]
-    numbers = [n if isinstance(n, int) and 0 <= n < 1 << 62 else NONE for n, _ in pairs]
-    return np.array(numbers, np.int64), np.array([bool(thread) for _, thread in pairs], np.bool_)
+    numbers = np.array([identifier(number) for number, _ in pairs], np.int64)
+    return numbers, np.array([bool(integer(thread)) for _, thread in pairs], np.bool_)

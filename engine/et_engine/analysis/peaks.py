@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
+from et_engine.analysis.whole_numbers import integer
 from et_engine.errors import TraceError
 from et_engine.trace import Trace
 
@@ -47,16 +48,16 @@ class _Device:
     """For ROCm, which can leave the name blank or generic."""
 
     def fits(self, found: dict[str, Any]) -> bool:
-        name, memory = str(found.get("name", "")), found.get("totalGlobalMem")
-        architecture = found.get("computeMajor"), found.get("computeMinor")
+        name, memory = str(found.get("name", "")), integer(found.get("totalGlobalMem"))
+        architecture = integer(found.get("computeMajor")), integer(found.get("computeMinor"))
         if name in ("", "AMD Radeon Graphics"):
             named = architecture == self.architecture and "numSms" in found
         else:
             named = bool(re.search(self.pattern, name)) and "MIG" not in name
         return (
             named
-            and self.processors in (None, found.get("numSms", self.processors))
-            and (self.gib is None or (isinstance(memory, int) and memory >> 30 in self.gib))
+            and self.processors in (None, integer(found.get("numSms", self.processors)))
+            and (self.gib is None or (memory is not None and memory >> 30 in self.gib))
         )
 
 
@@ -102,13 +103,17 @@ def peaks_of(trace: Trace, rank: int | None = None) -> Peaks:
     return trace.kept(("peaks", rank), lambda: _identify(trace, rank))
 
 
-def _identify(trace: Trace, rank: int | None) -> Peaks:
+def devices_of(trace: Trace, rank: int | None) -> list[dict[str, Any]]:
+    """The properties of each device that a rank's header lists, used or not."""
     listed = trace.header(rank).get("deviceProperties")
-    devices = (
-        [each for each in listed if isinstance(each, dict)] if isinstance(listed, list) else []
-    )
+    return [each for each in listed if isinstance(each, dict)] if isinstance(listed, list) else []
+
+
+def _identify(trace: Trace, rank: int | None) -> Peaks:
+    devices = devices_of(trace, rank)
     streams = trace.tracks.filter(is_stream=True, rank=trace.ranks[0] if rank is None else rank)
-    used = [each for each in devices if str(each.get("id")) in streams["pid"]] or devices
+    pids = set(streams["pid"])
+    used = [each for each in devices if str(integer(each.get("id"))) in pids] or devices
     if not used:
         return Peaks("unnamed device" if len(streams) else "CPU")
     found = [next((d.peaks for d in _DEVICES if d.fits(each)), None) for each in used]

@@ -76,7 +76,7 @@ def variants(trace: Trace, ids: Ints) -> tuple[Ints, list[Variant]]:
 
 def variant_of(op: str, inputs: list[Argument]) -> Variant:
     work = work_of(op, inputs)
-    words = [str(each) for each in inputs if each.shape is not None or each.items]
+    words = [str(each) for each in inputs if each.is_tensor or each.items]
     return Variant(op, " ".join(words + ([work.note] if work and work.note else [])), work)
 
 

@@ -61,7 +61,7 @@ class Call:
     def optional(self, at: int | None) -> Tensor | None:
         """The tensor at this position; None if something else is there, or nothing."""
         given = at is not None and at < len(self) and self._inputs[at]
-        return _tensor(given) if given and given.shape is not None else None
+        return _tensor(given) if given and given.is_tensor else None
 
     def tensors(self, at: int) -> list[Tensor]:
         if at >= len(self) or not self._inputs[at].items:

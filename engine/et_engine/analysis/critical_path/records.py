@@ -9,13 +9,14 @@ import numpy as np
 from et_engine.analysis.critical_path.arrays import LONG_AGO, joined, named
 from et_engine.analysis.critical_path.streams import Work
 from et_engine.analysis.critical_path.threads import Thread
+from et_engine.analysis.whole_numbers import identifier
 from et_engine.schema import NONE, Ints, Kind
 from et_engine.trace import Trace
 
 
 class _Args(msgspec.Struct):
-    wait_on_stream: int = NONE
-    wait_on_cuda_event_record_corr_id: int = NONE
+    wait_on_stream: object = NONE
+    wait_on_cuda_event_record_corr_id: object = NONE
 
 
 class _Entry(msgspec.Struct):
@@ -74,8 +75,8 @@ class Records:
         trace, col = self._trace, self._trace.col
         entries = trace.table.kineto_text.decode(col.event[records], _Entry)
         args = [entry.args if entry else _Args() for entry in entries]
-        wanted = np.array([_fitted(a.wait_on_cuda_event_record_corr_id) for a in args], np.int64)
-        on_stream = np.array([_fitted(a.wait_on_stream) for a in args], np.int64).astype(str)
+        wanted = np.array([identifier(a.wait_on_cuda_event_record_corr_id) for a in args], np.int64)
+        on_stream = np.array([identifier(a.wait_on_stream) for a in args], np.int64).astype(str)
         recorded_at = self._times_of(wanted, col.start[records])
         device = trace.tracks["process"].to_numpy()[col.track[records]]
         rows = np.full(len(records), NONE)
@@ -124,7 +125,3 @@ class Records:
             fits = (col.correlation[found] == correlations) & (col.start[found] <= before)
             times = np.where(fits, np.maximum(times, col.start[found]), times)
         return times
-
-
-def _fitted(number: int) -> int:
-    return number if 0 <= number < 2**63 else NONE

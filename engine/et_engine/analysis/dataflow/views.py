@@ -3,7 +3,8 @@
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
-from et_engine.analysis.arguments import DTYPES, split_types
+from et_engine.analysis.arguments import dtype_of, split_types
+from et_engine.analysis.whole_numbers import integers
 from et_engine.readers.et_values import Value
 
 _MOST = 1 << 56  # More than any id or size, and few enough to count in bytes.
@@ -45,16 +46,18 @@ def _views(kind: str, value: Any, shape: Any, strides: Any) -> Iterator[View]:
         items = zip(split_types(kind), value, shape, nested + [None] * len(value), strict=False)
         for item in items:
             yield from _views(*item)
-    elif len(value) >= 5 and _are_counts(value[:5]) and _are_counts(shape):
-        tensor_id, storage, offset, numel, itemsize = value[:5]
-        if storage and numel and 0 < itemsize <= 64:
-            name = kind[7:-1]
-            dtype = DTYPES[name][0] if name in DTYPES else name.removeprefix("c10::")
-            device = str(value[5]) if len(value) > 5 else ""
-            fits = _are_counts(strides) and len(strides) == len(shape)
-            layout = offset, numel, itemsize, tuple(shape), tuple(strides) if fits else None
-            yield View(tensor_id, (storage, device), dtype, *layout)
+        return
+    fields, dims, steps = _counts(value[:5]), _counts(shape), _counts(strides)
+    if fields is None or len(fields) < 5 or dims is None:
+        return
+    tensor_id, storage, offset, numel, itemsize = fields
+    if storage and numel and 0 < itemsize <= 64:
+        device = str(value[5]) if len(value) > 5 else ""
+        steps = steps if steps is not None and len(steps) == len(dims) else None
+        layout = offset, numel, itemsize, dims, steps
+        yield View(tensor_id, (storage, device), dtype_of(kind[7:-1]), *layout)
 
 
-def _are_counts(values: Any) -> bool:
-    return isinstance(values, list) and all(type(n) is int and 0 <= n < _MOST for n in values)
+def _counts(values: Any) -> tuple[int, ...] | None:
+    found = integers(values)
+    return None if found and not 0 <= min(found) <= max(found) < _MOST else found

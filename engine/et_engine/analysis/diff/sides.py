@@ -8,6 +8,7 @@ import numpy as np
 import polars as pl
 
 from et_engine.analysis.noise import margin
+from et_engine.analysis.peaks import devices_of
 from et_engine.analysis.scope import Scope, spell
 from et_engine.schema import NONE, Ints
 from et_engine.trace import Trace
@@ -164,8 +165,7 @@ def _why_left_out(lengths: list[float], sizes: list[float]) -> list[str | None]:
 def _setting(side: Side) -> dict[str, str]:
     trace, header = side.trace, side.trace.header(side.ranks[0])
     info: dict[str, Any] = x if isinstance(x := header.get("distributedInfo"), dict) else {}
-    devices = x if isinstance(x := header.get("deviceProperties"), list) else []
-    names = sorted({str(d["name"]) for d in devices if isinstance(d, dict) and "name" in d})
+    names = sorted({str(d["name"]) for d in devices_of(trace, side.ranks[0]) if "name" in d})
     is_kineto = trace.kind in ("kineto", "linked")
     has_gpu = trace.tracks["is_stream"].any()
     setting = {

@@ -7,6 +7,7 @@ import numpy as np
 from et_engine.analysis.findings.case import Costs
 from et_engine.analysis.findings.causes import Causes
 from et_engine.analysis.findings.finding import Finding, counted
+from et_engine.analysis.whole_numbers import integer
 from et_engine.schema import Kind
 from et_engine.units import duration, size
 
@@ -47,8 +48,8 @@ def pageable_copies(case: Causes) -> Iterator[Finding]:
     if not case.matters(both.total):
         return
     longest = int(copies.ids[col.dur[copies.ids].argmax()])
-    nbytes = case.trace.kineto_args([longest])[0].get("bytes")
-    moved = f"moves {size(nbytes)} in" if isinstance(nbytes, int) else "takes"
+    nbytes = integer(case.trace.kineto_args([longest])[0].get("bytes"))
+    moved = "takes" if nbytes is None else f"moves {size(nbytes)} in"
     yield Finding(
         "pageable_copy",
         "Copies go through pageable memory",

@@ -9,6 +9,8 @@ from et_engine.analysis.findings.case import HEAVY_SHARE, Case
 from et_engine.analysis.findings.causes import LONG_NS
 from et_engine.analysis.findings.finding import Finding, counted
 from et_engine.analysis.findings.rules.peak import against_peak
+from et_engine.analysis.peaks import devices_of
+from et_engine.analysis.whole_numbers import integer
 from et_engine.schema import Kind
 from et_engine.units import duration, share
 
@@ -107,9 +109,8 @@ def _launched_by(case: Case, op: int) -> str:
 
 def _generation(case: Case, kernel: int) -> int:
     """NVIDIA's major compute capability, from the header or else the kernel's name; or 0."""
-    devices = case.trace.header(case.scope.rank).get("deviceProperties")
-    first = devices[0] if isinstance(devices, list) and devices else None
-    if isinstance(first, dict) and isinstance(major := first.get("computeMajor"), int):
+    devices = devices_of(case.trace, case.scope.rank)
+    if devices and (major := integer(devices[0].get("computeMajor"))) is not None:
         return major
     name = case.trace.name(kernel)
     by_name = {"volta": 7, "turing": 7, "ampere": 8, "cutlass_80": 8, "sm80": 8, "sm90": 9}
