@@ -4,6 +4,7 @@ import pytest
 
 from et_engine import Scope, TraceError
 from et_engine.analysis.device import device_time
+from et_engine.analysis.hotspots import GROUPINGS
 from tests.build import annotation, id_of, kernel, launch, op, step, trace_of
 
 
@@ -65,6 +66,13 @@ def test_hotspots_add_up_within_the_scope(trace):
         ("aten::empty", 1, 4, 4, 0),
     ]
     assert trace.hotspots(Scope(step=2)).select(columns).row(0) == ("aten::mm", 1, 26, 30, 0)
+
+
+def test_ranking_by_the_longest_call_reuses_the_totals(trace, monkeypatch):
+    assert "longest_ns" not in trace.hotspots()
+    monkeypatch.setitem(GROUPINGS, "op", lambda *_: pytest.fail("The ops were grouped again."))
+    rows = trace.hotspots(rank_by="longest").select("name", "longest_ns").rows()
+    assert rows == [("MmBackward0", 30), ("aten::mm", 30), ("aten::empty", 4)]
 
 
 @pytest.mark.parametrize(

@@ -86,10 +86,11 @@ def hotspots(
     with_bytes = rank_by == "bytes" or not trace.has_times
 
     def compute() -> pl.DataFrame:
-        return _totals(trace, scope, by, with_bytes, rank_by == "longest")
+        return _totals(trace, scope, by, with_bytes)
 
-    key = f"hotspots {scope} {by} {with_bytes}" + " longest" * (rank_by == "longest")
-    return (trace.memo(key, compute) if scope.is_whole else compute()).sort(
+    key = f"hotspots {scope} {by} {with_bytes}"
+    totals = trace.memo(key, compute) if scope.is_whole else compute()
+    return (totals if rank_by == "longest" else totals.drop("longest_ns")).sort(
         pl.col("name").is_in(attribution.LEFTOVERS if by in attribution.OUTSIDE else []),
         RANKINGS[rank_by],
         "name",
@@ -106,9 +107,7 @@ def calls_of(trace: Trace, scope: Scope, by: str, name: str) -> Ints:
     return slowest_first
 
 
-def _totals(
-    trace: Trace, scope: Scope, by: str, with_bytes: bool, with_longest: bool
-) -> pl.DataFrame:
+def _totals(trace: Trace, scope: Scope, by: str, with_bytes: bool) -> pl.DataFrame:
     groups = GROUPINGS[by](trace, scope)
     col, ids = trace.col, groups.ids
     frame = pl.DataFrame(
@@ -129,8 +128,7 @@ def _totals(
         frame = frame.with_columns(**dict.fromkeys([*times, "critical_ns"], pl.lit(None, pl.Int64)))
     if with_bytes:
         frame = frame.with_columns(bytes=groups.sums(tensor_bytes(trace, ids)))
-    if with_longest:
-        frame = frame.with_columns(longest_ns=groups.largest(col.dur[ids]))
+    frame = frame.with_columns(longest_ns=groups.largest(col.dur[ids]))
     if groups.columns is not None:
         frame = frame.with_columns(groups.columns)
     return frame.filter(pl.col("calls") > 0)
