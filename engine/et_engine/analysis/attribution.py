@@ -4,12 +4,12 @@ import numpy as np
 import polars as pl
 
 from et_engine.analysis import autograd, call_paths
-from et_engine.analysis.call_paths import add_up
+from et_engine.analysis.arrays import add_up
 from et_engine.analysis.frames import MODULE_PREFIX
 from et_engine.analysis.groups import Groups
 from et_engine.analysis.origins import By, Owners, label, module_paths, owners
 from et_engine.analysis.scope import Scope
-from et_engine.analysis.selection import where
+from et_engine.analysis.selection import of_kinds
 from et_engine.errors import NotRecorded
 from et_engine.schema import (
     CALLS,
@@ -80,8 +80,8 @@ def require_frames(trace: Trace, by: By) -> Owners:
 
 
 def _grouped(trace: Trace, scope: Scope, by: By) -> Groups:
-    col, found, rows = trace.col, require_frames(trace, by), scope.rows(trace)
-    ids = where(rows, among(col.kind[rows], HOST | DEVICE_WORK))
+    col, found = trace.col, require_frames(trace, by)
+    ids = of_kinds(trace, scope, HOST | DEVICE_WORK)
     frame, entry = found.charge(ids)
     # A thread that runs neither ops nor the user's code, such as a progress bar's, only sleeps.
     is_awake = np.zeros(len(trace.tracks), np.bool_)

@@ -5,6 +5,7 @@ import re
 import msgspec
 import numpy as np
 
+from et_engine.analysis.arrays import runs_of
 from et_engine.analysis.enclosing import Spans, named
 from et_engine.analysis.whole_numbers import identifier, integer
 from et_engine.index.table import File
@@ -121,7 +122,7 @@ class _Ops:
             if not len(active := active[(block[active] >= 0) & (found[active] == NONE)]):
                 break
             active = active[np.argsort(block[active], kind="stable")]
-            for rows in np.split(active, np.flatnonzero(np.diff(block[active])) + 1):
+            for rows in runs_of(active, block[active]):
                 found[rows] = self._last(int(block[rows[0]]), wanted[rows], began[rows])
             block[active] -= 1
         return found

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from et_engine.analysis.arrays import add_up
 from et_engine.link.forest import sum_to_root
 from et_engine.schema import NONE, Ints
 
@@ -56,10 +57,3 @@ def merge(parent: Ints, codes: Ints) -> Paths:
         levels.append(slice(count, count := count + len(found)))
     above, code = np.divmod(np.concatenate(keys), width)
     return Paths(above, code, levels, of_node[:-1])
-
-
-def add_up(codes: Ints, values: Ints, count: int) -> Ints:
-    """The exact sum of the values that have each code."""
-    total = np.zeros(count, np.int64)
-    np.add.at(total, codes, values)
-    return total

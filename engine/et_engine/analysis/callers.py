@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 import polars as pl
 
+from et_engine.analysis.arrays import runs_of
 from et_engine.analysis.flame import Flame, flame, merged_name
 from et_engine.analysis.frames import MODULE_PREFIX
 from et_engine.analysis.scope import Scope
@@ -62,7 +63,7 @@ class Relative:
             paths = counted = graph.children(self.paths)
         codes = graph.paths.code[paths]
         order = np.argsort(codes, kind="stable")
-        groups = np.split(order, np.flatnonzero(np.diff(codes[order])) + 1) if len(order) else []
+        groups = runs_of(order, codes[order])
         rows = [Relative(graph, self.upward, paths[own], counted[own]) for own in groups]
         return sorted(rows, key=lambda row: -int(row._weights().sum()))
 

@@ -26,9 +26,10 @@ class Coverage:
 
     def during(self, starts: Ints, ends: Ints) -> Ints:
         """The covered time within each of these stretches."""
-        return self._until(ends) - self._until(starts)
+        return self.until(ends) - self.until(starts)
 
-    def _until(self, times: Ints) -> Ints:
+    def until(self, times: Ints) -> Ints:
+        """The covered time before each of these moments."""
         if not len(self.starts):
             return np.zeros(len(times), np.int64)
         begun = np.searchsorted(self.starts, times, side="right")

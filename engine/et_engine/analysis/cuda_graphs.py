@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from et_engine.analysis.arrays import runs_of
 from et_engine.analysis.enclosing import named
 from et_engine.link.forest import nearest
 from et_engine.schema import CALLS, GPU_WORK, NONE, Ints, Kind, among
@@ -60,11 +61,10 @@ def captured_calls(trace: Trace, ids: Ints) -> Ints:
     rows = np.flatnonzero(among(col.kind[ids], GPU_WORK))
     rows = rows[np.isin(col.parent[ids[rows]], _replays(trace))]
     rows = rows[np.argsort(ids[rows], kind="stable")]
-    for own in np.split(rows, np.flatnonzero(np.diff(col.parent[ids[rows]])) + 1):
-        if len(own):
-            kernels, calls, _ = match(trace, int(col.parent[ids[own[0]]]))
-            if calls is not None:
-                found[own] = calls[np.searchsorted(kernels, ids[own])]
+    for own in runs_of(rows, col.parent[ids[rows]]):
+        kernels, calls, _ = match(trace, int(col.parent[ids[own[0]]]))
+        if calls is not None:
+            found[own] = calls[np.searchsorted(kernels, ids[own])]
     return found
 
 

@@ -4,9 +4,10 @@ from typing import NamedTuple
 
 import numpy as np
 
+from et_engine.analysis.arrays import runs_of
 from et_engine.analysis.intervals import union_length
 from et_engine.analysis.scope import Scope
-from et_engine.analysis.selection import where
+from et_engine.analysis.selection import of_kinds
 from et_engine.schema import GPU_WORK, Ints, Kind, among
 from et_engine.trace import Trace
 
@@ -25,8 +26,7 @@ class DeviceTime(NamedTuple):
 
 def gpu_work(trace: Trace, scope: Scope) -> Ints:
     """The ids of the kernels, copies and fills in a scope."""
-    rows = scope.rows(trace)
-    return where(rows, among(trace.col.kind[rows], GPU_WORK))
+    return of_kinds(trace, scope, GPU_WORK)
 
 
 def device_time(trace: Trace, scope: Scope) -> DeviceTime | None:
@@ -34,7 +34,7 @@ def device_time(trace: Trace, scope: Scope) -> DeviceTime | None:
     ids = gpu_work(trace, scope)
     if not len(ids) or not trace.has_times:
         return None
-    by_rank = np.split(ids, np.flatnonzero(np.diff(trace.ranks_of(ids))) + 1)
+    by_rank = runs_of(ids, trace.ranks_of(ids))
     return DeviceTime(*map(sum, zip(*(time_of(trace, ids) for ids in by_rank), strict=True)))
 
 

@@ -6,9 +6,10 @@ from functools import lru_cache
 import numpy as np
 
 from et_engine.analysis import call_paths
+from et_engine.analysis.arrays import add_up, ranges
 from et_engine.analysis.frames import module_class
 from et_engine.analysis.scope import Scope, require_times
-from et_engine.analysis.selection import where
+from et_engine.analysis.selection import of_kinds
 from et_engine.index.tree import Frames, Outline
 from et_engine.link.forest import nearest
 from et_engine.readers.kineto_kinds import STEP_NAME
@@ -40,10 +41,8 @@ class Flame:
 
     def children(self, paths: Ints) -> Ints:
         """The stacks directly beneath these. NONE has the roots."""
-        first = np.searchsorted(self.paths.parent, paths)
-        counts = np.searchsorted(self.paths.parent, paths, side="right") - first
-        found: Ints = np.repeat(first - np.cumsum(counts) + counts, counts)
-        return found + np.arange(len(found))
+        parent = self.paths.parent
+        return ranges(np.searchsorted(parent, paths), np.searchsorted(parent, paths, "right"))[0]
 
     def stack(self, path: int) -> list[str]:
         """The names down to a path, outermost first."""
@@ -98,8 +97,7 @@ def flame(trace: Trace, scope: Scope, frames: Frames, instances: bool = False) -
     Modules of one class are one name, unless their `instances` are to be told apart.
     """
     require_times(trace)
-    col, rows = trace.col, scope.rows(trace)
-    ids = where(rows, among(col.kind[rows], HOST | DEVICE_WORK)).astype(np.int32)
+    col, ids = trace.col, of_kinds(trace, scope, HOST | DEVICE_WORK).astype(np.int32)
     hidden = Outline(trace, frames).hidden(ids)
     is_shown = among(col.kind, ROOTS)
     is_shown[ids[~hidden]] = True
@@ -120,8 +118,8 @@ def flame(trace: Trace, scope: Scope, frames: Frames, instances: bool = False) -
     count = len(paths.parent)
     of_id = paths.of_node[place[np.where(hidden, above, ids)]]
     on_device = among(col.kind[ids], DEVICE_WORK)
-    own = call_paths.add_up(of_id, col.self_time[ids] * ~on_device, count)
-    device = call_paths.add_up(of_id[on_device], col.dur[ids[on_device]], count)
+    own = add_up(of_id, col.self_time[ids] * ~on_device, count)
+    device = add_up(of_id[on_device], col.dur[ids[on_device]], count)
     return Flame(
         paths=paths,
         ids=shown,

@@ -4,6 +4,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from et_engine.analysis.arrays import add_up
 from et_engine.analysis.costs import OPS
 from et_engine.analysis.cuda_graphs import captured_ops
 from et_engine.analysis.groups import Groups
@@ -46,7 +47,6 @@ def graph_runs(trace: Trace, ids: Ints) -> GraphRuns:
     distinct, op_of = np.unique(ops[firsts], return_inverse=True)
     codes, found = variants(trace, distinct)
     found = [replace(each, shapes=f"{each.shapes} (in a graph)".lstrip()) for each in found]
-    time = np.zeros(len(firsts), np.int64)
-    np.add.at(time, run_of, col.dur[kernels])
+    time = add_up(run_of, col.dur[kernels], len(firsts))
     groups = Groups(kernels[firsts], codes[op_of], [each.name for each in found])
     return GraphRuns(kernels, run_of, groups, found, time, is_inside[firsts])

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 import polars as pl
 
+from et_engine.analysis.arrays import add_up
 from et_engine.schema import Ints
 
 
@@ -22,9 +23,7 @@ class Groups:
 
     def sums(self, values: Ints) -> Ints:
         """Add up one value for each of `ids`, exactly, giving one for each of `names`."""
-        total = np.zeros(len(self.names), np.int64)
-        np.add.at(total, self.codes, values)
-        return total
+        return add_up(self.codes, values, len(self.names))
 
     def largest(self, values: Ints) -> Ints:
         """As `sums`, but the largest value of each; 0 where there is none."""

@@ -13,12 +13,12 @@ from et_engine.analysis.critical_path import charged_to, time_on_path
 from et_engine.analysis.groups import Groups
 from et_engine.analysis.origins import By
 from et_engine.analysis.scope import Scope, require_times
-from et_engine.analysis.selection import where
+from et_engine.analysis.selection import of_kinds, where
 from et_engine.analysis.shapes import by_shape
 from et_engine.analysis.stall import stall_ranking
 from et_engine.errors import TraceError
 from et_engine.readers.kineto_kinds import KERNEL_CATEGORY, OP_CATEGORY
-from et_engine.schema import ANNOTATIONS, CALLS, DEVICE_WORK, Ints, Kind, among
+from et_engine.schema import ANNOTATIONS, CALLS, DEVICE_WORK, Ints, Kind
 from et_engine.trace import Trace
 
 Grouping = Callable[[Trace, Scope], Groups]
@@ -35,8 +35,7 @@ def _of_category(category: str) -> Grouping:
 
 def _of_kinds(kinds: frozenset[Kind]) -> Grouping:
     def group(trace: Trace, scope: Scope) -> Groups:
-        rows = scope.rows(trace)
-        ids = where(rows, among(trace.col.kind[rows], kinds))
+        ids = of_kinds(trace, scope, kinds)
         return Groups(ids, trace.col.name[ids], trace.names)
 
     return group

@@ -4,9 +4,10 @@ import re
 
 import numpy as np
 
+from et_engine.analysis.arrays import are_outermost
 from et_engine.analysis.costs import OPS
 from et_engine.analysis.scope import Scope
-from et_engine.analysis.selection import where
+from et_engine.analysis.selection import of_kinds
 from et_engine.analysis.variants import Variant, variants
 from et_engine.errors import NotRecorded
 from et_engine.schema import CALLS, DEVICE_WORK, Ints, Kind, Mask, among
@@ -18,8 +19,7 @@ _PROBES = 32
 
 def ops_in(trace: Trace, scope: Scope, *, modelled: bool = False) -> Ints:
     """The ops in a scope, or only those whose name has a model."""
-    rows = scope.rows(trace)
-    ids = where(rows, trace.col.kind[rows] == Kind.OP)
+    ids = of_kinds(trace, scope, {Kind.OP})
     return ids[_modelled_names(trace)[trace.col.name[ids]]] if modelled else ids
 
 
@@ -54,7 +54,7 @@ def counted(trace: Trace, ids: Ints, codes: Ints, found: list[Variant]) -> Mask:
     gives_way[this] |= (names[this] == names[following]) & (nodes[following] < ends[this])
     at, nodes, ends = at[~gives_way], nodes[~gives_way], ends[~gives_way]
     result = np.zeros(len(ids), np.bool_)
-    result[at[nodes >= np.maximum.accumulate(np.append(0, ends))[:-1]]] = True
+    result[at[are_outermost(nodes, ends)]] = True
     return result
 
 

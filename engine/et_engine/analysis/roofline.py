@@ -8,14 +8,16 @@ import numpy as np
 import polars as pl
 
 from et_engine.analysis import op_work, shapes
+from et_engine.analysis.arrays import outermost, runs_of
 from et_engine.analysis.costs import MATRIX_FAMILIES, OPS
 from et_engine.analysis.cuda_graphs import has_captures, is_replay
 from et_engine.analysis.graph_runs import GraphRuns, graph_runs
 from et_engine.analysis.peaks import Peaks, peaks_of
 from et_engine.analysis.scope import Scope, require_times
+from et_engine.analysis.selection import of_kinds
 from et_engine.analysis.variants import Variant, variants
 from et_engine.errors import NotRecorded
-from et_engine.schema import GPU_WORK, NONE, Ints, Kind, among
+from et_engine.schema import DEVICE_WORK, GPU_WORK, Ints, Kind
 from et_engine.trace import Trace
 
 SMALL_NS = 2_000
@@ -133,7 +135,7 @@ def _rows(
     order = np.lexsort((-time, codes))
     order = order[time[order] > 0]
     rows = []
-    for calls in np.split(order, np.flatnonzero(np.diff(codes[order])) + 1) if len(order) else ():
+    for calls in runs_of(order, codes[order]):
         variant, total = found[codes[calls[0]]], int(time[calls].sum())
         row = {"name": variant.name, **shapes.facts_of(variant, len(calls), total)}
         row |= {"calls": len(calls), "time_ns": total, "node": int(ids[calls[0]])}
@@ -181,10 +183,8 @@ def _precision(trace: Trace, row: Row, peaks: Peaks) -> str:
 
 
 def _whole_time(trace: Trace, scope: Scope) -> int:
-    col, rows = trace.col, scope.rows(trace)
     if op_work.runs_on_host(trace):
-        ids = op_work.ops_in(trace, scope)
-        outermost = ids >= np.maximum.accumulate(np.append(NONE, ids + col.size[ids]))[:-1]
-        return int(col.dur[ids[outermost]].sum())
-    is_work = among(col.kind[rows], {Kind.KERNEL, Kind.MEMCPY, Kind.MEMSET, Kind.ACCEL, Kind.RANGE})
-    return int(col.dur[rows][is_work].sum())
+        ids = outermost(trace, op_work.ops_in(trace, scope))
+    else:
+        ids = of_kinds(trace, scope, DEVICE_WORK - {Kind.COMM})
+    return int(trace.col.dur[ids].sum())

@@ -1,7 +1,9 @@
 """Work out which nodes a `Scope` covers in a trace, and for how long."""
 
 import difflib
+from collections.abc import Callable, Iterable
 from functools import cached_property
+from typing import TypeVar
 
 import numpy as np
 
@@ -10,6 +12,7 @@ from et_engine.errors import TraceError
 from et_engine.schema import ANNOTATIONS, DEVICE, DEVICE_WORK, HOST, ROOTS, Ints, Kind, Mask, among
 from et_engine.trace import Trace
 
+T = TypeVar("T")
 _REMEMBERED = 8
 
 
@@ -114,12 +117,23 @@ def _outside_captures(trace: Trace, rank: int | None) -> Ints | slice:
 
 def select(trace: Trace, scope: Scope) -> Selection:
     """The selection for a scope. The last few are remembered, since panes ask one after another."""
-    recent: dict[Scope, Selection] = trace.kept("selections", dict)
-    found = recent.get(scope) or Selection(trace, scope)
-    recent[scope] = found
-    for old in list(recent)[:-_REMEMBERED]:
-        recent.pop(old, None)
+    return recent(trace, scope, Selection, _REMEMBERED)
+
+
+def recent(trace: Trace, scope: Scope, compute: Callable[[Trace, Scope], T], most: int) -> T:
+    """The result of `compute`, kept for the `most` scopes that were last asked for."""
+    known: dict[Scope, T] = trace.kept(("recent", compute), dict)
+    found = known.pop(scope, None)
+    found = known[scope] = compute(trace, scope) if found is None else found
+    for old in list(known)[:-most]:
+        known.pop(old, None)
     return found
+
+
+def of_kinds(trace: Trace, scope: Scope, kinds: Iterable[Kind]) -> Ints:
+    """The ids of a scope's nodes of these kinds, ascending."""
+    rows = scope.rows(trace)
+    return where(rows, among(trace.col.kind[rows], kinds))
 
 
 def where(rows: Ints | slice, wanted: Mask) -> Ints:

@@ -10,6 +10,7 @@ from et_engine.analysis.graph_runs import graph_runs
 from et_engine.analysis.groups import Groups
 from et_engine.analysis.op_work import counted, ops_in, require_shapes, work_time
 from et_engine.analysis.scope import Scope
+from et_engine.analysis.selection import recent
 from et_engine.analysis.variants import Variant, variants
 from et_engine.schema import Ints, Mask
 from et_engine.trace import Trace
@@ -29,12 +30,7 @@ def by_shape(trace: Trace, scope: Scope) -> Groups:
     the calls that have a `work_time`; and `counted`, the number of calls that belong in a total.
     What a graph replayed has rows of its own, whose ids are kernels, so `calls` is a column too.
     """
-    last: dict[Scope, Groups] = trace.kept("last shapes", dict)  # Each row's calls ask again.
-    if (groups := last.get(scope)) is None:
-        groups = _group(trace, scope)
-        last.clear()
-        last[scope] = groups
-    return groups
+    return recent(trace, scope, _group, 1)  # Each row's calls ask again.
 
 
 def _group(trace: Trace, scope: Scope) -> Groups:

@@ -7,9 +7,9 @@ import polars as pl
 from numpy.typing import NDArray
 
 from et_engine.analysis.coverage import Coverage
-from et_engine.analysis.gpu.work import joined, no_work, work_by_stream
+from et_engine.analysis.gpu.work import no_work, work_during
 from et_engine.analysis.scope import Scope
-from et_engine.analysis.selection import where
+from et_engine.analysis.selection import of_kinds
 from et_engine.link.forest import nearest
 from et_engine.schema import CALLS, FRAMES, NONE, Ints, Kind, among
 from et_engine.trace import Trace
@@ -51,8 +51,8 @@ def stall_ranking(trace: Trace, scope: Scope) -> pl.DataFrame:
 
 def stall_parts(trace: Trace, scope: Scope) -> pl.DataFrame:
     """The parts of the score for every op and frame of one rank, and whether it is `in_drain`."""
-    col, rows, samples = trace.col, scope.rows(trace), queue_samples(trace, scope)
-    ids = where(rows, among(col.kind[rows], _RANKED))
+    col, samples = trace.col, queue_samples(trace, scope)
+    ids = of_kinds(trace, scope, _RANKED)
     start, dur = col.start[ids], col.dur[ids]
     end = start + dur
     idle = _idle(samples, start, end).during(start, end)
@@ -61,7 +61,7 @@ def stall_parts(trace: Trace, scope: Scope) -> pl.DataFrame:
     following = np.searchsorted(falls_to, start, side="right")
     return pl.DataFrame(
         {
-            "self_ns": _self_with_calls(trace, rows, ids),
+            "self_ns": _self_with_calls(trace, scope, ids),
             "total_ns": dur,
             "node": ids,
             "start_ns": start,
@@ -75,7 +75,7 @@ def stall_parts(trace: Trace, scope: Scope) -> pl.DataFrame:
 
 def queue_samples(trace: Trace, scope: Scope) -> Samples:
     """The depth is the place of the latest launch's kernel, less the kernels started so far."""
-    kernels = joined(trace, work_by_stream(trace, scope)).of_kinds({Kind.KERNEL, Kind.COMM})
+    kernels = work_during(trace, scope).of_kinds({Kind.KERNEL, Kind.COMM})
     if not len(kernels):
         raise no_work(trace, "kernels, so no launch queue to rank by")
     col = trace.col
@@ -114,10 +114,10 @@ def _drains(samples: Samples) -> tuple[Ints, Ints]:
     return samples.start[at[peak >= DEEP]], samples.start[zeros[peak >= DEEP]]
 
 
-def _self_with_calls(trace: Trace, rows: Ints | slice, ids: Ints) -> Ints:
+def _self_with_calls(trace: Trace, scope: Scope, ids: Ints) -> Ints:
     """Self times in a tree without runtime calls, so that a wait counts for whoever waited."""
     col, own = trace.col, trace.col.self_time[ids].astype(np.int64)
-    calls = where(rows, among(col.kind[rows], CALLS))
+    calls = of_kinds(trace, scope, CALLS)
     callers = nearest(col.parent, ~among(col.kind, CALLS), calls)
     at = np.searchsorted(ids, callers)
     is_ranked = np.append(ids, NONE - 1)[at] == callers

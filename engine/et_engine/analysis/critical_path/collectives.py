@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from et_engine.analysis.critical_path.arrays import LONG_AGO, best_of_each, joined, named
+from et_engine.analysis.arrays import LONG_AGO, best_of_each, joined, named, outermost
 from et_engine.analysis.critical_path.threads import HandOvers, Thread, thread_of
 from et_engine.schema import CALLS, HOST, NONE, Ints, Kind, Mask, among
 from et_engine.trace import Trace
@@ -75,7 +75,7 @@ class _Finder:
         # A span on a thread that makes such calls, as a send's is, is on that thread's own way.
         ids = joined(self.events[at] for at in own if at != main and not len(calls[at]))
         ids = ids[is_span_name(trace)[col.name[ids]]]
-        self.spans = ids[ids >= np.append(0, np.maximum.accumulate(ids + col.size[ids]))[:-1]]
+        self.spans = outermost(trace, ids)
         self.start, self.end = col.start[self.spans], self._end(self.spans)
         self.worker = thread_of(trace, threads, self.spans)
         self.call = self._match(joined(calls.values()))

@@ -5,7 +5,8 @@ from collections.abc import Iterable
 import numpy as np
 import polars as pl
 
-from et_engine.analysis.critical_path.arrays import joined
+from et_engine.analysis import coverage
+from et_engine.analysis.arrays import joined
 from et_engine.analysis.critical_path.pieces import PARTS
 from et_engine.analysis.intervals import merge
 from et_engine.schema import NONE, Ints
@@ -21,18 +22,11 @@ class Coverage:
             start, end = batch["start_ns"].to_numpy(), batch["end_ns"].to_numpy()
             for code, own in enumerate(spans):
                 own.append(merge(start[part == code], end[part == code]))
-        self._parts = []
-        for own in spans:
-            starts, ends = merge(joined(s for s, _ in own), joined(e for _, e in own))
-            self._parts.append((starts, np.append(0, np.cumsum(ends - starts))))
+        self._parts = [
+            coverage.Coverage(joined(s for s, _ in own), joined(e for _, e in own)) for own in spans
+        ]
 
     def commonest(self, edges: Ints) -> Ints:
         """For each cell between `edges`, the `Part` that fills most of it, or NONE."""
-        time = np.zeros((len(PARTS), len(edges)), np.int64)
-        for code, (starts, before) in enumerate(self._parts):
-            if len(starts):
-                last = (np.searchsorted(starts, edges, side="right") - 1).clip(min=0)
-                into = (edges - starts[last]).clip(min=0)
-                time[code] = np.minimum(before[last] + into, before[last + 1])
-        within = np.diff(time)
+        within = np.diff([part.until(edges) for part in self._parts])
         return np.where(within.any(axis=0), within.argmax(axis=0), NONE)

@@ -3,8 +3,8 @@
 import numpy as np
 
 from et_engine import units
+from et_engine.analysis.arrays import joined, ranges
 from et_engine.analysis.critical_path import pieces
-from et_engine.analysis.critical_path.arrays import joined, ranges
 from et_engine.analysis.critical_path.schedule import Schedule
 from et_engine.analysis.critical_path.walk import Runs, Stays
 from et_engine.schema import NONE, Kind

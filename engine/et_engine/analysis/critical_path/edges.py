@@ -11,8 +11,8 @@ from itertools import pairwise
 import numpy as np
 import polars as pl
 
+from et_engine.analysis.arrays import joined
 from et_engine.analysis.critical_path import pieces
-from et_engine.analysis.critical_path.arrays import joined
 from et_engine.analysis.critical_path.graph import EDGE_DTYPE, SCHEMAS, Edge, Graph
 from et_engine.analysis.critical_path.ordering import dependency_order
 from et_engine.analysis.critical_path.schedule import Schedule

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from et_engine.analysis.critical_path.arrays import ranges
+from et_engine.analysis.arrays import ranges
 from et_engine.analysis.critical_path.collectives import is_span_name
 from et_engine.analysis.critical_path.schedule import Schedule
 from et_engine.analysis.critical_path.threads import Thread

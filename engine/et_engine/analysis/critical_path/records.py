@@ -6,7 +6,7 @@ from typing import NamedTuple
 import msgspec
 import numpy as np
 
-from et_engine.analysis.critical_path.arrays import LONG_AGO, joined, named
+from et_engine.analysis.arrays import LONG_AGO, joined, named
 from et_engine.analysis.critical_path.streams import Work
 from et_engine.analysis.critical_path.threads import Thread
 from et_engine.analysis.whole_numbers import identifier

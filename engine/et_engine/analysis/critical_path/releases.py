@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from et_engine.analysis.critical_path.arrays import best_of_each
+from et_engine.analysis.arrays import best_of_each
 from et_engine.analysis.critical_path.records import StreamWaits
 from et_engine.analysis.critical_path.streams import Work
 from et_engine.schema import NONE, Ints, Mask

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from et_engine.analysis.critical_path.arrays import LONG_AGO, joined
+from et_engine.analysis.arrays import LONG_AGO, joined
 from et_engine.schema import DEVICE_WORK, NONE, Ints, Kind, among
 from et_engine.trace import Trace
 

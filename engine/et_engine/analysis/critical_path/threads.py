@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from et_engine.analysis.critical_path.arrays import LONG_AGO, best_of_each, joined, named
+from et_engine.analysis.arrays import LONG_AGO, best_of_each, joined, named
 from et_engine.schema import CALLS, NONE, Ints, Kind, among
 from et_engine.trace import Trace
 

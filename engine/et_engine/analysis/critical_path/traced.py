@@ -7,9 +7,9 @@ from functools import cached_property
 import numpy as np
 import polars as pl
 
+from et_engine.analysis.arrays import add_up, joined
 from et_engine.analysis.coverage import Coverage
 from et_engine.analysis.critical_path import pieces
-from et_engine.analysis.critical_path.arrays import joined
 from et_engine.analysis.critical_path.doubts import doubts
 from et_engine.analysis.critical_path.edges import build_graph
 from et_engine.analysis.critical_path.graph import Graph
@@ -18,6 +18,7 @@ from et_engine.analysis.critical_path.pieces import PARTS, Part, Pieces
 from et_engine.analysis.critical_path.schedule import Schedule
 from et_engine.analysis.critical_path.walk import Runs, walk
 from et_engine.analysis.scope import Scope, require_times
+from et_engine.analysis.selection import recent
 from et_engine.link.forest import nearest
 from et_engine.schema import NONE, Ints, Kind
 from et_engine.trace import Trace
@@ -146,8 +147,7 @@ class TracedPath(CriticalPath):
         else:
             nodes = np.flatnonzero(total[:-1] > 0)
             total = total[nodes]
-        delay = np.zeros(len(nodes), np.int64)
-        np.add.at(delay, np.searchsorted(nodes, joined(delayed)), joined(delays))
+        delay = add_up(np.searchsorted(nodes, joined(delayed)), joined(delays), len(nodes))
         return by_part, pl.DataFrame({"node": nodes, "critical_ns": total, "delay_ns": delay})
 
     def _pieces(self, start: int, end: int) -> Iterator[Pieces]:
@@ -174,12 +174,7 @@ def critical_path(trace: Trace, scope: Scope) -> TracedPath:
     """The path of one rank: the scope's, or else the lowest. The last few are remembered."""
     require_times(trace)
     scope = scope.one_rank(trace)
-    recent: dict[Scope, TracedPath] = trace.kept("critical paths", dict)
-    known = recent.pop(scope, None)
-    found = recent[scope] = known or TracedPath(trace, scope)
-    for old in list(recent)[:-_REMEMBERED]:
-        recent.pop(old, None)
-    return found
+    return recent(trace, scope, TracedPath, _REMEMBERED)
 
 
 def time_on_path(trace: Trace, scope: Scope) -> pl.DataFrame:

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from et_engine.analysis.critical_path.arrays import best_of_each, joined, named
+from et_engine.analysis.arrays import best_of_each, joined, named
 from et_engine.analysis.critical_path.records import Records
 from et_engine.analysis.critical_path.streams import Work
 from et_engine.analysis.critical_path.threads import Thread

@@ -9,6 +9,7 @@ from typing import Any, TypedDict
 import numpy as np
 import polars as pl
 
+from et_engine.analysis.arrays import are_outermost, ranges
 from et_engine.analysis.dataflow.effects import is_operator
 from et_engine.analysis.dataflow.memory import Memory
 from et_engine.analysis.dataflow.views import View, views_in
@@ -93,7 +94,7 @@ def _operators(trace: Trace, rank: int) -> Ints:
         # spans also holds ops that it did not call.
         is_gloo = np.array([name.startswith("gloo:") for name in trace.names])[col.name[rows]]
         ends = np.where(subtree_sums(is_gloo, col.size[rows])[ids - span.start] > 0, ids, ends)
-    ids = ids[ids >= np.maximum.accumulate(np.append(0, ends))[:-1]]
+    ids = ids[are_outermost(ids, ends)]
     return ids[np.lexsort((col.source_id[ids], _file_of(trace, rank, ids)))]
 
 
@@ -126,9 +127,7 @@ def _follow(trace: Trace, rank: int, ops: Ints) -> tuple[pl.DataFrame, pl.DataFr
 
 def _inner_outputs(trace: Trace, ops: Ints, stops: Ints) -> list[list[View]]:
     """For each op, the tensors that the nodes beneath it returned."""
-    counts = stops - ops - 1
-    owner = np.repeat(np.arange(len(ops)), counts)
-    ids = np.arange(len(owner)) + (ops + 1 - np.cumsum(counts) + counts)[owner]
+    ids, owner = ranges(ops + 1, stops)
     found: list[list[View]] = [[] for _ in ops]
     entries = trace.table.et_text.decode(trace.col.et_event[ids], _Outputs)
     for at, entry in zip(owner.tolist(), entries, strict=True):

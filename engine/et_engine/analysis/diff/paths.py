@@ -6,9 +6,9 @@ import polars as pl
 from et_engine.analysis.frames import MODULE_PREFIX
 from et_engine.analysis.groups import Groups
 from et_engine.analysis.scope import Scope
-from et_engine.analysis.selection import where
+from et_engine.analysis.selection import of_kinds
 from et_engine.link.forest import nearest
-from et_engine.schema import NONE, Ints, Kind, among
+from et_engine.schema import NONE, Ints, Kind
 from et_engine.trace import Trace
 
 SEPARATOR = " > "
@@ -21,8 +21,7 @@ def by_path(trace: Trace, scope: Scope) -> Groups:
 
     Steps and Python frames are passed over, as their names change from one run to the next.
     """
-    col, rows = trace.col, scope.rows(trace)
-    ids = where(rows, among(col.kind[rows], (Kind.ANNOTATION, Kind.MODULE, Kind.OP)))
+    col, ids = trace.col, of_kinds(trace, scope, (Kind.ANNOTATION, Kind.MODULE, Kind.OP))
     above = enclosing(trace, ids)
     codes = np.full(len(ids), NONE)
     paths: list[tuple[str, str, str]] = []

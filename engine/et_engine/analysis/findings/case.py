@@ -6,9 +6,15 @@ from typing import NamedTuple
 
 import numpy as np
 
+from et_engine.analysis.arrays import outermost
 from et_engine.analysis.coverage import Coverage
 from et_engine.analysis.critical_path import critical_path, time_on_path
-from et_engine.analysis.gpu.work import COMPUTE, Work, has_device, joined, work_by_stream
+from et_engine.analysis.gpu.work import (
+    COMPUTE,
+    Work,
+    has_device,
+    work_during,
+)
 from et_engine.analysis.scope import Scope
 from et_engine.analysis.selection import where
 from et_engine.schema import DEVICE_WORK, HOST, Ints, Kind, Mask, among
@@ -70,7 +76,7 @@ class Case:
     @cached_property
     def work(self) -> Work:
         """The device events of the window, on the path or not."""
-        work = joined(self.trace, work_by_stream(self.trace, self.scope))
+        work = work_during(self.trace, self.scope)
         return work[(work.start <= self.end) & (work.end > self.start)]
 
     @cached_property
@@ -147,9 +153,7 @@ class Case:
         return found
 
     def outermost(self, ids: Ints) -> Ints:
-        """Those of these ascending ids that lie beneath no other."""
-        reach = np.maximum.accumulate(ids + self.col.size[ids])
-        return ids[ids >= np.append(0, reach)[:-1]]
+        return outermost(self.trace, ids)
 
     def is_within(self, ids: Ints, roots: Ints) -> Mask:
         """Which ids lie in one of these subtrees, which ascend and are apart."""

@@ -9,7 +9,7 @@ import polars as pl
 from et_engine.analysis.coverage import Coverage
 from et_engine.analysis.gpu.queue import QueueDepth
 from et_engine.analysis.gpu.steps import step_times
-from et_engine.analysis.gpu.work import COMPUTE, Work, joined, no_work, work_by_stream
+from et_engine.analysis.gpu.work import COMPUTE, Work, joined, no_work, work_by_stream, work_during
 from et_engine.analysis.scope import Scope
 from et_engine.schema import Ints, Kind
 from et_engine.trace import Trace
@@ -75,7 +75,7 @@ def gpu_time(trace: Trace, scope: Scope) -> GpuTime:
 def step_split(trace: Trace, rank: int | None) -> pl.DataFrame:
     """`GpuTime.steps` for all of a rank's steps, without the rest."""
     steps = step_times(trace, rank)
-    work = joined(trace, work_by_stream(trace, Scope(rank=rank)))
+    work = work_during(trace, Scope(rank=rank))
     starts = steps["start_ns"].to_numpy()
     return steps.hstack(_split(work, starts, starts + steps["dur_ns"].to_numpy()))
 

@@ -4,10 +4,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from et_engine.analysis.gpu.work import Work, has_device, joined, work_by_stream
+from et_engine.analysis.gpu.work import Work, has_device, work_during
 from et_engine.analysis.scope import Scope
-from et_engine.analysis.selection import where
-from et_engine.schema import DEVICE_WORK, among
+from et_engine.analysis.selection import of_kinds
+from et_engine.schema import DEVICE_WORK
 from et_engine.trace import Trace
 
 _NOTABLE = 0.05
@@ -36,7 +36,7 @@ def lag_of(trace: Trace, scope: Scope) -> Lag | None:
     start, end = scope.window(trace)
     own_ns, busy_ns = (
         int(work.coverage().during(np.array([start]), np.array([end]))[0])
-        for work in (own, joined(trace, work_by_stream(trace, scope)))
+        for work in (own, work_during(trace, scope))
     )
     lag = Lag(int(trace.col.dur[anchor]), end - start, own_ns, max(0, busy_ns - own_ns))
     is_notable = max(lag.window_ns - lag.host_ns, lag.other_ns) > _NOTABLE * lag.window_ns
@@ -60,6 +60,4 @@ def outlasts_steps(trace: Trace, scope: Scope) -> bool:
 
 
 def _launched(trace: Trace, scope: Scope) -> Work:
-    rows = scope.rows(trace)
-    ids = where(rows, among(trace.col.kind[rows], DEVICE_WORK))
-    return Work(trace, ids[np.argsort(trace.col.start[ids], kind="stable")])
+    return Work.by_start(trace, of_kinds(trace, scope, DEVICE_WORK))

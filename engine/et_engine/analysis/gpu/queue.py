@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from et_engine.analysis.gpu.work import Work, joined, work_by_stream
+from et_engine.analysis.gpu.work import Work, work_during
 from et_engine.analysis.scope import Scope
 from et_engine.schema import Ints
 from et_engine.trace import Trace
@@ -36,7 +36,7 @@ class QueueDepth:
 def queue_depth(trace: Trace, scope: Scope) -> QueueDepth:
     """The queues of all streams of one rank, added up."""
     scope = scope.one_rank(trace)
-    return QueueDepth.of(joined(trace, work_by_stream(trace, scope)), scope.window(trace))
+    return QueueDepth.of(work_during(trace, scope), scope.window(trace))
 
 
 def _peaks(times: Ints, depths: Ints, edges: Ints) -> Ints:

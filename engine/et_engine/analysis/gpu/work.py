@@ -23,6 +23,10 @@ class Work:
     trace: Trace
     ids: Ints
 
+    @classmethod
+    def by_start(cls, trace: Trace, ids: Ints) -> "Work":
+        return cls(trace, ids[np.argsort(trace.col.start[ids], kind="stable")])
+
     def __len__(self) -> int:
         return len(self.ids)
 
@@ -76,7 +80,12 @@ def work_by_stream(trace: Trace, scope: Scope) -> dict[int, Work]:
 def joined(trace: Trace, streams: dict[int, Work]) -> Work:
     """The work of all streams in one order."""
     ids = np.concatenate([np.zeros(0, np.int32), *(work.ids for work in streams.values())])
-    return Work(trace, ids[np.argsort(trace.col.start[ids], kind="stable")])
+    return Work.by_start(trace, ids)
+
+
+def work_during(trace: Trace, scope: Scope) -> Work:
+    """As `work_by_stream`, with all streams in one order."""
+    return joined(trace, work_by_stream(trace, scope))
 
 
 def has_device(trace: Trace) -> bool:

@@ -7,8 +7,8 @@ import numpy as np
 import polars as pl
 
 from et_engine.analysis.collectives import collective_ids
+from et_engine.analysis.coverage import Coverage
 from et_engine.analysis.intervals import union_length
-from et_engine.analysis.ranks.digest import covered_by
 from et_engine.analysis.scope import Scope
 from et_engine.analysis.selection import where
 from et_engine.schema import ANNOTATIONS, DEVICE_WORK, FRAMES, HOST, Ints, Kind, among
@@ -125,7 +125,8 @@ def _blocked(trace: Trace, rank: int, ids: Ints) -> Ints:
     spans, start = spans[col.kind[spans] != Kind.COMM], col.start[ids]
     if not len(spans) or not len(ids):
         return np.zeros(len(ids), np.int64)
-    during = covered_by(trace, spans, start + col.dur[ids]) - covered_by(trace, spans, start)
+    blocking = Coverage(col.start[spans], col.start[spans] + col.dur[spans])
+    during = blocking.during(start, start + col.dur[ids])
     return _less_children(trace, ids, during) * among(col.kind[ids], ANNOTATIONS | FRAMES)
 
 

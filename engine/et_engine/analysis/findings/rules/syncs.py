@@ -7,7 +7,7 @@ import numpy as np
 from et_engine.analysis.findings.case import Case, Costs
 from et_engine.analysis.findings.finding import Finding, counted
 from et_engine.link.forest import nearest
-from et_engine.schema import CALLS, NONE, Ints, Kind
+from et_engine.schema import CALLS, DEVICE_WORK, NONE, Ints, Kind
 from et_engine.units import duration
 
 _MAY_BLOCK = r"(?i)synchronize|memcpy|^(cuda|hip|cuMem)Free"
@@ -84,7 +84,7 @@ def _waits(case: Case) -> tuple[Costs, Ints]:
 def _last_work(case: Case, track: int) -> int:
     """When the last kernel or copy on a stream starts, in the whole trace."""
     ids = case.trace.stream_events(track)
-    work = (node for node in ids[::-1] if case.col.kind[node] < Kind.WAIT)
+    work = (node for node in ids[::-1] if case.trace.kind_of(node) in DEVICE_WORK)
     return next((int(case.col.start[node]) for node in work), NONE)
 
 

@@ -23,6 +23,28 @@ def ranges(first: Ints, stop: Ints) -> tuple[Ints, Ints]:
     return np.arange(len(which)) + (first - (np.cumsum(counts) - counts))[which], which
 
 
+def runs_of(values: Ints, keys: Ints) -> list[Ints]:
+    """Cut `values` wherever the key beside them changes. With no values there is no run."""
+    return np.split(values, np.flatnonzero(np.diff(keys)) + 1) if len(values) else []
+
+
+def add_up(codes: Ints, values: Ints, count: int) -> Ints:
+    """The exact sum of the values that have each code."""
+    total = np.zeros(count, np.int64)
+    np.add.at(total, codes, values)
+    return total
+
+
+def are_outermost(ids: Ints, stops: Ints) -> Mask:
+    """Which of the ascending ranges `id : stop` lie in no earlier one."""
+    return ids >= np.maximum.accumulate(np.append(0, stops))[:-1]
+
+
+def outermost(trace: Trace, ids: Ints) -> Ints:
+    """Those of these ascending ids that lie beneath no other."""
+    return ids[are_outermost(ids, ids + trace.col.size[ids])]
+
+
 def best_of_each(groups: Ints, values: Ints) -> Ints:
     """The index of the greatest value in each group, by group. The later wins a tie."""
     order = np.lexsort((values, groups))
