@@ -115,19 +115,19 @@ def _totals(trace: Trace, scope: Scope, by: str, with_bytes: bool) -> pl.DataFra
             "calls": np.bincount(groups.codes, minlength=len(groups.names)),
         }
     )
-    times = {"self_ns": col.self_time, "total_ns": col.dur, "device_ns": col.device}
-    if by == "device":  # `col.device` leaves out MTIA work and CUPTI ranges.
-        times["device_ns"] = col.dur
+    dur = col.dur[ids]
+    device = dur if by == "device" else col.device[ids]  # The column lacks MTIA and CUPTI work.
+    times = {"self_ns": col.self_time[ids], "total_ns": dur, "device_ns": device}
     if trace.has_times:
         frame = frame.with_columns(
-            **{key: groups.sums(values[ids]) for key, values in times.items()},
+            **{key: groups.sums(values) for key, values in times.items()},
             critical_ns=_on_path(trace, scope, by, groups),
         )
     else:
         frame = frame.with_columns(**dict.fromkeys([*times, "critical_ns"], pl.lit(None, pl.Int64)))
     if with_bytes:
         frame = frame.with_columns(bytes=groups.sums(tensor_bytes(trace, ids)))
-    frame = frame.with_columns(longest_ns=groups.largest(col.dur[ids]))
+    frame = frame.with_columns(longest_ns=groups.largest(dur))
     if groups.columns is not None:
         frame = frame.with_columns(groups.columns)
     return frame.filter(pl.col("calls") > 0)

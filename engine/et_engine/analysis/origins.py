@@ -140,10 +140,10 @@ def module_paths(trace: Trace, modules: Ints) -> dict[int, str]:
     paths = {module: label(trace.name(module)) for module in modules.tolist()}
     frames = modules
     for _ in range(_DEEPEST):
-        frames = owners(trace, "module").above(frames)
-        modules, frames = modules[frames != NONE], frames[frames != NONE]
         if not len(modules):
             break
+        frames = owners(trace, "module").above(frames)
+        modules, frames = modules[frames != NONE], frames[frames != NONE]
         for module, outer in zip(modules.tolist(), frames.tolist(), strict=True):
             paths[module] = f"{label(trace.name(outer))}/{paths[module]}"
     return paths

@@ -61,8 +61,8 @@ class TracedPath(CriticalPath):
         yield from map(self._frame, self._pieces(self.start_ns, self.end_ns))
 
     def segments_between(self, start: int, end: int) -> pl.DataFrame:
-        found = map(self._frame, self._pieces(start, end))
-        return pl.concat([SEGMENTS.to_frame(), *found]).sort("start_ns")
+        found = [self._frame(some) for some in self._pieces(start, end) if len(some.node)]
+        return pl.concat(found).sort("start_ns") if found else SEGMENTS.to_frame()
 
     def awaited_by(self, node: int) -> int | None:
         """The device event or collective that held up the longest wait within a host event."""
@@ -94,6 +94,11 @@ class TracedPath(CriticalPath):
         stays = self._stays
         return Coverage(stays.start[stays.inferred == 1], stays.end[stays.inferred == 1])
 
+    @cached_property
+    def _guessed(self) -> Ints:
+        """The device events from which the path goes on by an inferred link."""
+        return self._schedule.work.id[self._runs.last[self._runs.inferred == 1]]
+
     def _frame(self, some: Pieces) -> pl.DataFrame:
         col, node = self._trace.col, some.node
         names, wrapper = self._trace.kept("segment names", lambda: _names(self._trace))
@@ -107,8 +112,7 @@ class TracedPath(CriticalPath):
         name = np.where(node == NONE, len(names) - 2, col.name[node])
         if self.unrecorded.length:
             name[self.unrecorded.during(some.start, some.end) > 0] = len(names) - 1
-        guessed = self._schedule.work.id[self._runs.last[self._runs.inferred == 1]]
-        inferred = np.isin(node, guessed) & ~some.are_delays()
+        inferred = np.isin(node, self._guessed) & ~some.are_delays()
         if self._on_workers.length:
             inferred |= (self._on_workers.during(some.start, some.end) > 0) & (node != NONE)
         ids = pl.Series(node, dtype=pl.Int64)

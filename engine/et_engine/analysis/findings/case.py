@@ -5,10 +5,12 @@ from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
+import polars as pl
 
 from et_engine.analysis.arrays import outermost
 from et_engine.analysis.coverage import Coverage
 from et_engine.analysis.critical_path import critical_path, time_on_path
+from et_engine.analysis.gpu.steps import step_times
 from et_engine.analysis.gpu.work import (
     COMPUTE,
     Work,
@@ -80,6 +82,11 @@ class Case:
         return work[(work.start <= self.end) & (work.end > self.start)]
 
     @cached_property
+    def steps(self) -> pl.DataFrame:
+        """All of the rank's, as `step_times` gives them."""
+        return step_times(self.trace, self.scope.rank)
+
+    @cached_property
     def busy(self) -> Coverage:
         return self.work.coverage()
 
@@ -145,12 +152,13 @@ class Case:
         if not fits.any():
             return np.zeros(0, np.int64)
         rows = self.scope.rows(self.trace)
-        ids = where(rows, fits[self.col.name[rows]])
+        ids = where(rows, fits.take(self.col.name[rows]))
         return ids[among(self.col.kind[ids], kinds)]
 
     def is_named(self, ids: Ints, pattern: str) -> Mask:
-        found: Mask = self._fitting(pattern)[self.col.name[ids]]
-        return found
+        return (
+            self._fitting(pattern).take(self.col.name[ids]) if len(ids) else np.zeros(0, np.bool_)
+        )
 
     def outermost(self, ids: Ints) -> Ints:
         return outermost(self.trace, ids)

@@ -31,7 +31,8 @@ class Work:
         return len(self.ids)
 
     def __getitem__(self, wanted: Mask) -> "Work":
-        return Work(self.trace, self.ids[wanted])
+        # Most filters keep everything, and then what was gathered need not be again.
+        return self if wanted.all() else Work(self.trace, self.ids[wanted])
 
     @cached_property
     def start(self) -> Ints:

@@ -8,7 +8,6 @@ import polars as pl
 from et_engine.analysis.findings.case import Case
 from et_engine.analysis.findings.finding import Finding
 from et_engine.analysis.findings.rules.runtime import SKIP_IT
-from et_engine.analysis.gpu.steps import step_times
 from et_engine.analysis.scope import spell
 from et_engine.units import duration
 
@@ -16,7 +15,7 @@ _WARM_UP_FACTOR = 1.5
 
 
 def warm_up(case: Case) -> Iterator[Finding]:
-    steps = step_times(case.trace, case.scope.rank)
+    steps = case.steps
     if len(steps) < 2:
         return
     number, node, _, length, _ = steps.row(0)
@@ -40,7 +39,7 @@ def warm_up(case: Case) -> Iterator[Finding]:
 
 def slow_steps(case: Case) -> Iterator[Finding]:
     """The outliers after the first step. The cost is their time above the median step's."""
-    steps = step_times(case.trace, case.scope.rank)
+    steps = case.steps
     slow = steps[1:].filter(outlier="slow")
     if not case.scope.is_whole:
         slow = slow.filter(pl.col("node") == (case.scope.anchor(case.trace) or -1))
