@@ -193,6 +193,15 @@ def test_fp32_products_are_found_where_tensor_cores_could_run_them(kernel, major
     assert advice is None or advice in row_of("fp32_matmul", trace)["suggestion"]
 
 
+def test_fp32_products_are_judged_by_the_gpu_that_ran_them():
+    trace = trace_of(
+        op("aten::mm", 0, 8),
+        launched("sgemm_128x64", 1, 10, 910),  # On device 0.
+        deviceProperties=[{"id": 1, "computeMajor": 6}, {"id": 0, "computeMajor": 8}],
+    )
+    assert found("fp32_matmul", trace) == (900, "aten::mm")
+
+
 def test_an_optimizer_that_loops_is_found_and_a_batched_one_is_not():
     def optimizer(*around, launches=True):
         times = range(20, 820, 40)

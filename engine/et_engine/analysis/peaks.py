@@ -109,13 +109,20 @@ def devices_of(trace: Trace, rank: int | None) -> list[dict[str, Any]]:
     return [each for each in listed if isinstance(each, dict)] if isinstance(listed, list) else []
 
 
+def devices_used(trace: Trace, rank: int | None) -> list[dict[str, Any]]:
+    """Those of `devices_of` that have a stream; all, if the ids do not tell."""
+    devices, ids = devices_of(trace, rank), _ids_with_streams(trace, rank)
+    return [each for each in devices if str(integer(each.get("id"))) in ids] or devices
+
+
+def _ids_with_streams(trace: Trace, rank: int | None) -> set[str]:
+    rank = trace.ranks[0] if rank is None else rank
+    return set(trace.tracks.filter(is_stream=True, rank=rank)["pid"])
+
+
 def _identify(trace: Trace, rank: int | None) -> Peaks:
-    devices = devices_of(trace, rank)
-    streams = trace.tracks.filter(is_stream=True, rank=trace.ranks[0] if rank is None else rank)
-    pids = set(streams["pid"])
-    used = [each for each in devices if str(integer(each.get("id"))) in pids] or devices
-    if not used:
-        return Peaks("unnamed device" if len(streams) else "CPU")
+    if not (used := devices_used(trace, rank)):
+        return Peaks("unnamed device" if _ids_with_streams(trace, rank) else "CPU")
     found = [next((d.peaks for d in _DEVICES if d.fits(each)), None) for each in used]
     if len(set(found)) > 1:
         return Peaks("several kinds of device")

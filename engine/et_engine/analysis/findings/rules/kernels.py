@@ -9,7 +9,7 @@ from et_engine.analysis.findings.case import HEAVY_SHARE, Case
 from et_engine.analysis.findings.causes import LONG_NS
 from et_engine.analysis.findings.finding import Finding, counted
 from et_engine.analysis.findings.rules.peak import against_peak
-from et_engine.analysis.peaks import devices_of
+from et_engine.analysis.peaks import devices_used
 from et_engine.analysis.whole_numbers import integer
 from et_engine.schema import Kind
 from et_engine.units import duration, share
@@ -109,7 +109,7 @@ def _launched_by(case: Case, op: int) -> str:
 
 def _generation(case: Case, kernel: int) -> int:
     """NVIDIA's major compute capability, from the header or else the kernel's name; or 0."""
-    devices = devices_of(case.trace, case.scope.rank)
+    devices = devices_used(case.trace, case.scope.rank)
     if devices and (major := integer(devices[0].get("computeMajor"))) is not None:
         return major
     name = case.trace.name(kernel)
