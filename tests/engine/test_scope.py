@@ -2,10 +2,21 @@
 
 import pytest
 
-from et_engine import Scope, TraceError
+from et_engine import Scope, TraceError, load
 from et_engine.analysis.device import device_time
 from et_engine.analysis.hotspots import GROUPINGS
-from tests.build import annotation, id_of, kernel, launch, op, step, trace_of
+from tests.build import (
+    annotation,
+    frame,
+    id_of,
+    kernel,
+    kineto_text,
+    launch,
+    op,
+    saved,
+    step,
+    trace_of,
+)
 
 
 @pytest.fixture(scope="module")
@@ -47,6 +58,23 @@ def test_instances_count_within_the_rest_of_the_scope(trace):
     second = id_of(trace, "forward", 1)
     assert Scope(annotation="forward", instance=1).anchor(trace) == second
     assert Scope(annotation="forward", step=2).anchor(trace) == second
+
+
+@pytest.mark.parametrize(("instance", "length"), [(0, 10), (1, 20), (2, 30)])
+def test_an_instance_counted_across_ranks_stays_the_same_one_within_its_rank(instance, length):
+    def file(rank, *lengths):
+        makers = {"forward": annotation, "train.py(1): run": frame, "aten::mm": op}
+        events = [
+            make(name, 100 * n + at, n - 2 * at)
+            for n in lengths
+            for at, (name, make) in enumerate(makers.items())
+        ]
+        return saved(kineto_text(*events, distributedInfo={"rank": rank, "world_size": 2}))
+
+    both, scope = load(file(0, 10), file(1, 20, 30)), Scope(annotation="forward", instance=instance)
+    assert both.critical_path(scope).length_ns == length
+    assert both.hotspots(scope)["critical_ns"].to_list() == [length - 4]
+    assert both.hotspots(scope, by="source")["critical_ns"][0] == length - 2
 
 
 def test_a_node_covers_its_subtree_alone(trace):

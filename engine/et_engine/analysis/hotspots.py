@@ -1,7 +1,6 @@
 """Add up calls and times by name."""
 
 from collections.abc import Callable
-from dataclasses import replace
 from typing import cast
 
 import numpy as np
@@ -125,7 +124,9 @@ def _totals(trace: Trace, scope: Scope, by: str, with_bytes: bool) -> pl.DataFra
         )
     else:
         frame = frame.with_columns(**dict.fromkeys([*times, "critical_ns"], pl.lit(None, pl.Int64)))
-    if with_bytes:
+    if with_bytes and by == "shape":  # It has its own, from the op's model.
+        frame = frame.with_columns(bytes=None)
+    elif with_bytes:
         frame = frame.with_columns(bytes=groups.sums(tensor_bytes(trace, ids)))
     frame = frame.with_columns(longest_ns=groups.largest(dur))
     if groups.columns is not None:
@@ -141,7 +142,7 @@ def _on_path(trace: Trace, scope: Scope, by: str, groups: Groups) -> Ints:
     ranks = np.unique(trace.ranks_of(groups.ids)).tolist()
     times = dict.fromkeys(groups.names, 0)
     for rank in ranks:
-        path = time_on_path(trace, replace(scope, rank=rank))
+        path = time_on_path(trace, scope.within(trace, rank))
         path = path.with_columns(
             name=attribution.row_names(trace, path["node"].to_numpy(), cast(By, by))
         )

@@ -22,7 +22,7 @@ class Scope:
     annotation: str | None = None
     """As `step`, for one instance of the annotation with this name."""
     instance: int = 0
-    """Counts from 0 in start order, within the rest of the scope."""
+    """Counts from 0 by rank and then by start, within the rest of the scope."""
 
     @property
     def is_whole(self) -> bool:
@@ -60,7 +60,13 @@ class Scope:
             return self
         anchor = self.anchor(trace)
         ranks = trace.steps.filter(step=self.step)["rank"] if self.step is not None else trace.ranks
-        return replace(self, rank=min(ranks) if anchor is None else trace.rank_of(anchor))
+        return self.within(trace, min(ranks) if anchor is None else trace.rank_of(anchor))
+
+    def within(self, trace: "Trace", rank: int) -> "Scope":
+        """The part of the scope in one of the ranks that it covers."""
+        from et_engine.analysis.selection import select
+
+        return replace(self, rank=rank, instance=select(trace, self).instance)
 
     def describe(self, trace: "Trace") -> str:
         """A few words for a title."""

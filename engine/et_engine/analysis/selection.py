@@ -25,6 +25,8 @@ class Selection:
             raise no_such_rank(trace.label, scope.rank, trace.ranks)
         span = trace.rank_ids(scope.rank)
         self.anchor: int | None = None
+        self.instance = scope.instance
+        """The annotation's, counted within its own rank."""
         self._marks: list[int] = []
         if scope.step is not None:
             self._marks = self._step_nodes(scope.step, span)
@@ -44,7 +46,7 @@ class Selection:
         if scope.step is not None:
             self.rows = where(self.rows, trace.col.step[self.rows] == scope.step)
         if scope.annotation is not None:
-            self.anchor = self._instance(scope.annotation, scope.instance)
+            self.anchor, self.instance = self._instance(scope.annotation, scope.instance)
             self._marks = [self.anchor]
             self.rows = begun_during(trace, self.anchor)
 
@@ -85,7 +87,8 @@ class Selection:
             else "It marks no steps: those come from a profiler schedule and prof.step().",
         )
 
-    def _instance(self, name: str, instance: int) -> int:
+    def _instance(self, name: str, instance: int) -> tuple[int, int]:
+        """Its id, and how many come before it in its rank. Ranks are counted one after another."""
         trace, col = self._trace, self._trace.col
         # Old traces file annotations as ops, so any host event may be named.
         code = trace.names.index(name) if name in trace.names else -1
@@ -104,7 +107,9 @@ class Selection:
                 f"It holds {spell('instance', list(range(len(ids))))}.",
             )
         began = (col.start if trace.has_times else col.source_id)[ids]
-        return int(ids[np.lexsort((began, trace.ranks_of(ids)))[instance]])
+        ranks = trace.ranks_of(ids)
+        at = np.lexsort((began, ranks))[instance]
+        return int(ids[at]), instance - int((ranks < ranks[at]).sum())
 
 
 def _outside_captures(trace: Trace, rank: int | None) -> Ints | slice:

@@ -1,7 +1,6 @@
 """Find the critical path of a scope, working out no more of it than is asked for."""
 
 from collections.abc import Iterator
-from dataclasses import replace
 from functools import cached_property
 
 import numpy as np
@@ -205,7 +204,7 @@ def charged_to(trace: Trace, scope: Scope, ids: Ints) -> Ints:
         span = trace.rank_ids(rank)
         if np.searchsorted(ids, span.start) == np.searchsorted(ids, span.stop):
             continue
-        frame = time_on_path(trace, replace(scope, rank=rank))
+        frame = time_on_path(trace, scope.within(trace, rank))
         node, critical, delay = (column.to_numpy() for column in frame)
         if are_leaves:  # Such as kernels, which spares climbing from every host event.
             owner = np.where(is_listed[node], node, NONE)
