@@ -96,7 +96,8 @@ class TracedPath(CriticalPath):
     @cached_property
     def _guessed(self) -> Ints:
         """The device events from which the path goes on by an inferred link."""
-        return self._schedule.work.id[self._runs.last[self._runs.inferred == 1]]
+        ids: Ints = self._schedule.work.id[self._runs.last[self._runs.inferred == 1]]
+        return ids
 
     def _frame(self, some: Pieces) -> pl.DataFrame:
         col, node = self._trace.col, some.node
