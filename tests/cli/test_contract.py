@@ -7,10 +7,12 @@ import os
 
 import pytest
 
+from et_engine.index.replayed import ReplayedTimes
 from tests.build import (
     PID,
     et_roots,
     et_text,
+    id_of,
     kernel,
     kineto_text,
     launch,
@@ -178,6 +180,21 @@ def test_a_replay_lends_its_times_to_an_et_that_has_none():
     median = run_json("replay", et)["rows"][0]["median_ns"]
     check(run_json("hotspots", et), {"rows": [{"self_ns": None, "replayed_ns": median}]})
     assert [row["replayed_ns"] for row in run_json("tree", et)["rows"]] == [median] * 3
+
+
+def test_each_row_of_the_tree_has_the_replayed_time_beneath_it(monkeypatch):
+    calls = [node(3, "block", 2), node(4, "aten::a", 3), node(5, "aten::inner", 4)]
+    calls += [node(6, "aten::b", 3), node(7, "aten::skipped", 2), node(8, "aten::free", 2)]
+    et = saved(et_text(*calls, *et_roots()))
+
+    def latest_times(trace):
+        ids = [id_of(trace, name) for name in ("aten::b", "aten::a", "aten::free")]
+        return ReplayedTimes(trace, ids, [20, 5, 0])
+
+    monkeypatch.setattr("et_engine.replay.store.latest_times", latest_times)
+    times = [row["replayed_ns"] for row in run_json("tree", et)["rows"]]
+    assert times == [25, 25, 25, 5, None, 20, None, 0]
+    assert run_json("tree", et, "--match", "absent")["rows"] == []
 
 
 def test_an_output_goes_through_a_link_and_never_over_a_pipe(trace, tmp_path):
