@@ -3,9 +3,7 @@
 import sys
 import tempfile
 
-from benchmarks.harness import ET_TUI, measure, print_table, workload
-
-LOAD = "import gzip, json, sys; json.load(gzip.open(sys.argv[1]))"
+from benchmarks.harness import ET_TUI, JSON_LOAD, measure, print_table, workload
 
 
 def main() -> None:
@@ -17,7 +15,7 @@ def main() -> None:
             "1m": [["convert", "--to", to, "-o", out] for to in ("parquet", "collapsed", "chrome")],
         }
         for name, listed in commands.items():
-            peer = measure([sys.executable, "-c", LOAD, workload(name)])
+            peer = measure([sys.executable, "-c", JSON_LOAD, workload(name)])
             for command in listed:
                 with tempfile.TemporaryDirectory() as cache:
                     ours = measure([ET_TUI, *command, workload(name)], {"ET_TUI_CACHE_DIR": cache})

@@ -17,6 +17,8 @@ SHARED = ROOT.parent / "shared"
 WORK = Path(os.environ.get("ET_TUI_BENCH_DIR", ROOT / "benchmarks" / "work"))
 ET_TUI = Path(sys.executable).with_name("et-tui")
 HTA = "HolisticTraceAnalysis==0.5.0"
+JSON_LOAD = "import gzip, json, os, sys; json.load(gzip.open(sys.argv[1])); os._exit(0)"
+"""The baseline. It exits at once, since freeing what it loaded is no part of loading."""
 
 _TILED = {
     "1m": ("hta/ns_resolution.json.gz", 15),

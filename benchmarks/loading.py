@@ -18,6 +18,7 @@ from isal import igzip
 
 from benchmarks.harness import (
     ET_TUI,
+    JSON_LOAD,
     WORK,
     Measure,
     hta_python,
@@ -30,7 +31,6 @@ from benchmarks.harness import (
 from tests.pty_terminal import Terminal
 
 WORKLOADS = ("1m", "10m", "et", "stacks")
-_JSON_LOAD = "import gzip, json, os, sys; json.load(gzip.open(sys.argv[1])); os._exit(0)"
 _HTA_LOAD = (
     "import os, sys; from hta.trace_analysis import TraceAnalysis; "
     "TraceAnalysis({0: sys.argv[1]}, os.path.dirname(sys.argv[1])); os._exit(0)"
@@ -76,7 +76,7 @@ def runs_on(name: str) -> Runs:
         "warm summary": partial(summary, trace, warm=True),
     }
     if name != "10m":  # There it would need more than 10 GB.
-        runs["json.load"] = partial(measure, [sys.executable, "-c", _JSON_LOAD, trace])
+        runs["json.load"] = partial(measure, [sys.executable, "-c", JSON_LOAD, trace])
     if name != "et":
         floor = [sys.executable, "-m", "benchmarks.decode_floor", trace]
         runs["decoding alone"] = partial(measure, floor)
