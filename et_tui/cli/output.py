@@ -59,6 +59,8 @@ class Output:
             if column.dtype.is_nested():
                 cells = [json.dumps(cell, default=_jsonable) for cell in column.to_list()]
                 return pl.Series(column.name, cells, pl.String)
+            if column.dtype == pl.Duration:  # Polars writes none to CSV.
+                return column.dt.to_string()
             if column.dtype != pl.String:
                 return column
             texts = column.drop_nulls().unique().to_list()
@@ -100,9 +102,13 @@ class Output:
 
 
 def _jsonable(value: Any) -> Any:
+    from decimal import Decimal
+
     import polars as pl
 
     if isinstance(value, pl.DataFrame):
         floats = pl.selectors.float()
         return value.with_columns(pl.when(floats.is_finite()).then(floats)).to_dicts()
+    if isinstance(value, Decimal):  # As SQL gives for `dur_ns / 1000.0`.
+        return float(value)
     return value.item() if hasattr(value, "item") else str(value)

@@ -46,6 +46,16 @@ def test_queries_over_each_table(path):
     assert rows(path, registers) == [("gemm", 96)]
 
 
+@pytest.mark.parametrize("title", ["it's", "a--b", "a/*b"])
+def test_a_quoted_title_hides_no_table(path, title):
+    text = f"SELECT dur_ns AS \"{title}\" FROM nodes WHERE name = 'gemm' /* */"
+    assert run_json("sql", path, text)["rows"] == [{title: 40}]
+
+
+def test_arithmetic_with_a_decimal_point_gives_numbers_in_json(path):
+    assert rows(path, "SELECT dur_ns / 1000.0, 1.5 FROM nodes WHERE name = 'gemm'") == [(0.04, 1.5)]
+
+
 def test_a_scope_narrows_the_tables(path):
     assert rows(path, "SELECT dur_ns FROM nodes WHERE name LIKE '%mm'", "--step", 2) == [(500,)]
     assert rows(path, "SELECT step FROM steps", "--step", 2) == [(2,)]
@@ -62,6 +72,7 @@ def test_a_scope_narrows_the_tables(path):
         ("SELEC 1", "begins with SELECT"),
         (" -- nothing", "empty"),
         ("SELECT name + 1 FROM nodes", "failed"),
+        ("SELECT '\udcff'", "failed"),  # As Python takes an argument that is not UTF-8.
         ("SELECT " + "1+" * 300 + "1", "operators"),
         ("SELECT " + "(" * 3000 + "1" + ")" * 3000, "query"),
     ],
@@ -128,6 +139,7 @@ def test_text_from_a_trace_stays_text():
         "SELECT 'text' AS id, CAST('2020-01-02' AS DATE) AS name, x'00ff' AS node",
         "SELECT -5 AS id UNION ALL SELECT 1000000 AS id",
         "SELECT 1.5 AS id",
+        "SELECT INTERVAL '1 day' AS length",
         "DESCRIBE nodes",
         *EXAMPLES.values(),
     ],

@@ -13,10 +13,17 @@ from et_engine.trace import Trace
 LONGEST_QUERY = 10_000  # characters
 MOST_OPERATORS = 200  # Polars takes minutes to plan a chain of a few thousand.
 _OPERATOR = re.compile(r"[-+*/%&^]|\|\|?|::|\b(?:and|or)\b")
-_NOT_CODE = re.compile(r"'(?:[^']|'')*'|--[^\n]*|/\*.*?\*/", re.DOTALL)
+# A quoted name is kept, since it may be a table's, but no text or comment can begin within it.
+_NOT_CODE = re.compile(r"""("[^"]*"|`[^`]*`)|'(?:[^']|'')*'|--[^\n]*|/\*.*?\*/""", re.DOTALL)
 _READING = ("select", "with", "from", "values", "table", "show", "describe", "explain")
 _EXAMPLE = "Try: SELECT name, sum(self_ns) AS self_ns FROM nodes GROUP BY name ORDER BY 2 DESC"
-_FAILURES = (pl.exceptions.PolarsError, pl.exceptions.PanicException, OSError, OverflowError)
+_FAILURES = (
+    pl.exceptions.PolarsError,
+    pl.exceptions.PanicException,
+    OSError,
+    OverflowError,
+    UnicodeError,
+)
 
 
 def query(trace: Trace, scope: Scope, text: str, limit: int | None = None) -> pl.DataFrame:
@@ -26,7 +33,7 @@ def query(trace: Trace, scope: Scope, text: str, limit: int | None = None) -> pl
     """
     if len(text) > LONGEST_QUERY:
         raise TraceError(f"The query is longer than {LONGEST_QUERY:,} characters.")
-    code = _NOT_CODE.sub(" ", text).lower()
+    code = _NOT_CODE.sub(r" \1 ", text).lower()
     if len(_OPERATOR.findall(code)) > MOST_OPERATORS:
         raise TraceError(
             f"The query has more than {MOST_OPERATORS} operators.", "For a list, use IN (...)."
