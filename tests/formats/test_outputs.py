@@ -207,3 +207,10 @@ def test_a_job_too_large_for_one_table_goes_a_rank_at_a_time(samples, tmp_path, 
         table = pyarrow.parquet.read_table(tmp_path / f"job.{rank}.parquet")
         assert set(table["rank"].to_pylist()) == {rank}
     assert run_json("validate", samples / "ddp")["checks"][-1]["checked"] == 12
+
+
+@pytest.mark.parametrize("to", ["et+", "chrome", "dot", "graphml", "collapsed"])
+def test_text_under_a_name_that_ends_in_gz_is_compressed(tmp_path, to):
+    for name in ("out", "out.gz"):
+        run_json("convert", two_steps(), "--to", to, "-o", tmp_path / name)
+    assert gzip.decompress((tmp_path / "out.gz").read_bytes()) == (tmp_path / "out").read_bytes()

@@ -13,7 +13,6 @@ import numpy as np
 
 from et_engine.analysis.collectives import Collective
 from et_engine.analysis.scope import Scope
-from et_engine.files import replacing
 from et_engine.readers.chakra import IO_PARTS
 from et_engine.readers.chakra_kinds import COMM_TYPES, NodeType
 from et_engine.readers.chakra_messages import GlobalMetadata, Node, framed, set_attribute
@@ -22,6 +21,7 @@ from et_engine.schema import NONE
 from et_engine.trace import Trace
 from et_engine.units import duration
 from et_engine.writers.et_plus import ROOT, basic_attrs
+from et_engine.writers.files import writing
 from et_engine.writers.header import exported
 from et_engine.writers.workload import Workload
 from et_engine.writers.workload.cast import GROUPS_NODE
@@ -70,7 +70,7 @@ def _write(path: Path, header: dict[str, Any], nodes: Iterable[Any]) -> int:
         else:
             text = value if isinstance(value, str) else json.dumps(value)
             set_attribute(metadata, key, "string", text)
-    with replacing(path) as scratch, scratch.open("wb") as file:
+    with writing(path) as file:
         file.write(framed(metadata))
         for node in nodes:
             file.write(framed(node))

@@ -10,10 +10,10 @@ import numpy as np
 
 from et_engine.analysis.scope import Scope, require_times
 from et_engine.analysis.selection import where
-from et_engine.files import replacing
 from et_engine.link.merge import base_time
 from et_engine.schema import CALLS, DEVICE, HOST, NONE, Ints, among
 from et_engine.trace import Trace
+from et_engine.writers.files import writing
 from et_engine.writers.header import exported
 
 Event = dict[str, Any]
@@ -72,7 +72,7 @@ def write_chrome(
         more_events,
     )
     encode = msgspec.json.Encoder().encode
-    with replacing(path) as scratch, scratch.open("wb") as file:
+    with writing(path) as file:
         file.write(encode(_header(trace, ids, keep_header))[:-1] + b',"traceEvents":[')
         for number, event in enumerate(events):
             file.write((b",\n" if number else b"\n") + encode(event))

@@ -4,10 +4,10 @@ from collections import Counter
 from pathlib import Path
 
 from et_engine.analysis.scope import Scope
-from et_engine.files import replacing
 from et_engine.schema import DEVICE_WORK, HOST, NONE, Kind
 from et_engine.text import inert
 from et_engine.trace import Trace
+from et_engine.writers.files import writing_text
 
 
 def write_collapsed(trace: Trace, scope: Scope, path: Path) -> int:
@@ -42,7 +42,7 @@ def write_collapsed(trace: Trace, scope: Scope, path: Path) -> int:
             weights[kind in DEVICE_WORK, code] += col.self_time.item(node) if trace.has_times else 1
 
     steps, lines = list(codes), 0
-    with replacing(path) as scratch, scratch.open("w", encoding="utf-8") as file:
+    with writing_text(path) as file:
         for (on_device, code), weight in sorted((+weights).items()):
             frames = []
             while code != NONE:

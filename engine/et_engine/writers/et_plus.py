@@ -7,10 +7,10 @@ from typing import Any
 
 import msgspec
 
-from et_engine.files import replacing
 from et_engine.readers.et_values import EtNode, Value
 from et_engine.schema import ANNOTATIONS
 from et_engine.writers.chrome import microseconds, number_or_text
+from et_engine.writers.files import writing
 from et_engine.writers.workload import Workload
 from et_engine.writers.workload.cast import GROUPS_NODE
 from et_engine.writers.workload.graph import PROCESS_ID
@@ -44,7 +44,7 @@ def write_et_plus(work: Workload, path: Path, keep_header: bool) -> int:
     ]
     header["distributedInfo"] = {"rank": work.rank, "pg_config": groups}
     encode, count = msgspec.json.Encoder().encode, 0
-    with replacing(path) as scratch, scratch.open("wb") as file:
+    with writing(path) as file:
         file.write(encode(header)[:-1] + b',"nodes":[')
         for count, node in enumerate(_nodes(work), 1):
             file.write((b",\n" if count > 1 else b"\n") + encode(node))

@@ -11,11 +11,11 @@ import polars as pl
 
 from et_engine.analysis.dataflow import dataflow, has_tensors
 from et_engine.analysis.scope import Scope
-from et_engine.files import replacing
 from et_engine.schema import DEVICE, Ints, Kind
 from et_engine.text import inert
 from et_engine.trace import Trace
 from et_engine.units import duration
+from et_engine.writers.files import writing_text
 
 _NODE_KEYS = {"name": "string", "kind": "string"} | dict.fromkeys(
     ("rank", "step", "source_id", "start_ns", "dur_ns", "self_ns", "device_ns"), "long"
@@ -30,7 +30,7 @@ _BATCH = 65_536
 def write_dot(trace: Trace, scope: Scope, path: Path) -> int:
     """Return how many nodes were written."""
     ids = scope.ids(trace)
-    with replacing(path) as scratch, scratch.open("w", encoding="utf-8") as file:
+    with writing_text(path) as file:
         file.write('digraph trace {\n  rankdir="LR";\n  node [shape="box"];\n')
         for row in _rows(trace, ids):
             name = inert(row["name"])
@@ -48,7 +48,7 @@ def write_dot(trace: Trace, scope: Scope, path: Path) -> int:
 def write_graphml(trace: Trace, scope: Scope, path: Path) -> int:
     """Return how many nodes were written."""
     ids = scope.ids(trace)
-    with replacing(path) as scratch, scratch.open("w", encoding="utf-8") as file:
+    with writing_text(path) as file:
         file.write('<?xml version="1.0" encoding="UTF-8"?>\n')
         file.write('<graphml xmlns="http://graphml.graphdrawing.org/xmlns">\n')
         for owner, keys in (("node", _NODE_KEYS), ("edge", _EDGE_KEYS)):

@@ -1,4 +1,3 @@
-from dataclasses import replace
 from pathlib import Path
 
 import click
@@ -50,15 +49,8 @@ def command(request: Request, to: str, output: Path, keep_header: bool, out: Out
     for warning in job.trace(request.scope.rank).warnings:
         warn(warning)
     wanted = targets(job, request.scope, to, output)
-    inputs = {
-        source.indexed.path
-        for group in job.recordings.values()
-        for each in group
-        for source in (each.main, each.et)
-        if source
-    }
     for target in wanted:
-        replace(request, paths=tuple(inputs)).check_output(target.path)
+        request.check_output(target.path, job)
     files = []
     for written in convert(job, to, wanted, keep_header):
         for note in written.notes:
