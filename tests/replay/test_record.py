@@ -119,6 +119,13 @@ def test_a_program_with_no_steps_is_recorded_whole(script):
     assert et_engine.load("trace").nodes.filter(name="aten::cos")["source_id"].count() == 1
 
 
+def test_a_launcher_that_ends_last_leaves_its_workers_recording_alone(script):
+    script.write_text("import torch; torch.ones(3).cos()")
+    torchrun = [sys.executable, "-m", "torch.distributed.run", "--master-addr", "127.0.0.1"]
+    recorded("--step-on", "exit", "--", *torchrun, script)
+    assert et_engine.load("trace").nodes.filter(name="aten::cos")["source_id"].count() == 1
+
+
 def test_the_users_own_sitecustomize_still_runs_and_no_steps_is_an_error(script, monkeypatch):
     script.with_name("sitecustomize.py").write_text("open('customized', 'w')")
     monkeypatch.setenv("PYTHONPATH", str(script.parent))

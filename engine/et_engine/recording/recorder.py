@@ -60,6 +60,7 @@ class Recorder:
         if not self._together:
             self._described = range(self._timed.stop, self._timed.stop + len(self._timed))
         self._is_whole = steps is None
+        self._gave_way = False
         self._step = 0
         self._rank = int(os.environ.get("RANK") or 0)
         self._observer: ExecutionTraceObserver | None = None
@@ -114,6 +115,11 @@ class Recorder:
         if self._step >= self._timed.start:
             self._note_rank()
             profiler.export_chrome_trace(str(self._raw("kineto")))
+            if self._is_whole and self._path("kineto").exists():
+                # A launcher such as torchrun passes for rank 0, and ends after the real one.
+                self._gave_way = not _has_ops(self._raw("kineto"))
+                if self._gave_way:
+                    return
             self._path("et").unlink(missing_ok=True)  # An earlier recording's would not link.
             self._publish("kineto")
             if not self._together and not self.done:
@@ -138,10 +144,12 @@ class Recorder:
                 self._observer.unregister_callback()
                 if is_early and not self._together:
                     _drop_last_step(self._raw("et"))
-                if self._together or self._step > self._described.start:
+                if not self._gave_way and (self._together or self._step > self._described.start):
                     self._publish("et")
                     self._publish_indices()
-        print(f"et-tui: rank {self._rank}: {self._outcome(is_early)}", file=sys.stderr, flush=True)
+        if not self._gave_way:
+            outcome = self._outcome(is_early)
+            print(f"et-tui: rank {self._rank}: {outcome}", file=sys.stderr, flush=True)
 
     def _outcome(self, is_early: bool) -> str:
         def steps(planned: range) -> str:
@@ -180,6 +188,11 @@ class Recorder:
         shutil.rmtree(target, ignore_errors=True)
         if self._indices:
             self._raw("et").with_name("et_resources").rename(target)
+
+
+def _has_ops(kineto: Path) -> bool:
+    with kineto.open("rb") as lines:
+        return any(b'"cpu_op"' in line for line in lines)
 
 
 def _drop_last_step(path: Path) -> None:
