@@ -97,3 +97,11 @@ def test_each_rank_gets_a_script_and_a_profile_of_its_own(replay, samples, tmp_p
     assert load(*tmp_path.glob("again.rank-?.json.gz")).ranks == [0, 1]
     done = subprocess.run([sys.executable, tmp_path / "repro.rank-1.py"], capture_output=True)
     assert b"median " in done.stdout, done.stderr
+
+
+def test_the_script_of_each_rank_runs_every_collective_alone(replay, every_collective, tmp_path):
+    replay(every_collective, mode="comm", export=tmp_path / "repro.py")
+    for rank in (0, 1):
+        script = tmp_path / f"repro.rank-{rank}.py"
+        done = subprocess.run([sys.executable, script], capture_output=True, timeout=120)
+        assert b"median " in done.stdout, done.stderr

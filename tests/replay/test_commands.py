@@ -12,8 +12,9 @@ from et_engine import load
 from et_engine.files import data_dir
 from et_engine.replay import store
 from et_engine.replay.protocol import Settings
+from et_engine.replay.run import Op, differences
 from et_tui.replay.flags import parse, spelled
-from tests.build import id_of, run, run_json, tensor
+from tests.build import et_roots, et_text, id_of, node, run, run_json, tensor
 from tests.replay.ets import call, et
 
 pytestmark = pytest.mark.usefixtures("warm_commands")
@@ -155,3 +156,44 @@ def test_settings_survive_being_spelled_as_flags():
     assert parse(spelled(settings)).over(Settings()) == settings
     assert spelled(Settings()) == ""
     assert parse("--memory-limit 1.5G").changes == {"memory_limit": 3 * 2**29}
+
+
+def test_a_profile_is_not_written_over_an_input_when_only_one_rank_has_ops(tmp_path):
+    name, rest = call("aten::relu", tensor(1, [4]))
+    for rank, only in enumerate([node(3, name, 2, **rest), node(3, "idle", 2)]):
+        (tmp_path / f"rank-{rank}.json").write_text(et_text(only, *et_roots(), pid=rank))
+    before = (first := tmp_path / "rank-0.json").read_bytes()
+    run_json("replay", tmp_path, "--profile", first, *QUICK)
+    assert first.read_bytes() == before
+    assert (tmp_path / "rank-0.rank-0.json").exists()
+
+
+def test_a_script_and_a_profile_cannot_share_a_file(three, tmp_path):
+    result = run("replay", three, "--export", tmp_path / "out", "--profile", tmp_path / "out")
+    assert (result.exit_code, "given twice" in result.stderr) == (2, True)
+
+
+def test_a_run_with_no_timeout_can_be_read_again(three):
+    first = run_json("replay", three, "--timeout", "inf", *QUICK)
+    assert run_json("runs", "last") == first
+
+
+def test_the_ratio_of_a_name_counts_only_the_calls_with_both_times():
+    calls = [
+        Op(1, 0, "aten::mm", "ran", median_ns=30, recorded_ns=20),
+        Op(2, 0, "aten::mm", "ran", median_ns=500),  # It was timed on other shapes.
+    ]
+    both = msgspec.structs.replace(store.read(str(VERSION_1)), calls=calls, ratio=1.5)
+    assert both.by_name().select("median_ns", "recorded_ns", "ratio").rows() == [(530, 20, 1.5)]
+
+
+def test_runs_of_two_traces_with_one_name_are_told_apart():
+    model = store.read(str(VERSION_1))
+    a, b = (msgspec.structs.replace(model, trace="t.json", identity=n * 24) for n in "ab")
+    assert differences(a, b) == ["trace: t.json (aaaaaa) → t.json (bbbbbb)"]
+
+
+def test_an_op_of_a_job_too_large_to_join_says_which_rank_it_covers(samples, monkeypatch):
+    monkeypatch.setattr("et_engine.job.MOST_JOINED_RANKS", 1)
+    result = run("replay", samples / "ddp", "--step", 2, "--op", "aten::addmm", *QUICK)
+    assert (result.exit_code, "covers rank 0 alone" in result.stderr) == (0, True)

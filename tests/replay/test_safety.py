@@ -97,7 +97,7 @@ def test_any_arguments_at_all_are_accounted_for(replay, calls):
 
 def test_a_plan_that_will_not_fit_is_refused_with_the_figure(replay):
     huge = call("aten::relu", tensor(1, [2**20, 2**20]), out=[tensor(2, [2**20, 2**20])])
-    with pytest.raises(TraceError, match=r"needs about 16,384\.0 GiB"):  # In, out and twice more.
+    with pytest.raises(TraceError, match=r"needs about 16\.0 TiB"):  # In, out and twice more.
         replay(et(huge))
 
 

@@ -10,7 +10,7 @@ import numpy as np
 
 from et_engine.analysis.arguments import split_types
 from et_engine.readers.et_values import EtNode
-from et_engine.replay.protocol import Call, Device, Lost, Place, Tensor, tensors_in
+from et_engine.replay.protocol import Call, Device, Lost, Place, Tensor, flatten, tensors_in
 from et_engine.schema import Ints, Kind
 from et_engine.trace import Trace
 
@@ -101,7 +101,7 @@ def _read_et(call: Call, entry: EtNode, kineto: dict[str, Any]) -> None:
     call.overload = (overload[1] or "") if overload else None
     call.args = [_et_value(v.type, v.value, v.shape, v.strides) for v in entry.inputs]
     outputs = [_et_value(v.type, v.value, v.shape, v.strides) for v in entry.outputs]
-    call.outputs = [item if isinstance(item, Tensor) else None for item in _flat(outputs)]
+    call.outputs = [item if isinstance(item, Tensor) else None for item in flatten(outputs)]
     # An ET keeps six decimals, and Kineto all of them.
     for at, text in zip(range(len(call.args)), kineto.get("Concrete Inputs") or (), strict=False):
         if type(call.args[at]) is float and type(exact := _literal(text)) is float:
@@ -195,7 +195,3 @@ def _place(device: Any) -> Place:
     if device == "meta":
         raise _Unusable("it ran on the meta device, which computes nothing")
     return "host" if device == "cpu" else "device" if device else "unknown"
-
-
-def _flat(values: list[Any]) -> list[Any]:
-    return [leaf for v in values for leaf in (_flat(v) if isinstance(v, list) else [v])]

@@ -12,7 +12,7 @@ from typing import Any
 
 from et_engine.replay.arguments import inner_ops
 from et_engine.replay.plan import Draft
-from et_engine.replay.protocol import Call, Collective, Lost, Tensor, tensors_in
+from et_engine.replay.protocol import Call, Collective, Lost, Tensor, flatten, tensors_in
 
 _FUNCTIONS = {
     # The c10d op: its function in torch.distributed, and which of its arguments hold tensors.
@@ -45,6 +45,7 @@ _PEER_ARGUMENT = {
 }
 _LISTS_BY_RANK = {"all_gather": 0, "gather": 0, "reduce_scatter": 1, "scatter": 1}
 """The argument that holds, for each tensor of the other, a tensor for each rank."""
+_NOT_REBUILT = "this collective cannot be rebuilt from what was recorded"
 _DAMAGE = (TypeError, ValueError, LookupError, AttributeError, ZeroDivisionError)
 
 
@@ -74,7 +75,7 @@ def match_collectives(drafts: list[Draft]) -> None:
             try:
                 group, side = _read(worker, draft, call)
             except _DAMAGE:
-                _skip(call, "this collective cannot be rebuilt from what was recorded")
+                _skip(call, _NOT_REBUILT)
                 continue
             if side.function in ("isend", "irecv"):
                 ends = (side.place, side.peer)
@@ -101,7 +102,7 @@ def _read(worker: int, draft: Draft, call: Call) -> tuple[Any, _Side]:
             side.tensors[at] = [[_apart(one)] for one in side.tensors[1 - at]]
     if function in _PEER_ARGUMENT:
         side.peer = int(call.args[_PEER_ARGUMENT[function][1]])
-    if count and not all(isinstance(leaf, Tensor) for leaf in _leaves(side.tensors)):
+    if count and not all(isinstance(leaf, Tensor) for leaf in flatten(side.tensors)):
         raise ValueError("The shapes were lost.")
     return (name, start, stride), side
 
@@ -130,7 +131,7 @@ def _match_group(members: list[list[_Side]]) -> None:
         matched += 1
     for side in (side for member in members for side in member[matched:]):
         if not _join([side]):
-            _skip(side.call, "this collective cannot be rebuilt from what was recorded")
+            _skip(side.call, _NOT_REBUILT)
         elif len(members) > 1:
             side.call.status = "substituted"
             side.call.reason = "ran in a group of one: the other ranks have no call to match it"
@@ -247,9 +248,3 @@ def _flat(tensor: Tensor, length: int) -> Tensor:
 
 def _apart(tensor: Tensor) -> Tensor:
     return replace(tensor, storage=None, offset=0)
-
-
-def _leaves(value: Any) -> list[Any]:
-    return (
-        [leaf for item in value for leaf in _leaves(item)] if isinstance(value, list) else [value]
-    )

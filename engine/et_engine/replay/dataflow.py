@@ -57,7 +57,7 @@ class _Wiring:
         given = {tensor.storage for tensor in inputs}
         for storage in ({t.storage for t in tensors_in(call.outputs)} | scratch) - given:
             self._lives.pop(storage, None)
-        if call.status in ("skipped", "failed"):
+        if not call.will_run:
             return
         for tensor in tensors_in(call.outputs):
             if tensor.storage is not None:
@@ -101,10 +101,7 @@ class _Wiring:
     def peak_bytes(self, calls: list[Call]) -> int:
         """The inputs, the most outputs alive at once, and room for one op's own work."""
         read = {
-            tensor.buffer
-            for call in calls
-            if call.status not in ("skipped", "failed")
-            for tensor in tensors_in(call.args)
+            tensor.buffer for call in calls if call.will_run for tensor in tensors_in(call.args)
         }
         inputs = sum(self.buffers[index].nbytes for index in read - self._made_at.keys())
         changes = [0] * (len(calls) + 1)
@@ -114,7 +111,7 @@ class _Wiring:
         work = (
             min(math.prod(tensor.shape), tensor.extent) * ITEM_SIZES[tensor.dtype]
             for call in calls
-            if call.status not in ("skipped", "failed")
+            if call.will_run
             for tensor in tensors_in([call.args, call.outputs])
         )
         return inputs + max(accumulate(changes)) + 2 * max(work, default=0)

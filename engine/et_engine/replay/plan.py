@@ -6,6 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
+from et_engine import units
 from et_engine.replay.arguments import calls_at, inner_ops, recorded_ranges, storages_in
 from et_engine.replay.dataflow import wire
 from et_engine.replay.guesses import complete
@@ -13,6 +14,7 @@ from et_engine.replay.indices import is_integral, mark_indices, narrowed
 from et_engine.replay.protocol import (
     CASTABLE,
     ITEM_SIZES,
+    NOT_ATEN,
     Call,
     Device,
     Indices,
@@ -62,7 +64,7 @@ def draft(share: Share, settings: Settings, custom_ops: list[str], files: list[P
             call.status, call.reason = "skipped", "a Triton kernel: code is never run from a trace"
         elif not call.name.startswith(("aten::", "c10d::")) and call.name not in custom_ops:
             call.status = "skipped"
-            call.reason = "not an ATen op; pass --import with the module that registers it"
+            call.reason = NOT_ATEN
     complete(trace, calls)
     _infer_strides(trace, share.rank, calls)
     on_gpu = launched_gpu_work(trace, share.rank)
@@ -98,15 +100,11 @@ def parts(draft: Draft, limit: int, first: int = 0, stop: int | None = None) -> 
         return [whole]
     if stop - first == 1:
         whole.calls[0].status = "skipped"
-        whole.calls[0].reason = f"it alone needs about {gibibytes(whole.peak_bytes)} of memory"
+        whole.calls[0].reason = f"it alone needs about {units.size(whole.peak_bytes)} of memory"
         whole.peak_bytes = 0
         return [whole]
     middle = (first + stop) // 2
     return parts(draft, limit, first, middle) + parts(draft, limit, middle, stop)
-
-
-def gibibytes(nbytes: int) -> str:
-    return f"{nbytes / 2**30:,.1f} GiB" if nbytes >= 2**30 else f"{nbytes / 2**20:,.1f} MiB"
 
 
 def launched_gpu_work(trace: Trace, rank: int) -> bool:

@@ -38,6 +38,7 @@ DTYPE_CODES = {
 CASTABLE = ("float32", "bfloat16", "float16", "float64")
 """The dtypes that `Settings.dtype` replaces, and can be."""
 MODES = ("both", "compute", "comm")
+NOT_ATEN = "not an ATen op; pass --import with the module that registers it"
 
 _TYPES: dict[str, type] = {}
 _Type = TypeVar("_Type", bound=type)
@@ -162,8 +163,12 @@ class Call:
     """Flattened, with None for what is not a tensor. Empty if they were not recorded."""
     collective: Collective | None = None
     status: Status = "ran"
-    """What the engine already knows: the worker leaves a skipped or failed call alone."""
+    """What the engine already knows."""
     reason: str = ""
+
+    @property
+    def will_run(self) -> bool:
+        return self.status not in ("skipped", "failed")
 
 
 @_sendable
@@ -230,7 +235,6 @@ class Environment:
     tf32_matmul: bool
     tf32_convolution: bool
     free_bytes: int
-    gpus: int
     custom_ops: list[str]
 
 
@@ -313,3 +317,10 @@ def tensors_in(value: Any) -> Iterator[Tensor]:
     elif isinstance(value, list):
         for item in value:
             yield from tensors_in(item)
+
+
+def flatten(value: Any) -> list[Any]:
+    """The items of nested lists and tuples, in order."""
+    if not isinstance(value, (list, tuple)):
+        return [value]
+    return [leaf for item in value for leaf in flatten(item)]

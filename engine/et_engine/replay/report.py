@@ -1,7 +1,9 @@
 """Put the workers' results beside the recording, and say what the numbers do and do not mean."""
 
 import secrets
+import sys
 from collections import Counter
+from dataclasses import replace
 from datetime import UTC, datetime
 from itertools import compress
 
@@ -56,7 +58,8 @@ def assemble(
         paths=[str(path) for path in selection.paths],
         selection=selection.label,
         ranks=[draft.share.rank for draft in drafts],
-        settings=settings,
+        # JSON has no infinity, and the stored run must be readable.
+        settings=replace(settings, timeout=min(settings.timeout, sys.float_info.max)),
         environment=msgspec.convert(environment, Machine, from_attributes=True),
         ops=Counts(
             selected=len(ops),

@@ -116,7 +116,8 @@ class Run(Heading, kw_only=True):
     @property
     def rows(self) -> pl.DataFrame:
         """One row for each selected op, in order: the fields of `Op`, and `ratio`."""
-        return self._with_ratio(frame_of(self.calls))
+        ratio = self._ratio(pl.col("median_ns"), pl.col("recorded_ns"))
+        return frame_of(self.calls).with_columns(ratio=ratio)
 
     def by_name(self, rows: pl.DataFrame | None = None) -> pl.DataFrame:
         """`rows` added up by `name` and `status`, with `calls`: failures first, then by time."""
@@ -126,18 +127,19 @@ class Run(Heading, kw_only=True):
             for key in ("median_ns", "spread_ns", "recorded_ns")
         )
         reasons = pl.col("reason").filter(pl.col("reason") != "")
+        both = pl.col("median_ns").is_not_null() & pl.col("recorded_ns").is_not_null()
+        paired = (pl.col(key).filter(both).sum() for key in ("median_ns", "recorded_ns"))
         frame = rows.group_by("name", "status", maintain_order=True).agg(
             *summed,
             calls=pl.len(),
             reason=reasons.first().fill_null(""),
             node=pl.col("node").sort_by("median_ns", nulls_last=False).last(),
+            ratio=self._ratio(*paired),
         )
-        return self._with_ratio(frame).sort("median_ns", descending=True, maintain_order=True)
+        return frame.sort("median_ns", descending=True, maintain_order=True)
 
-    def _with_ratio(self, frame: pl.DataFrame) -> pl.DataFrame:
-        compares = (pl.col("recorded_ns") > 0) & (self.ratio is not None)
-        ratio = pl.when(compares).then(pl.col("median_ns") / pl.col("recorded_ns"))
-        return frame.with_columns(ratio=ratio)
+    def _ratio(self, replayed: pl.Expr, recorded: pl.Expr) -> pl.Expr:
+        return pl.when((recorded > 0) & (self.ratio is not None)).then(replayed / recorded)
 
 
 def compare(a: Run, b: Run) -> pl.DataFrame:
@@ -168,6 +170,8 @@ def differences(a: Heading, b: Heading) -> list[str]:
 
     def facts(run: Heading) -> dict[str, Any]:
         trace = run.trace if a.identity != b.identity else ""
+        if trace and a.trace == b.trace:
+            trace += f" ({run.identity[:6]})"
         chosen = {"trace": trace, "selection": run.selection, "ops run": run.ops.ran}
         return chosen | asdict(run.settings) | msgspec.structs.asdict(run.environment)
 

@@ -1,18 +1,18 @@
 """Run a selection in worker processes, which stay warm for the next."""
 
-import gzip
 import re
 import tempfile
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, Self
 
+from et_engine import units
 from et_engine.errors import Cancelled, NotRecorded, TraceError
-from et_engine.files import replacing
 from et_engine.progress import Progress, silent
 from et_engine.replay.arguments import NO_ARGUMENTS
 from et_engine.replay.collectives import match_collectives
-from et_engine.replay.plan import Draft, draft, gibibytes, parts, plan
+from et_engine.replay.outputs import check_outputs, paths_by_rank
+from et_engine.replay.plan import Draft, draft, parts, plan
 from et_engine.replay.processes import WorkerLost, Workers
 from et_engine.replay.protocol import (
     CASTABLE,
@@ -30,6 +30,7 @@ from et_engine.replay.protocol import (
 from et_engine.replay.report import assemble
 from et_engine.replay.run import Run
 from et_engine.replay.selection import Selection
+from et_engine.writers.files import writing
 
 _START_SECONDS = 300  # Importing torch from a cold network drive takes minutes.
 _MOST_RESTARTS = 3
@@ -77,8 +78,7 @@ class Replayer:
         progress: Progress = silent,
     ) -> Run:
         """Replay with one worker a rank. `export` and `profile` are files to write."""
-        for path in filter(None, (export, profile)):
-            _check_output(path, selection)
+        check_outputs(selection, export, profile)
         self.warm_up(settings, max(len(selection.shares), 1))  # They start while we plan.
         custom_ops = []
         if settings.imports:
@@ -94,11 +94,12 @@ class Replayer:
             job.script, job.profile = export is not None, profile is not None
             results = [self._run(job, ranks) for ranks in zip(*plans, strict=True)]
             for worker, each in enumerate(drafts):
-                rank = each.share.rank if len(drafts) > 1 else None
                 if export is not None:
-                    _write(export, rank, (results[0][worker].script or "").encode())
+                    with writing(paths_by_rank(export, selection)[each.share.rank]) as file:
+                        file.write((results[0][worker].script or "").encode())
                 if profile is not None:
-                    _write(profile, rank, job.profile_of(worker).read_bytes())
+                    with writing(paths_by_rank(profile, selection)[each.share.rank]) as file:
+                        file.write(job.profile_of(worker).read_bytes())
         run = assemble(
             selection,
             drafts,
@@ -217,16 +218,6 @@ def check(settings: Settings) -> None:
             raise TraceError(f"The value of {rule}.")
 
 
-def _check_output(path: Path, selection: Selection) -> None:
-    """Refuse before the replay what could not, or must not, be written after it."""
-    if not path.parent.is_dir():
-        raise TraceError(f"Cannot write {path}: there is no folder {path.parent}.")
-    many = len(selection.shares) > 1
-    written = {rank_path(path, s.rank if many else None).resolve() for s in selection.shares}
-    if not written.isdisjoint(given.resolve() for given in selection.paths):
-        raise TraceError(f"{path} would replace an input.", "Choose another name for the output.")
-
-
 def _drafts(selection: Selection, settings: Settings, custom_ops: list[str]) -> list[Draft]:
     drafts = [
         draft(share, settings, custom_ops, selection.files.get(share.rank, []))
@@ -255,9 +246,9 @@ def _plans(
     if needed > limit:
         each = " for each rank" if len(drafts) > 1 else ""
         room = "the limit is" if settings.memory_limit else f"{environment.device} has room for"
-        cause = f"This replay needs about {gibibytes(needed)}{each}, and {room} {gibibytes(limit)}."
+        cause = f"This replay needs about {units.size(needed)}{each}"
         fix = ", or pass --split to replay it in parts." if may_split else "."
-        raise TraceError(cause, f"Select fewer ops{fix}")
+        raise TraceError(f"{cause}, and {room} {units.size(limit)}.", f"Select fewer ops{fix}")
     return [[each] for each in plans]
 
 
@@ -278,14 +269,3 @@ def _joined(pieces: Sequence[Result]) -> Result:
     passes = zip(*(piece.samples_ns for piece in pieces), strict=True)
     starved = max(piece.starved for piece in pieces)
     return Result(outcomes, [sum(each) for each in passes], starved)
-
-
-def rank_path(path: Path, rank: int | None) -> Path:
-    """Where one rank's file goes: `repro.py` becomes `repro.rank-1.py`."""
-    stem, dot, suffixes = path.name.partition(".")
-    return path if rank is None else path.with_name(f"{stem}.rank-{rank}{dot}{suffixes}")
-
-
-def _write(path: Path, rank: int | None, content: bytes) -> None:
-    with replacing(rank_path(path, rank)) as scratch:
-        scratch.write_bytes(gzip.compress(content) if path.suffix == ".gz" else content)

@@ -12,8 +12,8 @@ from et_tui.cli.progress import progress_bar
 from et_tui.replay.flags import Flags, replay_options
 
 if TYPE_CHECKING:
-    from et_engine.job import Job
     from et_engine.replay.selection import Selection
+    from et_engine.trace import Trace
 
 
 def _ids(context: click.Context, option: click.Parameter, text: str | None) -> list[int]:
@@ -76,12 +76,14 @@ def command(
     with Replayer() as replayer:
         replayer.warm_up(settings)  # Torch loads while the trace does.
         job = request.job()
-        for warning in job.trace(request.scope.rank).warnings:
-            warn(warning)
-        if earlier:
-            chosen = selection.of_run(job, earlier)
-        else:
-            chosen = _select(job, request.scope, nodes, op, kernel, critical_path)
+        if nodes or op or kernel or critical_path:
+            chosen = _select(request.trace(job), request.scope, nodes, op, kernel)
+        else:  # These cover every rank, even of a job too large for one table.
+            for warning in job.trace(request.scope.rank).warnings:
+                warn(warning)
+            chosen = (
+                selection.of_run(job, earlier) if earlier else selection.of_job(job, request.scope)
+            )
         with progress_bar() as progress:
             run = replayer.replay(
                 chosen.within(job),
@@ -101,13 +103,13 @@ def command(
 
 
 def _select(
-    job: "Job", scope: Scope, nodes: list[int], op: str | None, kernel: str | None, on_path: bool
+    trace: "Trace", scope: Scope, nodes: list[int], op: str | None, kernel: str | None
 ) -> "Selection":
+    """The nodes, the calls of an op or a kernel, or else the critical path."""
     from et_engine.replay import selection
 
-    trace = job.trace(scope.rank)
     if nodes:
         return selection.of_nodes(trace, nodes)
     if name := op or kernel:
         return selection.of_hotspot(trace, scope, "op" if op else "kernel", name)
-    return selection.of_critical_path(trace, scope) if on_path else selection.of_job(job, scope)
+    return selection.of_critical_path(trace, scope)

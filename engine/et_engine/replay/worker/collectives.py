@@ -53,6 +53,23 @@ def start(function: str, *parts: list[Any], **options: Any) -> list[Any]:
     return [getattr(dist, function)(*tensors, **options) for tensors in calls]
 
 
+def start_alone(function: str, *parts: list[Any], **options: Any) -> list[Any]:
+    """Start a collective in a group of one, on this rank's share of its tensors."""
+    if function in ("isend", "irecv"):  # A message has no other end.
+        return []
+    root = {name: 0 for name in ("src", "dst") if name in options}
+    works = []
+    for tensors in zip(*parts, strict=True) if parts else [()]:
+        if function in ("gather", "scatter") and tensors[1] is None:  # Another rank was the root.
+            tensors = (tensors[0], [torch.empty_like(tensors[0])])
+        firsts = [each[0] if isinstance(each, list) else each for each in tensors]
+        length = min((first.numel() for first in firsts), default=0)
+        cut = [first.reshape(-1)[:length] for first in firsts]
+        args = [[c] if isinstance(t, list) else c for c, t in zip(cut, tensors, strict=True)]
+        works.append(getattr(dist, function)(*args, **root, async_op=True))
+    return works
+
+
 def wait(works: list[Any]) -> None:
     for work in works:
         work.wait()

@@ -48,7 +48,6 @@ def configure(probe: Probe) -> Environment:
         tf32_matmul=tf32[0],
         tf32_convolution=tf32[1],
         free_bytes=free,
-        gpus=torch.cuda.device_count(),
         custom_ops=custom_ops,
     )
 

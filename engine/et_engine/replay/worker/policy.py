@@ -12,6 +12,8 @@ from typing import Any
 
 import torch
 
+from et_engine.replay.protocol import NOT_ATEN
+
 _REFUSED = re.compile(
     r"aten::(from_file|_print|_backward|get_gradients|_cufft_.*|_test_.*|_foobar|_assert_.*"
     r"|_functional_assert_.*|_fw_primal|_make_dual|retain_grad|requires_grad_|set_data)"
@@ -51,7 +53,7 @@ def import_custom_ops(modules: Sequence[str]) -> list[str]:
 def overloads(name: str) -> dict[str, Any]:
     """The overloads of an allowed op, by overload name."""
     if not name.startswith("aten::") and name not in _custom:
-        raise Refused("not an ATen op; pass --import with the module that registers it")
+        raise Refused(NOT_ATEN)
     if not re.fullmatch(r"\w+::\w+", name, re.ASCII):
         raise Refused("not the name of an op")
     if _REFUSED.fullmatch(name):

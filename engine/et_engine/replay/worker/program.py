@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
+from et_engine.replay.protocol import flatten
 from et_engine.replay.worker import collectives
 from et_engine.replay.worker.inputs import Inputs, Ref
 
@@ -102,9 +103,3 @@ def refs_in(arg: Any) -> Iterator[Ref]:
     elif isinstance(arg, list):
         for item in arg:
             yield from refs_in(item)
-
-
-def flatten(result: Any) -> list[Any]:
-    if not isinstance(result, (list, tuple)):
-        return [result]
-    return [leaf for item in result for leaf in flatten(item)]

@@ -12,12 +12,21 @@ from typing import Any
 
 import torch
 
-from et_engine.replay.protocol import Call, Indices, Outcome, Plan, Report, Tensor, tensors_in
+from et_engine.replay.protocol import (
+    Call,
+    Indices,
+    Outcome,
+    Plan,
+    Report,
+    Tensor,
+    flatten,
+    tensors_in,
+)
 from et_engine.replay.worker import collectives
 from et_engine.replay.worker.binding import Bound, bind
 from et_engine.replay.worker.inputs import Inputs, Ref, geometry
 from et_engine.replay.worker.policy import Refused
-from et_engine.replay.worker.program import Program, Step, flatten, refs_in, resolve
+from et_engine.replay.worker.program import Program, Step, refs_in, resolve
 from et_engine.replay.worker.substitutes import SUBSTITUTES
 
 _UNINITIALISED = ("aten::empty", "aten::new_empty")
@@ -56,7 +65,7 @@ class Rehearsal:
     def run(self, report: Callable[[Report], None]) -> Program:
         last_reader = {t.slot: at for at, c in enumerate(self.calls) for t in tensors_in(c.args)}
         for at, call in enumerate(self.calls):
-            if call.status in ("skipped", "failed"):
+            if not call.will_run:
                 self.outcomes.append(Outcome(call.status, call.reason))
             else:
                 report(Report("Checking ops", at, len(self.calls), call=at))

@@ -15,10 +15,10 @@ from typing import Any
 
 import torch
 
-from et_engine.replay.protocol import Call, Outcome, Settings
+from et_engine.replay.protocol import Call, Outcome, Settings, flatten
 from et_engine.replay.worker import collectives, contents
 from et_engine.replay.worker.inputs import Ref, Storage
-from et_engine.replay.worker.program import Program, Step, flatten
+from et_engine.replay.worker.program import Program, Step
 
 _TEMPLATE = '''\
 """{count} from a PyTorch trace, on made-up data. Written by et-tui with torch {version}.
@@ -83,13 +83,13 @@ def script(program: Program, calls: list[Call], outcomes: list[Outcome], setting
     writer = _Writer(program)
     inputs = writer.inputs()
     steps = {step.call: step for step in program.steps}
-    body = []
+    last, body = max(steps, default=None), []
     for at, (call, outcome) in enumerate(zip(calls, outcomes, strict=True)):
         if at in steps:
-            body += writer.step(steps[at], returned=at == max(steps))
+            body += writer.step(steps[at], returned=at == last)
         else:
             body.append(f"# {outcome.status.capitalize()}: {call.name!a}, {outcome.reason!a}")
-    distributed = collectives.start in writer.helpers
+    distributed = collectives.start_alone in writer.helpers
     imports = ["import os\nimport torch.distributed as dist\n"] if distributed else []
     imports += [f"import {module}\n" for module in settings.imports]
     setup = [_GROUP_OF_ONE] if distributed else []
@@ -143,7 +143,8 @@ class _Writer:
                 args.append(
                     f"**{{{name!r}: {value}}}" if keyword.iskeyword(name) else f"{name}={value}"
                 )
-        text = f"{self._function(step.function)}({', '.join(args)})"
+        function = step.function if step.works is None else collectives.start_alone
+        text = f"{self._function(function)}({', '.join(args)})"
         if step.works is not None:
             text = f"{self._function(collectives.wait)}({text})"
         if returned:
