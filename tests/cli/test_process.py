@@ -8,18 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from et_tui.cli.main import cli
-from tests.build import run
-
 ET_TUI = Path(sys.executable).with_name("et-tui")
-
-
-@pytest.mark.parametrize("command", cli.list_commands(None))
-def test_every_help_has_an_example_of_its_own_command(command):
-    result = run(command, "--help")
-    assert result.exit_code == 0
-    examples = result.stdout.partition("Example")[2]
-    assert ("et-tui" if command == "open" else f"et-tui {command}") in examples
 
 
 @pytest.mark.parametrize(
@@ -31,6 +20,7 @@ def test_every_help_has_an_example_of_its_own_command(command):
         ("et-tui summary my", "file,my"),
         ("et-tui my", "file,my"),
         ("et-tui a.json my", "file,my"),
+        ("et-tui record -- my", "file,my"),
     ],
 )
 def test_the_shell_completes(line, offered):

@@ -25,8 +25,8 @@ def command(
     \b
     Examples:
       et-tui collectives traces/
-      et-tui collectives traces/ --step 12 --top 5
-      et-tui collectives traces/ --calls --rank 3 --csv
+      et-tui collectives traces/ --step 3 --top 5
+      et-tui collectives traces/ --calls --rank 1 --csv
     """
     from et_engine.analysis.collectives.matching import by_collective, involving
 

@@ -41,7 +41,7 @@ def command(request: Request, to: str, output: Path, keep_header: bool, out: Out
     Examples:
       et-tui convert run/ --to chakra -o sim/run
       et-tui convert run.kineto.json.gz run.et.json.gz --to et+ -o run_plus.json
-      et-tui convert huge.json.gz --step 12 --to chrome -o step12.json
+      et-tui convert huge.json.gz --step 3 --to chrome -o step3.json
     """
     from et_engine.writers.convert import convert, targets
 

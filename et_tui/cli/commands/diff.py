@@ -65,7 +65,7 @@ def command(
       et-tui diff before.json.gz after.json.gz
       et-tui diff before.json.gz after.json.gz --by kernel --text
       et-tui diff before.json.gz after.json.gz --fail-above 5 > comment.md
-      et-tui diff traces/ --rank 0 --rank-b 5
+      et-tui diff traces/ --rank 0 --rank-b 1
     """
     other = {key.removesuffix("_b"): value for key, value in of_b.items() if value is not None}
     if b is None and not other:

@@ -33,7 +33,7 @@ def command(request: Request, top: int, scheduler: str | None, out: Output) -> N
     \b
     Examples:
       et-tui ranks traces/
-      et-tui ranks traces/ --step 12 --json
+      et-tui ranks traces/ --step 3 --json
       et-tui ranks /shared/traces --scheduler tcp://head:8786
     """
     scope = request.scope

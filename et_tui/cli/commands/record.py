@@ -9,10 +9,11 @@ from et_tui.cli.options import reports
 from et_tui.cli.output import Output, warn
 
 _STEPS = click.IntRange(1)
+_WORD = click.Path(readable=False)  # Any word passes, and the shell offers files.
 
 
 @click.command("record", context_settings={"allow_interspersed_args": False})
-@click.argument("program", metavar="-- SCRIPT [ARGS]...", nargs=-1, required=True)
+@click.argument("program", type=_WORD, metavar="-- SCRIPT [ARGS]...", nargs=-1, required=True)
 @click.option(
     "-o",
     "--output",

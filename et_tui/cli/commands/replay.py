@@ -55,7 +55,7 @@ def command(
       et-tui replay trace.json.gz et.json.gz --step 3
       et-tui replay et.json.gz --op aten::addmm --dtype bfloat16 --export repro.py
       et-tui replay ranks/ --step 3 --mode comm
-      et-tui replay --again 3fa8 --threads 1
+      et-tui replay --again last --threads 1
     """
     from et_engine.replay import selection, store
     from et_engine.replay.protocol import Settings

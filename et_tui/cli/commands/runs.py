@@ -36,7 +36,7 @@ def command(
     \b
     Examples:
       et-tui runs
-      et-tui runs 3fa8 --calls
+      et-tui runs last --calls
       et-tui runs last~1 last
     """
     from et_engine.replay import store

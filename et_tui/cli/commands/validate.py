@@ -19,7 +19,7 @@ def command(request: Request, out: Output) -> None:
     \b
     Examples:
       et-tui validate run.et.json.gz
-      et-tui validate traces/ --step 12
+      et-tui validate traces/ --step 3
       et-tui validate run.kineto.json.gz run.et.json.gz --json
     """
     from et_engine.validation import validate
