@@ -97,6 +97,10 @@ class Recording:
     is_capture: bool = False
     """It shows the run's CUDA graphs being captured, and is no part of the run itself."""
 
+    @property
+    def sources(self) -> list[Source]:
+        return [self.main, self.et] if self.et else [self.main]
+
 
 def rank_in_name(name: str | Path) -> int | None:
     """The rank that a file's name, or that of its folder, suggests."""

@@ -51,7 +51,11 @@ class _Commands(click.Group):
     def shell_complete(self, ctx: click.Context, incomplete: str) -> list[Any]:
         from click.shell_completion import CompletionItem
 
-        return super().shell_complete(ctx, incomplete) or [CompletionItem(incomplete, type="file")]
+        if not (words := super().shell_complete(ctx, incomplete)):
+            return [CompletionItem(incomplete, type="file")]
+        # A shell cannot mix words with its own files, and `tr` must not always become `tree`.
+        files = sorted(Path().glob(f"{incomplete}*")) if incomplete else []
+        return words + [CompletionItem(file.name) for file in files]
 
     def invoke(self, ctx: click.Context) -> Any:
         try:

@@ -59,7 +59,7 @@ class Request:
     def check_output(self, path: Path, job: "Job | None" = None) -> None:
         """Refuse to write over an input; with `job`, also over one that was found in a folder."""
         recordings = [each for group in job.recordings.values() for each in group] if job else []
-        found = [source.indexed.path for r in recordings for source in (r.main, r.et) if source]
+        found = [source.indexed.path for r in recordings for source in r.sources]
         if path.exists() and any(p.exists() and path.samefile(p) for p in (*self.paths, *found)):
             raise TraceError(f"{path} is an input.", "Choose another name for the output.")
 

@@ -1,6 +1,7 @@
 """Print results as a table, as JSON or as CSV. Text from a trace stays text in each."""
 
 import json
+import math
 import shutil
 import sys
 from collections.abc import Iterable
@@ -101,6 +102,15 @@ class Output:
             self.line("  ".join(map(fitted, row, shown, widths)).rstrip(), bold=number == 0)
 
 
+def _finite(value: Any) -> Any:
+    """With null for each NaN and infinity, which JSON lacks."""
+    if isinstance(value, list):
+        return [_finite(item) for item in value]
+    if isinstance(value, dict):
+        return {key: _finite(item) for key, item in value.items()}
+    return None if isinstance(value, float) and not math.isfinite(value) else value
+
+
 def _jsonable(value: Any) -> Any:
     from decimal import Decimal
 
@@ -108,7 +118,11 @@ def _jsonable(value: Any) -> Any:
 
     if isinstance(value, pl.DataFrame):
         floats = pl.selectors.float()
-        return value.with_columns(pl.when(floats.is_finite()).then(floats)).to_dicts()
+        rows = value.with_columns(pl.when(floats.is_finite()).then(floats)).to_dicts()
+        nested = [key for key, dtype in value.schema.items() if dtype.is_nested()]
+        return (
+            [row | {key: _finite(row[key]) for key in nested} for row in rows] if nested else rows
+        )
     if isinstance(value, Decimal):  # As SQL gives for `dur_ns / 1000.0`.
         return float(value)
     return value.item() if hasattr(value, "item") else str(value)

@@ -25,13 +25,13 @@ from et_engine.text import short_name
 from et_engine.trace import Trace
 from et_engine.writers.header import exported
 from et_tui import columns
-from et_tui.cli.commands.summary import overview
 from et_tui.report import pictures
 from et_tui.report.blocks import Block, Facts, Heading, Paragraph, table
 from et_tui.report.pictures import Share
 from et_tui.roofline import words
 from et_tui.roofline.chart import chart_of
 from et_tui.shown import memory_text, path_view, ranks_text
+from et_tui.shown.summary_text import overview
 
 _VERDICT_COLOURS = {
     "compute": "compute",

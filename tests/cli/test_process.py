@@ -18,16 +18,18 @@ ET_TUI = Path(sys.executable).with_name("et-tui")
         ("et-tui hotspots --rank-b", "plain,--rank-by"),
         ("et-tui hotspots --by ker", "plain,kernel"),
         ("et-tui summary my", "file,my"),
+        ("et-tui tr", "plain,tree plain,trace.json"),
         ("et-tui my", "file,my"),
         ("et-tui a.json my", "file,my"),
         ("et-tui record -- my", "file,my"),
     ],
 )
-def test_the_shell_completes(line, offered):
+def test_the_shell_completes(line, offered, tmp_path):
+    (tmp_path / "trace.json").touch()
     words = {"COMP_WORDS": line, "COMP_CWORD": str(line.count(" "))}
     env = os.environ | words | {"_ET_TUI_COMPLETE": "bash_complete"}
-    done = subprocess.run([ET_TUI], env=env, capture_output=True, text=True)
-    assert done.stdout.split() == [offered]
+    done = subprocess.run([ET_TUI], env=env, capture_output=True, text=True, cwd=tmp_path)
+    assert done.stdout.split() == offered.split()
 
 
 def imported_by(*args):

@@ -21,6 +21,13 @@ def test_a_collective_is_a_wait_for_the_last_rank_and_then_a_transfer(clock):
     ]
 
 
+@pytest.mark.parametrize("spell", [float, str])
+def test_a_count_that_a_tool_rewrote_gives_the_same_size(spell):
+    job = Simulation(2)
+    job.collective(MS, floats=spell(1000), size=spell(2))
+    assert table(job.folder(), "bytes", "group_size", calls=True) == [(4000, 2)] * 2
+
+
 @pytest.mark.parametrize(
     ("kind", "size", "factor"),
     [

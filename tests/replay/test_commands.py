@@ -68,7 +68,8 @@ def test_a_stored_run_is_listed_repeated_with_other_settings_and_compared(three)
     sums = [sum(op["median_ns"] for op in each["rows"]) for each in (first, second)]
     assert [row["a_ns"], row["b_ns"], row["calls_a"]] == [*sums, 2]
 
-    run("runs", "--delete", "last")
+    (file,) = run_json("runs", "--delete", "last")["deleted"]
+    assert file.endswith(f"{second['id']}.json")
     assert [row["id"] for row in run_json("runs", "--trace", three)["rows"]] == [first["id"]]
 
 

@@ -36,6 +36,13 @@ def test_a_whole_training_step_runs_from_either_file(replay, pair, files):
     assert (run.ratio is not None) == (0 in files)
 
 
+@pytest.mark.parametrize("spell", [float, str])
+def test_shapes_that_a_tool_rewrote_still_run(replay, spell):
+    dims = [[spell(size) for size in shape] for shape in MM["Input Dims"]]
+    run = replay(saved(kineto_text(op("aten::mm", 0, 1000, **MM | {"Input Dims": dims}))))
+    assert outcomes(run) == [("mm", "ran")]
+
+
 def test_the_very_instance_is_replayed_and_not_the_first_of_its_name(replay):
     trace = et_engine.load(
         et(

@@ -56,6 +56,18 @@ def test_arithmetic_with_a_decimal_point_gives_numbers_in_json(path):
     assert rows(path, "SELECT dur_ns / 1000.0, 1.5 FROM nodes WHERE name = 'gemm'") == [(0.04, 1.5)]
 
 
+def test_what_is_not_a_number_is_null_in_json_even_within_a_list(path):
+    query = "SELECT array_agg(CAST(step - 1 AS double) / (step - 1)) AS x FROM steps"
+    assert rows(path, query) == [([None, 1.0],)]
+
+
+@pytest.mark.parametrize("days", [5_000_000, 2_000_000_000])
+def test_a_date_out_of_range_is_a_failed_query(path, days):
+    result = run("sql", path, f"SELECT CAST({days} AS date) AS d", "--json")
+    assert (result.exit_code, result.stdout) == (2, "")
+    assert "The query failed" in result.stderr
+
+
 def test_a_scope_narrows_the_tables(path):
     assert rows(path, "SELECT dur_ns FROM nodes WHERE name LIKE '%mm'", "--step", 2) == [(500,)]
     assert rows(path, "SELECT step FROM steps", "--step", 2) == [(2,)]

@@ -4,7 +4,7 @@ import numpy as np
 import polars as pl
 
 from et_engine.analysis.scope import Scope
-from et_engine.schema import Ints
+from et_engine.schema import Ints, Mask
 from et_engine.trace import Trace
 
 
@@ -19,11 +19,17 @@ class ReplayedTimes:
 
     def beneath(self, nodes: Ints) -> int | None:
         """The summed time of the replayed ops in these subtrees; None if there are none."""
-        first = np.searchsorted(self.ids, nodes)
-        last = np.searchsorted(self.ids, nodes + self.trace.col.size[nodes])
-        if (first == last).all():
-            return None
-        return int((self._before[last] - self._before[first]).sum())
+        times, ran = self._within(nodes)
+        return int(times.sum()) if ran.any() else None
+
+    def beneath_each(self, nodes: Ints) -> pl.Series:
+        """As `beneath`, for each node apart."""
+        times, ran = self._within(nodes)
+        return pl.Series(times).set(pl.Series(~ran), None)
+
+    def _within(self, nodes: Ints) -> tuple[Ints, Mask]:
+        first, last = np.searchsorted(self.ids, [nodes, nodes + self.trace.col.size[nodes]])
+        return self._before[last] - self._before[first], first < last
 
     def by_name(self, scope: Scope) -> pl.DataFrame:
         """`name` and `replayed_ns`: the summed time of each replayed op in `scope`."""

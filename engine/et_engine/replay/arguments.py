@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from et_engine.analysis.arguments import split_types
+from et_engine.analysis.whole_numbers import integers
 from et_engine.readers.et_values import EtNode
 from et_engine.replay.protocol import Call, Device, Lost, Place, Tensor, flatten, tensors_in
 from et_engine.schema import Ints, Kind
@@ -77,7 +78,10 @@ def timed_with_other_shapes(trace: Trace, ids: Sequence[int]) -> list[bool]:
     def differs(entry: EtNode | None, args: dict[str, Any]) -> bool:
         dims = args.get("Input Dims")
         pairs = zip(entry.inputs, dims, strict=False) if entry and isinstance(dims, list) else ()
-        return any(v.type.startswith("Tensor(") and v.shape != shape for v, shape in pairs)
+        return any(
+            v.type.startswith("Tensor(") and integers(v.shape) != integers(shape)
+            for v, shape in pairs
+        )
 
     return list(map(differs, trace.et_nodes(ids), trace.kineto_args(ids)))
 
@@ -180,9 +184,10 @@ def _tensor(dtype: str, shape: Any, strides: Any) -> Tensor:
 
 
 def _counts(values: Any) -> list[int]:
-    if len(values) > _MOST_DIMENSIONS or not all(type(n) is int and n >= 0 for n in values):
+    counts = integers(values)
+    if counts is None or len(counts) > _MOST_DIMENSIONS or any(n < 0 for n in counts):
         raise ValueError(values)
-    return list(values)
+    return list(counts)
 
 
 def _dtype(kind: str) -> str:

@@ -48,7 +48,7 @@ class Selection:
     def within(self, job: Job) -> "Selection":
         """The same with its files, which a run needs to be repeated and to find saved inputs."""
         files = {
-            rank: [s.indexed.path.absolute() for r in group for s in (r.main, r.et) if s]
+            rank: [s.indexed.path.absolute() for r in group for s in r.sources]
             for rank, group in job.recordings.items()
         }
         return replace(self, files=files)

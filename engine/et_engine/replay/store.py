@@ -80,12 +80,15 @@ def read(name: str) -> Run:
     return _read(Path(name), Run) if name.endswith(".json") else load(name)
 
 
-def delete(*names: str) -> None:
-    for file in [_find(name) for name in names]:
+def delete(*names: str) -> list[Path]:
+    """Returns the files that held these runs."""
+    files = [_find(name) for name in names]
+    for file in files:
         try:
             file.unlink(missing_ok=True)
         except OSError as error:
             raise TraceError(f"Cannot delete {file}: {error.strerror}.") from error
+    return files
 
 
 def located(trace: Trace, rows: pl.DataFrame) -> pl.DataFrame:

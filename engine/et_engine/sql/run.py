@@ -22,7 +22,7 @@ _FAILURES = (
     pl.exceptions.PanicException,
     OSError,
     OverflowError,
-    UnicodeError,
+    ValueError,
 )
 
 
@@ -56,7 +56,9 @@ def query(trace: Trace, scope: Scope, text: str, limit: int | None = None) -> pl
     try:
         result = context.execute(text, eager=False)
         result = result.with_columns(pl.selectors.binary().bin.encode("hex"))  # CSV has no bytes.
-        return (result if limit is None else result.head(limit)).collect()
+        frame = (result if limit is None else result.head(limit)).collect()
+        frame.select(pl.selectors.temporal()).rows()  # Or a date out of range fails when shown.
+        return frame
     except _FAILURES as error:
         raise _explained(str(error), text, lacking) from None
 

@@ -42,11 +42,11 @@ def validate(job: Job, scope: Scope, progress: Progress = silent) -> Validation:
     as_opened, in_ets = Agreement(), Agreement()
     runs = [each for group in job.recordings.values() for each in group if not each.is_capture]
     ranks = _ranks(job, scope)
-    has_several = sum(1 + bool(r.et) for group in job.recordings.values() for r in group) > 1
+    has_several = sum(len(r.sources) for group in job.recordings.values() for r in group) > 1
     for done, rank in enumerate(ranks):
         progress("checking", done, len(ranks))
         trace, own = job.trace(rank), replace(scope, rank=rank)
-        for source in (each for r in job.recordings[rank] for each in (r.main, r.et) if each):
+        for source in (each for r in job.recordings[rank] for each in r.sources):
             within = f" in {source.label}" * has_several
             check_file(source, ledger, within)
             if source.part.kind != "kineto":
@@ -110,7 +110,7 @@ def _check_et(
 def _add_warnings(job: Job, trace: Trace, ledger: Ledger, stated: str | None) -> None:
     """What opening the job said, apart from the repairs that each file has answered for."""
     recordings = [each for group in job.recordings.values() for each in group]
-    parts = [source.part for each in recordings for source in (each.main, each.et) if source]
+    parts = [source.part for each in recordings for source in each.sources]
     repairs = {notice.text for part in parts for notice in part.notices}
     for reason in job.unreadable:
         ledger.state(Check.SYNTAX, reason)

@@ -47,7 +47,9 @@ def command(
     if (delete and not names) or (paths and names):
         raise click.UsageError("--delete needs a RUN, and --trace takes none.")
     if delete:
-        store.delete(*names)
+        deleted = store.delete(*names)
+        if out.as_json:
+            out.json({"deleted": deleted})
     elif len(names) == 2:
         printing.print_comparison(store.read(names[0]), store.read(names[1]), out, top=top)
     elif names:

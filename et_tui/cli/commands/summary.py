@@ -1,9 +1,8 @@
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import click
 
-from et_engine import units
 from et_tui import columns
 from et_tui.cli.diagnosis import print_findings, print_verdict
 from et_tui.cli.options import Request, reads_traces, reports
@@ -11,11 +10,8 @@ from et_tui.cli.output import Output
 from et_tui.cli.progress import progress_bar
 
 if TYPE_CHECKING:
-    from et_engine.analysis.scope import Scope
     from et_engine.job import Job
-    from et_engine.trace import Trace
 
-_MOST_STEPS = 8
 _MOST_FINDINGS = 3
 
 
@@ -38,6 +34,7 @@ def summarise(request: Request, out: Output) -> None:
     from et_engine.analysis.findings import Verdict
     from et_engine.analysis.hotspots import hotspots
     from et_engine.analysis.summary import TOP, summary
+    from et_tui.shown.summary_text import overview
 
     trace = request.trace(job)
     facts = summary(trace, request.scope)
@@ -85,48 +82,3 @@ def _straggler(job: "Job", step: int | None) -> tuple[int | None, str, list[str]
     with progress_bar() as progress:
         ranks = survey(job, progress).at_step(step)
     return ranks.straggler.rank if ranks.straggler else None, headline(ranks), ranks.doubts
-
-
-def overview(facts: dict[str, Any], trace: "Trace", scope: "Scope") -> dict[str, str]:
-    from et_engine.analysis.gpu.lag import lag_of, outlasts_steps
-    from et_engine.analysis.scope import spell
-    from et_tui.shown.gpu_text import window_words
-
-    scope = scope if scope.rank is not None else replace(scope, rank=facts["verdict"]["rank"])
-    lag = lag_of(trace, scope)
-    counts, steps, device = facts["counts"], facts["steps"], facts["device"]
-    lines = {
-        "counts": ", ".join(
-            f"{count:,} {key.replace('_', ' ')}" for key, count in counts.items() if count
-        )
-    }
-    if len(facts["ranks"]) > 1:
-        lines["ranks"] = spell("rank", facts["ranks"]) + "; times and counts are summed over them"
-    if facts["link_share"] is not None:
-        lines["linked"] = f"{units.share(facts['link_share'])} of the ET's nodes"
-    if len(steps):
-        lengths = steps["dur_ns"].drop_nulls()
-        lines["steps"] = spell("step", sorted(set(steps["step"])))
-        if len(lengths) > (_MOST_STEPS if len(facts["ranks"]) == 1 else 0):
-            low, middle, high = map(
-                units.duration, (lengths.min(), lengths.median(), lengths.max())
-            )
-            lines["steps"] += f": median {middle}, from {low} to {high}"
-        elif len(lengths):
-            lines["steps"] += ": " + ", ".join(map(units.duration, lengths))
-        if len(lengths) and (lag or outlasts_steps(trace, scope)):
-            lines["steps"] += " on the host, which the GPU runs behind"
-    if device:
-        whose = "of the work that it launched" if lag else "event"
-        parts = ("compute", "exposed_comm", "exposed_memory", "idle")
-        lines["GPU"] = f"{units.duration(device['span_ns'])}, first to last {whose}: " + ", ".join(
-            f"{units.share(device[f'{part}_ns'] / device['span_ns'])} {part.replace('_', ' ')}"
-            for part in parts
-            if device[f"{part}_ns"]
-        )
-    if lag:
-        where = f" on rank {scope.one_rank(trace).rank}" * (len(facts["ranks"]) > 1)
-        lines["window"] = f"{units.duration(lag.window_ns)}{where}, {window_words(lag)}"
-    if not facts["has_times"]:
-        lines["times"] = "none in this file: add its Kineto trace, or replay it"
-    return lines

@@ -1,15 +1,8 @@
-from typing import TYPE_CHECKING
-
 import click
 
 from et_tui import columns
 from et_tui.cli.options import Request, reads_traces, replayed_times, reports
 from et_tui.cli.output import Output
-
-if TYPE_CHECKING:
-    import polars as pl
-
-    from et_engine.index.replayed import ReplayedTimes
 
 _MOST_INDENT = 30
 
@@ -32,7 +25,7 @@ def command(request: Request, depth: int | None, match: str | None, out: Output)
     trace = request.trace()
     frame = trace.tree(request.scope, depth=depth, match=match)
     if replayed := replayed_times(trace):
-        frame = frame.with_columns(replayed_ns=_beneath_each(replayed, frame))
+        frame = frame.with_columns(replayed_ns=replayed.beneath_each(frame["id"].to_numpy()))
     if out.as_text and len(frame):
         levels = (frame["depth"] - frame["depth"].min()).clip(0, 0 if match else _MOST_INDENT)
         short = {name: columns.name(name) for name in frame["name"].unique()}
@@ -45,14 +38,3 @@ def command(request: Request, depth: int | None, match: str | None, out: Output)
     if trace.kind != "kineto":
         shown += [columns.REPLAYED, columns.Column("source_id", "ET id")]
     out.rows(frame, shown, "No node fits.")
-
-
-def _beneath_each(replayed: "ReplayedTimes", nodes: "pl.DataFrame") -> "pl.Series":
-    """The replayed time in each node's subtree, or null where no op of it ran."""
-    import numpy as np
-    import polars as pl
-
-    ids = nodes["id"].to_numpy()
-    first, last = np.searchsorted(replayed.ids, [ids, ids + nodes["size"].to_numpy()])
-    before = np.concatenate(([0], np.cumsum(replayed.times_ns)))
-    return pl.Series(before[last] - before[first]).set(pl.Series(first == last), None)

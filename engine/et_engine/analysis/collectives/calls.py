@@ -13,6 +13,7 @@ from et_engine.analysis.arguments import DTYPES, signatures
 from et_engine.analysis.collectives.kinds import PAIRED, UNKNOWN, kind_of
 from et_engine.analysis.scope import Scope
 from et_engine.analysis.selection import where
+from et_engine.analysis.whole_numbers import integer
 from et_engine.lazy import pl
 from et_engine.link.forest import nearest
 from et_engine.readers.et_values import EtNode
@@ -212,10 +213,10 @@ def _from_et(node: EtNode) -> dict[str, Any]:
 
 def _tensor_bytes(value: object) -> int:
     try:
-        _, _, _, count, item_bytes, _ = msgspec.convert(value, tuple[int, int, int, int, int, str])
+        tensor = msgspec.convert(value, tuple[int, int, int, int, int, str], strict=False)
     except msgspec.ValidationError:
         return 0
-    return count * item_bytes
+    return tensor[3] * tensor[4]
 
 
 def _peers(trace: Trace, ids: Ints) -> dict[int, int]:
@@ -263,4 +264,5 @@ def _bytes(facts: dict[str, Any], key: str) -> int | None:
 
 
 def _whole(value: object) -> int | None:
-    return value if isinstance(value, int) and 0 <= value < _MOST else None
+    number = integer(value)
+    return number if number is not None and 0 <= number < _MOST else None

@@ -10,12 +10,12 @@ import numpy as np
 
 from et_engine.analysis.collectives import collective_ids, collectives
 from et_engine.analysis.collectives.calls import COLUMNS, collective_rows
+from et_engine.analysis.coverage import Coverage
 from et_engine.analysis.device import gpu_work
-from et_engine.analysis.intervals import merge
 from et_engine.analysis.scope import WHOLE, Scope
 from et_engine.analysis.selection import where
 from et_engine.lazy import pl
-from et_engine.schema import Ints, Kind
+from et_engine.schema import Kind
 from et_engine.trace import Trace
 
 PARTS = ("compute_ns", "comm_ns", "memory_ns", "idle_ns")
@@ -80,19 +80,9 @@ def step_rows(trace: Trace, rank: int) -> Rows:
         compute = where(rows, col.kind[rows] == Kind.OP)
         compute = compute[col.kind[col.parent[compute]] != Kind.OP]
     layers = [compute, np.append(compute, comm), np.concatenate((compute, comm, work))]
-    covered: list[Any] = [
-        covered_by(trace, ids, start + length) - covered_by(trace, ids, start) for ids in layers
+    covered = [
+        Coverage(col.start[ids], col.start[ids] + col.dur[ids]).during(start, start + length)
+        for ids in layers
     ]
     times = np.vstack((length, np.diff([*covered, length], axis=0, prepend=0))).T.tolist()
     return [(rank, number, *row) for number, row in zip(numbers, times, strict=True)]
-
-
-def covered_by(trace: Trace, ids: Ints, moments: Ints) -> Ints:
-    """How much time the nodes have covered by each moment."""
-    starts, ends = merge(trace.col.start[ids], trace.col.start[ids] + trace.col.dur[ids])
-    if not len(starts):
-        return np.zeros(len(moments), np.int64)
-    last = (np.searchsorted(starts, moments) - 1).clip(min=0)
-    still_to_come = ends[last] - moments.clip(starts[last], ends[last])
-    covered: Ints = np.cumsum(ends - starts)[last] - still_to_come
-    return covered
