@@ -7,6 +7,7 @@ import polars as pl
 
 from et_engine.analysis.gpu import GpuTime, gpu_time, queue_depth
 from et_engine.analysis.gpu.breakdown import step_split
+from et_engine.analysis.gpu.lag import lag_of, outlasts_steps
 from et_engine.analysis.gpu.work import has_device
 from et_engine.analysis.scope import Scope
 from et_engine.schema import Ints
@@ -20,7 +21,7 @@ from et_tui.shown.gpu_text import Row, Section
 from et_tui.state import State
 from et_tui.tasks import Task
 from et_tui.widgets import bars
-from et_tui.widgets.lines import Line, fit, joined
+from et_tui.widgets.lines import Line, fit, joined, paragraph
 from et_tui.widgets.rows import Rows
 
 feature = Feature(order=60)
@@ -33,11 +34,15 @@ class _Answer(NamedTuple):
     gpu: GpuTime
     steps: pl.DataFrame
     """All of the rank's, whatever the scope, since a step stands out only beside the others."""
+    note: str
+    """Empty unless the GPU runs behind the host."""
 
 
 def _measure(trace: Trace, scope: Scope) -> _Answer:
     gpu = gpu_time(trace, scope)
-    return _Answer(gpu, trace.memo(f"step split {gpu.rank}", lambda: step_split(trace, gpu.rank)))
+    steps = trace.memo(f"step split {gpu.rank}", lambda: step_split(trace, gpu.rank))
+    lag = lag_of(trace, scope)
+    return _Answer(gpu, steps, gpu_text.behind(lag) if lag or outlasts_steps(trace, scope) else "")
 
 
 class _Tables(Rows):
@@ -47,22 +52,24 @@ class _Tables(Rows):
         super().__init__()
         self._state = state
         self._answer: _Answer
+        self._frames: dict[str, pl.DataFrame] = {}  # The rows of each table.
         self.table = _TABLES[0]
         self._drawn = 0  # Lines down to the end of the cursor's table.
 
     def show(self, answer: _Answer) -> None:
         self._answer = answer
-        if not len(self._rows(self.table)):
+        self._frames = {table: self._section(table, 0).rows for table in _TABLES}
+        if self._frames[self.table].is_empty():
             self.table = "streams"
         self._place_cursor()
 
     @property
     def count(self) -> int:
-        return len(self._rows(self.table))
+        return len(self._frames[self.table])
 
     @property
     def _row(self) -> Row:
-        return self._rows(self.table).row(self.cursor, named=True)
+        return self._frames[self.table].row(self.cursor, named=True)
 
     @key("g", "Move to the next table: steps, streams, launch delays", hint="next table")
     def next_table(self) -> None:
@@ -82,7 +89,8 @@ class _Tables(Rows):
 
     def draw(self, width: int, height: int) -> Sequence[Line]:
         first, *others = (self._section(table, width) for table in self._order())
-        lines = [*gpu_text.overview(self._answer.gpu, width), first.heading]
+        gpu, _, note = self._answer
+        lines = [*gpu_text.overview(gpu, width), *paragraph(note, width, theme.DIM), first.heading]
         self.heading = len(lines)
         wanted = sum(1 + len(section.rows) for section in others[:1])
         spare = height - self.heading - min(self.count, max(_FEWEST_ROWS, height // 3))
@@ -110,13 +118,10 @@ class _Tables(Rows):
     def _order(self) -> list[str]:
         """The tables that have rows, starting from the cursor's."""
         at = _TABLES.index(self.table)
-        return [table for table in _TABLES[at:] + _TABLES[:at] if len(self._rows(table))]
-
-    def _rows(self, table: str) -> pl.DataFrame:
-        return self._section(table, 0).rows
+        return [table for table in _TABLES[at:] + _TABLES[:at] if len(self._frames[table])]
 
     def _section(self, table: str, width: int) -> Section:
-        gpu, steps = self._answer
+        gpu, steps, _ = self._answer
         if table == "steps":
             return gpu_text.steps(steps, width)
         return gpu_text.streams(gpu, width) if table == "streams" else gpu_text.delays(gpu, width)

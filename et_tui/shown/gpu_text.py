@@ -76,6 +76,16 @@ def window_words(lag: "Lag") -> str:
     return f"from its start to the end of its work: {busy}"
 
 
+def behind(lag: "Lag | None") -> str:
+    """Why the window and the steps disagree, in the two lines that a pane can spare."""
+    step = "whatever ran during its time on the host"
+    if lag is None:
+        return f"The GPU runs behind the host. A step holds {step}."
+    own, other = units.duration(lag.own_ns), units.duration(lag.other_ns)
+    held = f"{own} of this scope's work" + f" and {other} of other work" * bool(lag.other_ns)
+    return f"The GPU runs behind the host. The window holds {held}; a step, {step}."
+
+
 def streams(gpu: "GpuTime", width: int) -> Section:
     cells, span = _bar_cells(width), gpu.total["span_ns"]
     several = gpu.streams["device"].n_unique() > 1

@@ -92,6 +92,11 @@ def wrap(text: str, width: int) -> list[str]:
     return lines
 
 
+def paragraph(text: str, width: int, style: Style = theme.PLAIN) -> list[Line]:
+    """`text` wrapped within a margin of one cell. No text takes no line."""
+    return [[" ", (line, style)] for line in wrap(text, width - 2)] if text else []
+
+
 def notice(text: str, width: int, style: Style = theme.DIM) -> list[Line]:
     """What a view shows in place of content: why it has none, and what to do."""
     return [[], *([("  " + line, style)] for line in wrap(text, min(width - 4, 76)))]

@@ -1,6 +1,7 @@
 """When the GPU runs behind the host, the text says what each figure covers."""
 
 from tests.build import kernel, kineto_text, launch, run, run_json, saved, step
+from tests.drive import App
 
 MS = 1_000_000
 
@@ -43,3 +44,14 @@ def test_nothing_is_said_of_a_gpu_that_keeps_up():
         for scope in ((), ("--step", 2)):
             text = run(command, path, *scope).stdout
             assert "compute" in text and "runs behind" not in text and "its work" not in text
+
+
+def test_the_pane_says_so_too():
+    def said(path, *keys):
+        return " ".join(App.open(path, size=(80, 24), step=2).press(*keys).text.split())
+
+    behind = two_steps((1, 17), (17, 40))
+    assert "23.0 ms of this scope's work and 7.00 ms of other work; a step," in said(behind, "G")
+    assert "runs behind the host. A step holds whatever ran" in said(behind, "u", "G")
+    keeping_up = said(two_steps((1, 9), (11, 19)), "G")
+    assert "window" in keeping_up and "runs behind" not in keeping_up
