@@ -8,6 +8,7 @@ from et_engine.analysis.flame import Flame, flame
 from et_engine.analysis.frames import MODULE_PREFIX, module_class
 from et_engine.index.tree import Frames
 from et_engine.text import short_name
+from et_engine.trace import Trace
 from et_tui import columns, theme
 from et_tui.extend import Feature
 from et_tui.keys import key
@@ -37,7 +38,7 @@ class CallersPane(AnalysisPane[Flame]):
         self._subject: str | None = None
         self._needs_all_frames = False
         self._earlier: list[str] = []
-        self._followed: int | None = None
+        self._followed: tuple[Trace, int] | None = None
         self._listed: tuple[Flame, str] | None = None
         self._roots: list[Relative] = []
 
@@ -70,9 +71,9 @@ class CallersPane(AnalysisPane[Flame]):
 
     def _follow(self) -> None:
         state, node = self.state, self.state.selection
-        if node is None or node == self._followed:
+        if node is None or (state.trace, node) == self._followed:
             return
-        self._followed, self._earlier = node, []
+        self._followed, self._earlier = (state.trace, node), []
         self._subject, self._needs_all_frames = state.trace.name(node), state.outline.hides(node)
         # The slowest call of a module or a line can be a backward op, which has another name.
         if state.hotspot and "Hotspots" in (state.tab, state.previous_tab):
@@ -83,7 +84,8 @@ class CallersPane(AnalysisPane[Flame]):
 
     def _list(self, graph: Flame, name: str) -> None:
         # Callees come first and closed: beneath a deep stack of callers they would never be seen.
-        self._roots = [row for row in relatives(graph, name)[::-1] if row.upward or not row.is_last]
+        both = relatives(graph, name)[::-1]
+        self._roots = [row for row in both if not row.is_last] or both[1:]
         self._look.cache_clear()
         values = self._roots[0].values(self.state.trace) if self._roots else {}
         times = [c for c in (columns.TOTAL, columns.DEVICE) if values.get(c.key)]
@@ -92,11 +94,11 @@ class CallersPane(AnalysisPane[Flame]):
         )
         self._tree.show(self._roots, if_empty=f"{short_name(name)} is not called in this scope.")
         if self._roots and not self._roots[-1].is_last:
-            callers = len(self._roots) - 1
-            for row in (callers, callers + 1):  # The costliest caller too: a launch says little.
+            last = len(self._roots) - 1  # The callers, or the callees of a thread, which has none.
+            for row in (last, last + 1):  # The costliest of them too: a launch says little.
                 self._tree.cursor = row
                 self._tree.expand()
-            self._tree.cursor = callers
+            self._tree.cursor = last
 
     def _look_uncached(self, row: Relative) -> GridRow:
         values = row.values(self.state.trace)
@@ -106,4 +108,4 @@ class CallersPane(AnalysisPane[Flame]):
 
     def _move(self, row: Relative) -> None:
         self.state.select(self._look(row).values["node"])
-        self._followed = self.state.selection
+        self._followed = self.state.trace, self.state.selected()

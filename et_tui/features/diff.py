@@ -13,7 +13,7 @@ from et_tui.extend import Feature
 from et_tui.screens.loading import Loading
 from et_tui.shell import Shell
 from et_tui.state import State
-from et_tui.widgets.prompt import Choice
+from et_tui.widgets.prompt import Choice, typed_path
 from et_tui.widgets.view import View
 
 feature = Feature(order=80)
@@ -54,4 +54,4 @@ def _with_trace(state: State, text: str) -> None:
     """Two runs number their steps and nodes as they like, so each is taken whole."""
     if text.strip():
         whole = Scope(rank=None if state.job.is_joined else state.rank)
-        compare(state, whole, whole, Path(text.strip()).expanduser().absolute())
+        compare(state, whole, whole, typed_path(text).absolute())

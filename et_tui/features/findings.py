@@ -42,7 +42,6 @@ class _List(Rows):
         self.findings = diagnosis.findings.rows(named=True)
         self.cursor = min(1, len(self.findings))
         self.visited = False
-        self._listed = 0
 
     @property
     def count(self) -> int:
@@ -66,10 +65,6 @@ class _List(Rows):
     def position(self) -> str:
         return f"{self.cursor}/{len(self.findings)}" if self.cursor else ""
 
-    def click(self, x: int, y: int, double: bool) -> None:
-        if y < self._listed:
-            super().click(x, y, double)
-
     def copy_text(self) -> str:
         if finding := self.finding:
             return f"{finding['title']}. {finding['evidence']} {finding['suggestion']}"
@@ -77,8 +72,8 @@ class _List(Rows):
 
     def draw(self, width: int, height: int) -> Sequence[Line]:
         text = self._in_full(width - 2)
-        self._listed = min(self.count, max(_FEWEST_ROWS, height - 1 - len(text)))
-        lines = [self._row(at, width) for at in self.visible(self._listed)]
+        listed = min(self.count, max(_FEWEST_ROWS, height - 1 - len(text)))
+        lines = [self._row(at, width) for at in self.visible(listed)]
         is_cut = len(lines) + 1 + len(text) > height
         note: Line = [("z shows all", theme.DIM)] if is_cut and self.focused else []
         return [*lines, rule([], width, note), *([" ", *line] for line in text)]

@@ -17,7 +17,7 @@ from et_tui.roofline.chart import Chart, chart_of
 from et_tui.roofline.plot import LEGEND, cell_of, plot
 from et_tui.state import State
 from et_tui.tasks import Task
-from et_tui.widgets.lines import Line, block, notice
+from et_tui.widgets.lines import Line, block, notice, width_of
 from et_tui.widgets.prompt import Choice
 from et_tui.widgets.table import Table
 
@@ -67,6 +67,7 @@ class RooflinePane(AnalysisPane[Roofline]):
         self._headline: list[str] = []
         self._view = _VIEWS[0]
         self._plot_size = self._table_corner = (0, 0)
+        self._above = 0  # Lines of the headline.
 
     def task(self) -> Task[Roofline]:
         return self.state.analysis(roofline, self.state.own(_Chosen).peaks)
@@ -85,22 +86,32 @@ class RooflinePane(AnalysisPane[Roofline]):
     def paint(self, result: Roofline, width: int, height: int) -> Sequence[Line]:
         if (row := self._table.row) is None:
             return notice(words.NOTHING, width)
-        device, *totals = self._headline
-        hint = "" if result.peaks.tb_per_s else ", press . to give them"
-        head: Line = [(f" {device}{hint}", theme.BOLD), *((f"  {t}", theme.DIM) for t in totals)]
-        height -= 1
+        head = self._head(result, width)
+        self._above = len(head)
+        height -= len(head)
         self._arrange(width, height)
         (plot_width, plot_height), (left, top) = self._plot_size, self._table_corner
         self._table.focused = self.focused
         table = self._table.draw(width - left, height - top) if top < height else []
         if not (self._chart and plot_width):
-            return [head, *table]
+            return [*head, *table]
         if left:
             picture = block(plot(self._chart, plot_width, plot_height, row["name"]), left, height)
             beside = block(table, width - left, height)
-            return [head, *([*a, *b] for a, b in zip(picture, beside, strict=True))]
+            return [*head, *([*a, *b] for a, b in zip(picture, beside, strict=True))]
         legend = [("  ■ selected  ", theme.TITLE), *(LEGEND if self._chart.roofs else ())]
-        return [head, *plot(self._chart, plot_width, plot_height, row["name"]), legend, *table]
+        return [*head, *plot(self._chart, plot_width, plot_height, row["name"]), legend, *table]
+
+    def _head(self, result: Roofline, width: int) -> list[Line]:
+        """The device and the totals, on one line if they fit."""
+        device, *totals = self._headline
+        device += "" if result.peaks.tb_per_s else ", press . to give them"
+        lines: list[Line] = [
+            [(f" {device} ", theme.BOLD)],
+            *([(f" {t}", theme.DIM)] for t in totals),
+        ]
+        together = [span for line in lines for span in line]
+        return [together] if width_of(together) <= width else lines
 
     def _arrange(self, width: int, height: int) -> None:
         if self._chart is None or self._view == "table":
@@ -114,12 +125,13 @@ class RooflinePane(AnalysisPane[Roofline]):
 
     def click(self, x: int, y: int, double: bool) -> None:
         left, top = self._table_corner
-        if x >= left and y - 1 >= top:
-            self._table.click(x - left, y - 1 - top, double)
+        y -= self._above
+        if x >= left and y >= top:
+            super().click(x - left, y - top, double)
         elif self._chart and self.result:
 
             def distance(cell: tuple[int, int]) -> int:
-                return 2 * abs(cell[0] - (y - 1)) + abs(cell[1] - x)
+                return 2 * abs(cell[0] - y) + abs(cell[1] - x)
 
             point = min(self._chart.points, key=lambda p: distance(cell_of(p, *self._plot_size)))
             self.show(self.result)  # Undoes any sorting, so that the row can be found.

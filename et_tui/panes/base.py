@@ -79,6 +79,17 @@ class AnalysisPane(Pane, Generic[T]):
         self._catch_up()
         return commands_of(self) if self.result is None else super().commands()
 
+    def click(self, x: int, y: int, double: bool) -> None:
+        if self.result is not None:  # Else the body is empty, or holds an earlier answer.
+            super().click(x, y, double)
+
+    def wheel(self, x: int, y: int, rows: int) -> None:
+        if self.result is not None:
+            super().wheel(x, y, rows)
+
+    def copy_text(self) -> str | None:
+        return None if self.result is None else super().copy_text()
+
     def _catch_up(self) -> None:
         if self._trace is not self.state.trace:  # The last answer's ids are another table's.
             self._trace, self._shown, self.result = self.state.trace, None, None

@@ -1,13 +1,20 @@
 """Questions asked at the foot of the screen: a line of text, or one of a list."""
 
+import os
 import re
 from collections.abc import Callable, Sequence
+from pathlib import Path
 from typing import NamedTuple
 
 from et_tui import theme
 from et_tui.widgets.lines import Line, cells, plain, rule, spread
 
 _LISTED = 10  # Choices shown at once.
+
+
+def typed_path(text: str) -> Path:
+    """A file's name as it was typed into a prompt. As in a shell, an unknown `~user` stays."""
+    return Path(os.path.expanduser(text.strip()))  # noqa: PTH111 - `Path`'s raises for that user.
 
 
 class Prompt:

@@ -47,7 +47,7 @@ class Rows(View):
             self.moved()
 
     def click(self, x: int, y: int, double: bool) -> None:
-        if self.heading <= y < self.heading + self.count - self._top:
+        if self.heading <= y < self.heading + min(self._page, self.count - self._top):
             self.go(self._top + y - self.heading)
             if double:
                 self.activate()

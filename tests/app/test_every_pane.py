@@ -82,3 +82,12 @@ def test_any_keys_in_any_order_leave_a_whole_screen(paths, tmp_path, monkeypatch
             keys = [key for key in offered if key not in LEAVING and key != ":"]
             app.press(chance.choice(keys + ["enter", "down", "escape"] * 4))
             assert_fills_the_terminal(app)
+
+
+def test_the_mouse_is_safe_in_every_tab_even_one_with_nothing_to_show(paths):
+    with App.open(*paths, size=(80, 24)) as app:
+        for tab in app.shell.screens[0].tabs():
+            for y in (10, 14, 18):
+                app.press(tab.key).shell.click(40, y, True)
+                app.settle().shell.wheel(40, y, 3)
+                assert_fills_the_terminal(app.settle())

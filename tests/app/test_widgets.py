@@ -128,3 +128,12 @@ def drawn_afresh(frame):
 def test_sending_only_the_changes_leaves_the_same_screen_as_drawing_afresh(first, second):
     assert seen(drawn_afresh(first) + repaint.changes(first, second)) == seen(drawn_afresh(second))
     assert repaint.changes(first, first) == ""
+
+
+def test_a_click_below_the_rows_on_screen_picks_none():
+    table = Table(columns.NAME)
+    table.show(pl.DataFrame({"name": list("abcdef")}))
+    assert shown(table, height=3) == ["name", "a", "b"]
+    table.click(0, 2, False)
+    table.click(0, 3, False)
+    assert table.row["name"] == "b"

@@ -90,6 +90,7 @@ def test_inside_the_app_a_key_compares_with_another_step_or_trace(pair):
     assert "A: before.json" in app.text
     app.press("escape", "D").type("another").type(str(pair[0].with_name("gone.json")))
     assert "gone.json does not exist" in app.text.replace("\n", "") and app.state.scope.step == 3
+    assert "~no-one/a.json" in "".join(app.press("D").type("another").type("~no-one/a.json").lines)
 
 
 def test_from_the_ranks_pane_a_key_compares_the_straggler_with_a_typical_rank():

@@ -52,6 +52,14 @@ def test_enter_goes_into_that_rank_at_that_step_and_escape_comes_back(app):
     assert app.state.tab == "Ranks" and "rank 3, step 2" in app.text
 
 
+def test_the_callers_pane_follows_to_another_ranks_thread(samples, monkeypatch):
+    monkeypatch.setattr(job_module, "MOST_JOINED_RANKS", 1)  # Both threads then have one id.
+    app = App.open(samples / "ddp", size=(80, 24)).press("A")
+    first = app.selected
+    assert app.press("}").selected != first
+    assert f"Callers · of {app.selected}" in app.text
+
+
 def test_a_click_picks_a_cell(folder):
     app = App.open(folder)
     line = row_of(app, 1)

@@ -154,7 +154,9 @@ def test_the_callers_pane_shows_the_hotspot_and_can_change_its_subject():
 
 
 def test_the_callers_pane_takes_a_thread_which_has_none():
-    assert "Callers · of thread 100" in App.open(saved(kineto_text(*copies()))).press("A").text
+    app = App.open(saved(kineto_text(*copies())), size=(80, 24)).press("A")
+    assert "Callers · of thread 100" in app.text and "called by" not in app.text
+    assert app.cursor_row.startswith("▾ calls") and "to 40 ns 2 10 ns" in words(app)
 
 
 def test_the_callers_of_a_module_hotspot_are_those_of_that_instance():

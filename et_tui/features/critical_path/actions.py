@@ -17,6 +17,7 @@ from et_tui.features.critical_path import what_if
 from et_tui.features.critical_path.current import TITLE, Current, Found
 from et_tui.features.critical_path.what_if import Subject
 from et_tui.state import State
+from et_tui.widgets.prompt import typed_path
 
 
 def next_segment(state: State) -> None:
@@ -92,7 +93,7 @@ def _ask_to_write(
     shell, path = state.shell, state.own(Current).later()
 
     def chosen(text: str) -> None:
-        file = _file(text.strip() or suggested)
+        file = typed_path(text.strip() or suggested)
         if os.path.lexists(file):  # It could be the trace itself.
             raise TraceError(f"{file} exists already.", "Choose another name.")
         shell.say(f"Writing {file}…")
@@ -115,11 +116,7 @@ def restore(state: State) -> None:
         state.switch_rank(scope.rank, then=show)
 
     def chosen(text: str) -> None:
-        file = _file(text.strip() or "path.zip")
+        file = typed_path(text.strip() or "path.zip")
         state.shell.spawn(lambda: restore_in(state.job, file)[1]).then(arrive)
 
     state.shell.ask("restore the path from (path.zip):", chosen)
-
-
-def _file(text: str) -> Path:
-    return Path(os.path.expanduser(text))  # noqa: PTH111 - `Path`'s raises for an unknown user.
