@@ -18,6 +18,7 @@ P = ParamSpec("P")
 
 OPS = "Ops"
 """The title of the tab that holds the tree."""
+HOTSPOTS = "Hotspots"
 
 
 class Hotspot(NamedTuple):
@@ -200,3 +201,12 @@ class State:
         if trace is not self.trace:  # Ids mean nothing in another table.
             self.trace, self.marked, self.replayed = trace, frozenset(), None
             self.show_frames(self.outline.frames)
+
+
+def has_times(state: State) -> bool:
+    """For the `when` of a tab or a command, as `has_ranks` is."""
+    return state.trace.has_times
+
+
+def has_ranks(state: State) -> bool:
+    return len(state.job.ranks) > 1

@@ -78,7 +78,7 @@ class BookmarksPane(Pane):
         self._shelf = state.own(Shelf)
         self._shown: list[Bookmark] | None = None
         self.body = self._table = Table(
-            *_COLUMNS, on_open=self._open, on_move=self._move, sortable=False
+            *_COLUMNS, on_open=self.open, on_move=self.move, sortable=False
         )
 
     def draw(self, width: int, height: int) -> Sequence[Line]:
@@ -96,11 +96,7 @@ class BookmarksPane(Pane):
     def remove(self) -> None:
         self._shelf.remove(self._shelf.marks[min(self._table.cursor, len(self._shelf.marks) - 1)])
 
-    def _move(self, row: Row) -> None:
-        if row["id"] is not None:
-            self.state.select(row["id"])
-
-    def _open(self, row: Row) -> None:
+    def open(self, row: Row) -> None:
         if row["id"] is None:
             raise TraceError("This bookmark's node is no longer in the trace.")
-        self.state.jump(row["id"])
+        super().open(row)

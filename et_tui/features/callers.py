@@ -13,7 +13,7 @@ from et_tui import columns, theme
 from et_tui.extend import Feature
 from et_tui.keys import key
 from et_tui.panes.base import AnalysisPane
-from et_tui.state import State
+from et_tui.state import HOTSPOTS, State, has_times
 from et_tui.tasks import Task
 from et_tui.widgets.grid import Grid, GridRow
 from et_tui.widgets.lines import Line, notice
@@ -22,7 +22,7 @@ from et_tui.widgets.tree import Tree
 feature = Feature()
 
 
-@feature.tab("Callers", key="A", order=70, short="Call", when=lambda state: state.trace.has_times)
+@feature.tab("Callers", key="A", order=70, short="Call", when=has_times)
 class CallersPane(AnalysisPane[Flame]):
     """Its subject is whatever was last selected elsewhere. Moving here leaves the subject be."""
 
@@ -76,7 +76,7 @@ class CallersPane(AnalysisPane[Flame]):
         self._followed, self._earlier = (state.trace, node), []
         self._subject, self._needs_all_frames = state.trace.name(node), state.outline.hides(node)
         # The slowest call of a module or a line can be a backward op, which has another name.
-        if state.hotspot and "Hotspots" in (state.tab, state.previous_tab):
+        if state.hotspot and HOTSPOTS in (state.tab, state.previous_tab):
             name = MODULE_PREFIX * (state.hotspot.by == "module") + state.hotspot.name
             if state.hotspot.by in ("module", "source") and name in state.trace.names:
                 self._subject = name

@@ -72,7 +72,8 @@ def _track(trace: Trace, node: int) -> Iterator[Field]:
         yield Field("whole trace", f"{units.count(row['events'])} events{busy}", 10)
         yield Field("pid", row["pid"], 20)
         yield Field("tid", row["tid"], 21)
-        yield Field("in", trace.name(row["process"]), 22)
+        if not (process := trace.name(row["process"])).startswith("[pytorch|"):  # An ET names none.
+            yield Field("in", process, 22)
 
 
 def _arguments(trace: Trace, node: int) -> Iterator[Field]:
@@ -114,7 +115,7 @@ def _parents(trace: Trace, chain: list[int]) -> Iterator[Field]:
     if landmarks:
         names = (short_name(title(trace, above)).removeprefix("nn.Module: ") for above in landmarks)
         yield Field("in", " ‹ ".join(names), 70, full=False)
-        lines = [trace.name(above)[:200] for above in inward[:_MOST_LISTED]]
+        lines = [title(trace, above)[:200] for above in inward[:_MOST_LISTED]]
         if len(inward) > len(lines):
             lines.append(f"and {len(inward) - len(lines):,} more")
         yield Field("inside", "\n".join(lines), 70, brief=False)

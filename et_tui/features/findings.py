@@ -9,10 +9,10 @@ from et_tui import theme
 from et_tui.extend import Feature
 from et_tui.keys import key
 from et_tui.panes.base import AnalysisPane
-from et_tui.state import State
+from et_tui.state import State, has_times
 from et_tui.tasks import Task
 from et_tui.widgets import bars
-from et_tui.widgets.lines import Line, Span, cut, fit, joined, rule, spread, width_of, wrap
+from et_tui.widgets.lines import Line, Span, cut, fit, flowed, rule, spread, width_of, wrap
 from et_tui.widgets.rows import Rows
 
 feature = Feature(order=10)
@@ -91,7 +91,7 @@ class _List(Rows):
         if at != self.cursor:
             return [text]
         style = theme.CURSOR if self.focused else theme.CURSOR_AWAY
-        return joined((part, style) for part, _ in fit([text], width))
+        return [(part, style) for part, _ in fit([text], width)]
 
     def _in_full(self, width: int) -> list[Line]:
         if finding := self.finding:
@@ -114,17 +114,15 @@ def _picture(verdict: Verdict, width: int) -> list[Line]:
     if not (verdict.parts and verdict.window_ns):
         return []
     parts = [(ns, *_PARTS[part], part) for part, ns in verdict.parts.items()]
-    legend: list[list[str | Span]] = [[]]
-    for ns, fill, style, part in parts:
-        if 100 * ns >= verdict.window_ns:
-            entry: Line = [(fill, style), f" {units.share(ns / verdict.window_ns)} {part}  "]
-            if width_of([*legend[-1], *entry]) > width:
-                legend.append([])
-            legend[-1] += entry
-    return [bars.stacked([part[:3] for part in parts], width), *legend]
+    legend: list[Line] = [
+        [(fill, style), f" {units.share(ns / verdict.window_ns)} {part}  "]
+        for ns, fill, style, part in parts
+        if 100 * ns >= verdict.window_ns
+    ]
+    return [bars.stacked([part[:3] for part in parts], width), *flowed(legend, width)]
 
 
-@feature.tab(TITLE, key="F", order=10, short="Find", first=lambda state: state.trace.has_times)
+@feature.tab(TITLE, key="F", order=10, short="Find", first=has_times)
 class FindingsPane(AnalysisPane[Diagnosis]):
     """Moving to a finding selects its worst instance."""
 
@@ -166,7 +164,7 @@ def verdict_line(state: State, width: int) -> Line | None:
     return spread(line, [(count, theme.DIM)], width) if room >= 0 else line
 
 
-@feature.command("!", "Show the next finding", when=lambda state: state.trace.has_times)
+@feature.command("!", "Show the next finding", when=has_times)
 def next_finding(state: State) -> None:
     def advance(_: Diagnosis) -> None:
         pane = state.own(FindingsPane)

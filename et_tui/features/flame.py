@@ -10,7 +10,7 @@ from et_tui import theme
 from et_tui.extend import Feature
 from et_tui.keys import key
 from et_tui.panes.base import AnalysisPane
-from et_tui.state import State
+from et_tui.state import State, has_times
 from et_tui.tasks import Task
 from et_tui.widgets.lines import Line, Span, fit, notice, spread
 
@@ -20,9 +20,7 @@ _PREFIXES = ("aten::", "nn.Module: ", "autograd: ")
 _STYLES = dict.fromkeys((Kind.OP, Kind.LAUNCH, Kind.OTHER), theme.HOST) | {Kind.PYTHON: theme.PLAIN}
 
 
-@feature.tab(
-    "Flame", key="L", order=60, short="Flam", wide=True, when=lambda state: state.trace.has_times
-)
+@feature.tab("Flame", key="L", order=60, short="Flam", wide=True, when=has_times)
 class FlamePane(AnalysisPane[Flame]):
     """Callers are above their callees. Moving selects a stack's longest call."""
 

@@ -18,7 +18,7 @@ from et_tui.keys import key
 from et_tui.panes.base import AnalysisPane
 from et_tui.shown import gpu_text
 from et_tui.shown.gpu_text import Row, Section
-from et_tui.state import State
+from et_tui.state import State, has_times
 from et_tui.tasks import Task
 from et_tui.widgets import bars
 from et_tui.widgets.lines import Line, fit, joined, paragraph
@@ -133,7 +133,7 @@ class _Tables(Rows):
         self.cursor = min(self.cursor, self.count - 1)
 
 
-@feature.tab("GPU", key="G", order=40, wide=True, when=lambda state: state.trace.has_times)
+@feature.tab("GPU", key="G", order=40, wide=True, when=has_times)
 class GpuPane(AnalysisPane[_Answer]):
     def __init__(self, state: State) -> None:
         super().__init__(state)

@@ -18,7 +18,7 @@ from et_tui.columns import Column
 from et_tui.extend import Feature
 from et_tui.keys import key
 from et_tui.panes.base import AnalysisPane, Nodes, TablePane, node_of
-from et_tui.state import Hotspot, State
+from et_tui.state import HOTSPOTS, Hotspot, State
 from et_tui.tasks import Task
 from et_tui.widgets.lines import Line
 from et_tui.widgets.prompt import Choice
@@ -27,17 +27,9 @@ from et_tui.widgets.table import Row, Table
 feature = Feature()
 
 _TIMES = ("self_ns", "total_ns", "device_ns")
-_CALL_COLUMNS = (
-    columns.NAME,
-    replace(columns.DURATION, keep=True),
-    columns.time("device_total_ns", "GPU"),
-    columns.time("at_ns", "at"),
-    columns.SELF,
-    columns.STEP,
-)
 
 
-@feature.tab("Hotspots", key="H", order=20, short="Hot", first=lambda s: not s.trace.has_times)
+@feature.tab(HOTSPOTS, key="H", order=20, short="Hot", first=lambda s: not s.trace.has_times)
 class HotspotsPane(TablePane):
     """Moving to a row selects its slowest call. Enter lists them all."""
 
@@ -153,9 +145,7 @@ class _Calls(AnalysisPane[Ints]):
         super().__init__(state)
         self.hotspot = hotspot
         self.body = self._table = Table(
-            *(_CALL_COLUMNS if state.trace.has_times else [columns.NAME, columns.ID, columns.STEP]),
-            on_open=lambda row: state.jump(row["id"]),
-            on_move=lambda row: state.select(row["id"]),
+            *_call_columns(state.trace), on_open=self.open, on_move=self.move
         )
 
     def task(self) -> Task[Ints]:
@@ -194,6 +184,14 @@ def _columns(frame: pl.DataFrame, ranked: str, of_device: bool) -> list[Column]:
         filled = [column for column in filled if column.key == kept or column.key not in _TIMES]
     first = [replace(column, bar=True) for column in filled if column.key == ranked]
     return [columns.NAME, *first, *(c for c in filled if c.key not in ("name", ranked))]
+
+
+def _call_columns(trace: Trace) -> list[Column]:
+    if not trace.has_times:
+        return [columns.NAME, columns.ID, columns.STEP]
+    device = [columns.time("device_total_ns", "GPU")] * trace.tracks["is_stream"].any()
+    time, at = replace(columns.DURATION, keep=True), columns.time("at_ns", "at")
+    return [columns.NAME, time, *device, at, columns.SELF, columns.STEP]
 
 
 def _says_something(values: pl.Series) -> bool:

@@ -13,12 +13,12 @@ from et_engine.schema import HOST, Ints
 from et_tui import theme
 from et_tui.extend import Feature, Field, Lane
 from et_tui.keys import key
-from et_tui.panes.base import AnalysisPane, node_of
+from et_tui.panes.base import AnalysisPane
 from et_tui.shown import memory_text
 from et_tui.state import State
 from et_tui.tasks import Task
 from et_tui.widgets import bars
-from et_tui.widgets.lines import Line, Span, joined, wrap
+from et_tui.widgets.lines import Line, Span, joined, paragraph, wrap
 from et_tui.widgets.prompt import Choice
 from et_tui.widgets.table import Row, Table
 
@@ -34,12 +34,14 @@ class MemoryPane(AnalysisPane[Memory]):
 
     def __init__(self, state: State) -> None:
         super().__init__(state)
-        self.body = self._table = Table(on_open=self._open, on_move=self._move)
+        self.body = self._table = Table(on_open=self.open, on_move=self.move)
         self.device: str | None = None
         self._by, self._at = "site", "peak"
         self._above = 0  # Lines drawn above the table.
 
     def status(self) -> str:
+        if self.result is None:
+            return ""
         return "by step" if self._by == _STEPS else f"live at the {self._at} · by {self._by}"
 
     def task(self) -> Task[Memory]:
@@ -99,15 +101,11 @@ class MemoryPane(AnalysisPane[Memory]):
         if self.result and self.task().value is self.result:  # Steps come with any grouping.
             self.show(self.result)
 
-    def _move(self, row: Row) -> None:
-        if (node := node_of(row)) is not None:
-            self.state.select(node)
-
-    def _open(self, row: Row) -> None:
+    def open(self, row: Row) -> None:
         if "step" in row:
             self.state.switch_rank(self.state.rank, row["step"])
-        elif (node := node_of(row)) is not None:
-            self.state.jump(node)
+        else:
+            super().open(row)
 
 
 @feature.command("p", "Go to the peak of memory")
@@ -163,9 +161,8 @@ def _summary(found: Memory, width: int) -> list[Line]:
     first, *rest = wrap(" · ".join([head, *filter(None, notes)]), width - 2)
     lines: list[Line] = [[" ", (first[: len(head)], theme.BOLD), first[len(head) :]]]
     lines += [[" ", line] for line in rest]
-    failed = memory_text.failures(usage)
-    lines += [[" ", (failed, theme.ERROR)]] * bool(failed)
-    return lines + [[" ", (warning, theme.WARNING)] for warning in found.warnings]
+    lines += paragraph(memory_text.failures(usage), width, theme.ERROR)
+    return lines + paragraph("\n".join(found.warnings), width, theme.WARNING)
 
 
 def _chart(found: Memory, width: int, height: int) -> list[Line]:

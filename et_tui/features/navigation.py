@@ -8,14 +8,10 @@ from et_engine.errors import NotRecorded, TraceError
 from et_engine.index.tree import Frames
 from et_engine.schema import NONE, Kind
 from et_tui.extend import Feature
-from et_tui.state import OPS, State
+from et_tui.state import OPS, State, has_ranks
 from et_tui.widgets.prompt import Choice
 
 feature = Feature(order=20, section="Scope")
-
-
-def _has_ranks(state: State) -> bool:
-    return len(state.job.ranks) > 1
 
 
 def _is_narrowed(state: State) -> bool:
@@ -58,8 +54,8 @@ def _move_ranks(by: int, state: State) -> None:
 
 feature.command("]", "Go to the next step", hint="step", when=State.steps)(partial(_move_steps, 1))
 feature.command("[", "Go to the previous step", when=State.steps)(partial(_move_steps, -1))
-feature.command("}", "Go to the next rank", when=_has_ranks)(partial(_move_ranks, 1))
-feature.command("{", "Go to the previous rank", when=_has_ranks)(partial(_move_ranks, -1))
+feature.command("}", "Go to the next rank", when=has_ranks)(partial(_move_ranks, 1))
+feature.command("{", "Go to the previous rank", when=has_ranks)(partial(_move_ranks, -1))
 feature.command("<", "Go back through jumps", when=lambda state: state.behind)(State.back)
 feature.command(">", "Go forward through jumps", when=lambda state: state.ahead)(State.forward)
 
@@ -78,7 +74,7 @@ def choose_step(state: State) -> None:
     state.shell.choose("Steps", choices)
 
 
-@feature.command("", "Choose a rank", when=_has_ranks)
+@feature.command("", "Choose a rank", when=has_ranks)
 def choose_rank(state: State) -> None:
     ranks = state.job.ranks
     choices = [Choice(f"rank {rank}", partial(state.switch_rank, rank)) for rank in ranks]

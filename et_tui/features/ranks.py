@@ -10,7 +10,7 @@ from et_engine.schema import Kind
 from et_engine.text import short_name
 from et_tui.extend import Feature, Field, Tab
 from et_tui.panes.base import Pane
-from et_tui.state import State
+from et_tui.state import State, has_ranks
 
 if TYPE_CHECKING:
     from et_engine.analysis.ranks.cause import Blame
@@ -19,12 +19,8 @@ if TYPE_CHECKING:
 feature = Feature(order=60)
 
 
-def _has_ranks(state: State) -> bool:
-    return len(state.job.ranks) > 1
-
-
 def _has_timed_ranks(state: State) -> bool:
-    return _has_ranks(state) and state.trace.has_times
+    return has_ranks(state) and state.trace.has_times
 
 
 def _pane(state: State) -> Pane:
@@ -33,7 +29,7 @@ def _pane(state: State) -> Pane:
     return RanksPane(state)
 
 
-feature.tabs.append(Tab("Ranks", _pane, "K", 5, "Ranks", True, _has_ranks, _has_timed_ranks))
+feature.tabs.append(Tab("Ranks", _pane, "K", 5, "Ranks", True, has_ranks, _has_timed_ranks))
 
 
 @feature.command("@", "Go to the rank that caused this wait", hint="who", when=_has_timed_ranks)

@@ -7,9 +7,10 @@ from et_engine.analysis.scope import Scope
 from et_engine.schema import ROOTS, Kind
 from et_engine.text import short_name
 from et_tui.extend import Feature
+from et_tui.features.critical_path.current import TITLE as CRITICAL_PATH
 from et_tui.replay.bench import TITLE, Bench, Select
 from et_tui.replay.pane import ReplayPane
-from et_tui.state import State
+from et_tui.state import HOTSPOTS, State
 from et_tui.widgets.prompt import Choice
 
 feature = Feature(order=15)
@@ -72,5 +73,5 @@ def _targets(state: State) -> dict[str, Select]:
     rest[f"All of {where}"] = partial(selection.of_scope, trace, scope)
     if len(job.ranks) > 1 and scope.node is None:
         rest["The same on every rank"] = partial(selection.of_job, job, replace(scope, rank=None))
-    first = {"Hotspots": hotspot, "Critical path": path}.get(state.tab, {})
+    first = {HOTSPOTS: hotspot, CRITICAL_PATH: path}.get(state.tab, {})
     return first | rest | hotspot | path

@@ -15,9 +15,9 @@ from et_tui.panes.base import AnalysisPane
 from et_tui.roofline import words
 from et_tui.roofline.chart import Chart, chart_of
 from et_tui.roofline.plot import LEGEND, cell_of, plot
-from et_tui.state import State
+from et_tui.state import State, has_times
 from et_tui.tasks import Task
-from et_tui.widgets.lines import Line, block, notice, width_of
+from et_tui.widgets.lines import Line, block, flowed, notice
 from et_tui.widgets.prompt import Choice
 from et_tui.widgets.table import Table
 
@@ -51,18 +51,13 @@ def work_and_rate(state: State, node: int) -> Iterator[Field]:
         yield Field("at best", text, 26, brief=False)
 
 
-@feature.tab(
-    "Roofline", key="I", order=80, short="Roof", wide=True, when=lambda state: state.trace.has_times
-)
+@feature.tab("Roofline", key="I", order=80, short="Roof", wide=True, when=has_times)
 class RooflinePane(AnalysisPane[Roofline]):
     """A table of shapes with its plot. A row selects its slowest call."""
 
     def __init__(self, state: State) -> None:
         super().__init__(state)
-        self.body = self._table = Table(
-            on_open=lambda row: state.jump(row["node"]),
-            on_move=lambda row: state.select(row["node"]),
-        )
+        self.body = self._table = Table(on_open=self.open, on_move=self.move)
         self._chart: Chart | None = None
         self._headline: list[str] = []
         self._view = _VIEWS[0]
@@ -86,7 +81,11 @@ class RooflinePane(AnalysisPane[Roofline]):
     def paint(self, result: Roofline, width: int, height: int) -> Sequence[Line]:
         if (row := self._table.row) is None:
             return notice(words.NOTHING, width)
-        head = self._head(result, width)
+        device, *totals = self._headline
+        hint = "" if result.peaks.tb_per_s else ", press . to give them"
+        head = flowed(
+            [[(f" {device}{hint} ", theme.BOLD)], *([(f" {t}", theme.DIM)] for t in totals)], width
+        )
         self._above = len(head)
         height -= len(head)
         self._arrange(width, height)
@@ -101,17 +100,6 @@ class RooflinePane(AnalysisPane[Roofline]):
             return [*head, *([*a, *b] for a, b in zip(picture, beside, strict=True))]
         legend = [("  ■ selected  ", theme.TITLE), *(LEGEND if self._chart.roofs else ())]
         return [*head, *plot(self._chart, plot_width, plot_height, row["name"]), legend, *table]
-
-    def _head(self, result: Roofline, width: int) -> list[Line]:
-        """The device and the totals, on one line if they fit."""
-        device, *totals = self._headline
-        device += "" if result.peaks.tb_per_s else ", press . to give them"
-        lines: list[Line] = [
-            [(f" {device} ", theme.BOLD)],
-            *([(f" {t}", theme.DIM)] for t in totals),
-        ]
-        together = [span for line in lines for span in line]
-        return [together] if width_of(together) <= width else lines
 
     def _arrange(self, width: int, height: int) -> None:
         if self._chart is None or self._view == "table":

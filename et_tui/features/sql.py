@@ -14,7 +14,7 @@ from et_tui.panes.base import TablePane, node_of
 from et_tui.shown.result_columns import columns_for
 from et_tui.state import State
 from et_tui.tasks import Task
-from et_tui.widgets.lines import Line, wrap
+from et_tui.widgets.lines import Line, paragraph
 from et_tui.widgets.prompt import Choice
 from et_tui.widgets.table import Row
 
@@ -65,7 +65,7 @@ class SqlPane(TablePane):
         super().show(result)
 
     def draw(self, width: int, height: int) -> Sequence[Line]:
-        asked = [[(f" {line}", theme.ACCENT)] for line in wrap(self._text, width - 2)[:3]]
+        asked = paragraph(self._text, width, theme.ACCENT)[:3]
         self._query_lines = len(asked)
         return [*asked, *super().draw(width, height - len(asked))]
 

@@ -1,17 +1,17 @@
 """The Threads tab: each rank's processes, threads and streams."""
 
-from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 
 import polars as pl
 
+from et_engine.job import Job
 from et_tui import columns
 from et_tui.extend import Feature
-from et_tui.panes.base import Pane
+from et_tui.panes.base import AnalysisPane
 from et_tui.state import State
-from et_tui.widgets.grid import Row
-from et_tui.widgets.lines import Line
-from et_tui.widgets.table import Table
+from et_tui.tasks import Task
+from et_tui.widgets.table import Row, Table
 
 feature = Feature()
 
@@ -20,45 +20,42 @@ _COLUMNS = (
     replace(columns.text("name", "thread or stream", 18, flex=1), keep=True),
     replace(columns.BUSY, bar=True),
     columns.EVENTS,
-    columns.PID,
-    columns.TID,
 )
+_LONGEST_ID = 20  # cells
 
 
 @feature.tab("Threads", key="T", order=130, short="Thr")
-class ThreadsPane(Pane):
+class ThreadsPane(AnalysisPane[pl.DataFrame]):
     """Busy times are over the whole trace. Enter goes to that root, in whichever rank."""
 
     def __init__(self, state: State) -> None:
         super().__init__(state)
-        self.body = self._table = Table(*_COLUMNS, on_open=self._open)
-        self._task = self.shell.spawn(self._tracks)
-        self._task.then(self._show)
+        self.body = self._table = Table(on_open=self.open)
+        self._task = self.shell.spawn(partial(_tracks, state.job))
 
     def status(self) -> str:
         return "whole trace"
 
-    def draw(self, width: int, height: int) -> Sequence[Line]:
-        return super().draw(width, height) if self._task.done else []
+    def task(self) -> Task[pl.DataFrame]:
+        return self._task
 
-    def _tracks(self) -> pl.DataFrame:
-        job = self.state.job
-        return pl.concat([job.tracks(rank) for rank in job.ranks])
-
-    def _show(self, tracks: pl.DataFrame) -> None:
-        here = (tracks["rank"] == self.state.rank).arg_max() or 0
+    def show(self, result: pl.DataFrame) -> None:
         unneeded = ["rank"] * (len(self.state.job.ranks) == 1)
-        unneeded += ["busy_ns"] * tracks["busy_ns"].is_null().all()
+        unneeded += ["busy_ns"] * result["busy_ns"].is_null().all()
         shown = [column for column in _COLUMNS if column.key not in unneeded]
-        self._table.show(tracks, columns=shown, cursor=here, if_empty="This trace has no threads.")
+        for key in ("pid", "tid"):  # An id that was cut would be another id.
+            longest = max(map(len, result[key].drop_nulls()), default=0)
+            shown.append(columns.text(key, key, min(longest, _LONGEST_ID)))
+        here = (result["rank"] == self.state.rank).arg_max() or 0
+        self._table.show(result, columns=shown, cursor=here, if_empty="This trace has no threads.")
 
-    def _open(self, row: Row) -> None:
+    def open(self, row: Row) -> None:
         state = self.state
-
-        def arrive() -> None:
-            state.jump(row["id"])
-
         if row["rank"] == state.rank:
-            arrive()
+            state.jump(row["id"])
         else:
-            state.switch_rank(row["rank"], then=arrive)
+            state.switch_rank(row["rank"], then=partial(state.jump, row["id"]))
+
+
+def _tracks(job: Job) -> pl.DataFrame:
+    return pl.concat([job.tracks(rank) for rank in job.ranks])

@@ -35,6 +35,16 @@ class Pane(View):
         """The right end of that rule: by default, the cursor's row."""
         return self.body.position() if isinstance(self.body, Rows) else ""
 
+    def move(self, row: Row) -> None:
+        """For a table's `on_move`: select the node that `row` stands for."""
+        if (node := node_of(row)) is not None:
+            self.state.select(node)
+
+    def open(self, row: Row) -> None:
+        """For a table's `on_open`: jump to that node."""
+        if (node := node_of(row)) is not None:
+            self.state.jump(node)
+
 
 class AnalysisPane(Pane, Generic[T]):
     """Shows the answer of `task`, and why there is none when there is none.
@@ -116,16 +126,6 @@ class TablePane(AnalysisPane[pl.DataFrame]):
         self.table.show(
             result, columns=self.columns, sorted_by=self.sorted_by, if_empty=self.if_empty
         )
-
-    def move(self, row: Row) -> None:
-        """The cursor came to `row`."""
-        if (node := node_of(row)) is not None:
-            self.state.select(node)
-
-    def open(self, row: Row) -> None:
-        """Enter was pressed on `row`."""
-        if (node := node_of(row)) is not None:
-            self.state.jump(node)
 
 
 def node_of(row: Row) -> int | None:

@@ -1,6 +1,7 @@
 """The Ranks pane: who is late in which step, where each rank's time goes, and the collectives."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -23,7 +24,7 @@ from et_tui.state import OPS, State
 from et_tui.tasks import Task
 from et_tui.widgets import bars
 from et_tui.widgets.heat_map import SHADES, Heat, HeatMap
-from et_tui.widgets.lines import Line, Span, block, notice
+from et_tui.widgets.lines import Line, Span, block, flowed, notice, paragraph
 from et_tui.widgets.prompt import Choice
 from et_tui.widgets.table import Row, Table
 
@@ -36,6 +37,10 @@ _MEASURES = {
     "idle_ns": "idle time",
 }
 _FIGURES = (ranks_text.LATE, ranks_text.WAIT, ranks_text.STEP_TIME)
+_COLLECTIVES = tuple(  # They are listed under one rank, but the wait is that of any.
+    replace(column, title="worst wait") if column.key == "wait_ns" else column
+    for column in ranks_text.COLLECTIVES[1:]
+)
 _SPLIT = (
     ("compute_ns", theme.COMPUTE_FILL, theme.COMPUTE, "compute"),
     ("comm_ns", theme.COMM_FILL, theme.COMM, "comm"),
@@ -64,7 +69,7 @@ class RanksPane(AnalysisPane[Ranks]):
         self._measure, self._is_sorted = "late_ns", False
         self._rows: list[dict[str, Any]] = []
         self._steps: list[int | None] = [None]
-        self._parts = list(_SPLIT)
+        self._parts, self._figures = list(_SPLIT), list(_FIGURES)
         self._meanwhile: Task[pl.DataFrame] | None = None
         self._table_title, self._map_y, self._longest = "", 0, 1
 
@@ -81,6 +86,7 @@ class RanksPane(AnalysisPane[Ranks]):
             return
         self._ranks, self._steps = result, [*result.steps] or [None]
         self._parts = [part for part in _SPLIT if result.rows[part[0]].sum()]
+        self._figures = ranks_text.filled(_FIGURES, result.rows)
         rank, step = self.state.rank, self.state.scope.step
         if found := result.straggler:
             rank, step = found.rank, found.step
@@ -97,10 +103,16 @@ class RanksPane(AnalysisPane[Ranks]):
             return super().paint(result, width, height)
         if not self.state.trace.has_times:
             return notice(result.notes[0], width)
-        top, foot = self._verdict(result), [self._cell_facts(result)]
-        foot += [[" ", (note, theme.DIM)] for note in result.notes]
+        style = theme.BOLD + theme.WARNING if result.straggler else theme.BOLD
+        headline = paragraph(ranks_text.headline(result), width, style)
+        meanwhile, facts = self._meanwhile_words(), self._cell_facts(result)
+        top = headline + paragraph(meanwhile, width)
+        foot = flowed(facts, width) + paragraph("\n".join(result.notes), width, theme.DIM)
+        if self._map.count > height - len(top) - len(foot) - 1:  # Words give way to the ranks.
+            top = [*headline, *[[" ", meanwhile]] * bool(meanwhile)]
+            foot = flowed(facts, width)[:1]
+            foot += [[" ", (note, theme.DIM)] for note in result.notes[:1]]
         if self._map.count > height - len(top) - len(foot) - 1:
-            del foot[2:]  # All but the first note give way to the ranks.
             label = f" all {self._map.count:,} "
             top.append([(label, theme.DIM), *self._map.overview(width - len(label) - 1)])
         room = min(self._map.count + 1, max(2, height - len(top) - len(foot)))
@@ -119,7 +131,7 @@ class RanksPane(AnalysisPane[Ranks]):
         return sorted(found, key=lambda c: "enter" not in c.keys)  # For the footer.
 
     def click(self, x: int, y: int, double: bool) -> None:
-        if self.result is not None and self.state.trace.has_times:
+        if self.state.trace.has_times:
             super().click(x, y - self._map_y * (self.body is self._map), double)
 
     def copy_text(self) -> str | None:
@@ -150,9 +162,8 @@ class RanksPane(AnalysisPane[Ranks]):
         assert self.result is not None
         rows = self.result.collectives_of(self._rank, self._step)
         rows = rows.sort("wait_ns", descending=True, nulls_last=True, maintain_order=True)
-        place = f"rank {self._rank}" + (f", step {self._step}" if self._step is not None else "")
-        self.body, self._table_title = self._table, f"collectives of {place}"
-        shown = ranks_text.filled(ranks_text.COLLECTIVES[1:], rows)
+        self.body, self._table_title = self._table, f"collectives of {self._place}"
+        shown = ranks_text.filled(_COLLECTIVES, rows)
         self._table.show(rows, columns=shown, sorted_by="wait_ns", if_empty="It has none.")
 
     @key("D", "Compare this rank with a typical one", hint="diff", when=_on_map)
@@ -173,6 +184,10 @@ class RanksPane(AnalysisPane[Ranks]):
     def _step(self) -> int | None:
         return self._steps[self._map.column]
 
+    @property
+    def _place(self) -> str:
+        return f"rank {self._rank}" + (f", step {self._step}" if self._step is not None else "")
+
     def _arrange(self, cursor_rank: int | None) -> None:
         """Fill the map for the present measure and order, with the cursor on this rank."""
         assert self._ranks is not None
@@ -192,19 +207,17 @@ class RanksPane(AnalysisPane[Ranks]):
         )
         self._map.cursor = ranks.index(cursor_rank) if cursor_rank in ranks else 0
 
-    def _verdict(self, ranks: Ranks) -> list[Line]:
-        style = theme.BOLD + theme.WARNING if ranks.straggler else theme.BOLD
-        lines: list[Line] = [[" ", (ranks_text.headline(ranks), style)]]
-        if task := self._meanwhile:
-            text = str(task.error or "…")
-            if task.value is not None:
-                text = ranks_text.extra_work(task.value) or "no one op or kernel stands out"
-            lines.append([(" Meanwhile: ", theme.DIM), text])
-        return lines
+    def _meanwhile_words(self) -> str:
+        """What the straggler does while the others wait; empty if there is none."""
+        if (task := self._meanwhile) is None:
+            return ""
+        if task.value is None:
+            return f"Meanwhile: {task.error or '…'}"
+        return f"Meanwhile: {ranks_text.extra_work(task.value) or 'no one op or kernel stands out'}"
 
     def _beside(self, at: int | None, width: int) -> Line:
         """A rank's means over its steps: some figures, then its split of time."""
-        figures = _FIGURES[: max(1, (width - _BAR) // 9)]
+        figures = self._figures[: max(1, (width - _BAR) // 9)]
         room = width - 9 * len(figures) - 3
         if at is None:
             legend: list[str | Span] = []
@@ -219,14 +232,14 @@ class RanksPane(AnalysisPane[Ranks]):
         style = theme.BOLD if at == self._map.cursor else theme.PLAIN
         return [(texts, style), "  ", *bars.stacked(parts, size)]
 
-    def _cell_facts(self, ranks: Ranks) -> Line:
-        place = f" rank {self._rank}" + (f", step {self._step}" if self._step is not None else "")
+    def _cell_facts(self, ranks: Ranks) -> list[Line]:
+        place = (f" {self._place}", theme.TITLE)
         cell = ranks.cell(self._rank, self._step)
         if cell is None:
-            return [(place, theme.TITLE), "  not recorded"]
+            return [[place, "  not recorded"]]
         shown = (c for c in ranks_text.RANKS[2:] if cell[c.key])
-        facts = "".join(f"  {c.title} {c.format(cell[c.key])}" for c in shown)
-        return [(place, theme.TITLE), f"  {units.duration(cell['step_ns'])}:{facts[1:]}"]
+        facts = ([f" {c.title} {c.format(cell[c.key])} "] for c in shown)
+        return [[place, f"  {units.duration(cell['step_ns'])}:"], *facts]
 
     def _enter(self) -> None:
         assert self.result is not None

@@ -104,13 +104,13 @@ class TimelinePane(Pane):
     def click(self, x: int, y: int, double: bool) -> None:
         row = y - 1 + (self._top if self.focused else 0)
         if y and x >= _LABEL and self._pick(row, x - _LABEL) and double:
-            self.open()
+            self.show_in_tree()
 
     def wheel(self, x: int, y: int, rows: int) -> None:
         self.zoom(rows < 0, self._window.edges.take(x - _LABEL, mode="clip").item())
 
     @key("enter", "Show this event in the tree", hint="open")
-    def open(self) -> None:
+    def show_in_tree(self) -> None:
         self.state.jump(self.state.selected())
 
     @key("right l", "Select the next event", hint="next")

@@ -5,16 +5,15 @@ from functools import partial
 from typing import TYPE_CHECKING, NamedTuple
 
 import polars as pl
-from rich.style import Style
 
 from et_tui import theme
 from et_tui.keys import key
-from et_tui.panes.base import Pane, node_of
+from et_tui.panes.base import Pane
 from et_tui.replay import words
 from et_tui.replay.bench import Bench, Select, Shown
 from et_tui.state import State
 from et_tui.widgets import bars
-from et_tui.widgets.lines import Line, notice, spread, wrap
+from et_tui.widgets.lines import Line, notice, paragraph, spread
 from et_tui.widgets.page import Page
 from et_tui.widgets.prompt import Choice
 from et_tui.widgets.table import GridRow, Row, Table
@@ -46,7 +45,7 @@ class ReplayPane(Pane):
     def __init__(self, state: State) -> None:
         super().__init__(state)
         self._bench = state.own(Bench)
-        self._table = Table(on_open=self._open, on_move=self._move, look=_look)
+        self._table = Table(on_open=self.open, on_move=self.move, look=_look)
         self._contents: _Contents | None = None
         self._table_top = self._names_cursor = 0
         self._listed: list[Heading] = []
@@ -68,7 +67,7 @@ class ReplayPane(Pane):
         if self._contents is None:
             return top or notice(_EMPTY, width)
         row = self._table.row or {}
-        reason = _wrapped(_why(row), width, theme.DIM)[: max(1, height // 5)]
+        reason = paragraph(_why(row), width, theme.DIM)[: max(1, height // 5)]
         self._listed = self._runs_around(max(1, min(4, height // 5))) if not top else []
         top += [self._run_line(run, width) for run in self._listed]
         top += _fitted(self._facts(self._contents, width), height // 2 - len(top))
@@ -128,7 +127,7 @@ class ReplayPane(Pane):
                 [self._run_line(contents.shown.run, width)],
                 *self._facts(contents, width),
             ]
-            return [line for paragraph in paragraphs for line in (*paragraph, [])]
+            return [line for lines in paragraphs for line in (*lines, [])]
 
         assert self._contents is not None
         contents = self._contents
@@ -171,18 +170,14 @@ class ReplayPane(Pane):
     def _is_inside(self) -> bool:
         return self._contents is not None and bool(self._contents.name or self._contents.other)
 
-    def _move(self, row: Row) -> None:
-        if (node := node_of(row)) is not None:
-            self.state.select(node)
-
-    def _open(self, row: Row) -> None:
+    def open(self, row: Row) -> None:
         assert self._contents is not None
         if row.get("calls", 1) > 1:
             self._names_cursor = self._table.cursor
             self._fill(_Contents(self._contents.shown, name=row["name"]))
             self._table.moved()
-        elif (node := node_of(row)) is not None:
-            self.state.jump(node)
+        else:
+            super().open(row)
 
     def _place(self) -> int:
         """Of the shown run among the runs."""
@@ -220,7 +215,7 @@ class ReplayPane(Pane):
             return [spread(line, [(" X cancels ", theme.DIM)], width), []]
         text = str(self._bench.error or "")
         text += " Ctrl+R takes flags." if " --" in text else ""
-        return [*_wrapped(text, width, theme.WARNING), []] if text else []
+        return [*paragraph(text, width, theme.WARNING), []] if text else []
 
     def _facts(self, contents: _Contents, width: int) -> list[list[Line]]:
         """Paragraphs on the shown run, the weightiest first."""
@@ -229,11 +224,14 @@ class ReplayPane(Pane):
         run, other = contents.shown.run, contents.other
         if other:
             changed = "; ".join(differences(other, run)) or "same selection and settings"
-            return [_wrapped(words.change(other, run), width), _wrapped(changed, width, theme.DIM)]
+            return [
+                paragraph(words.change(other, run), width),
+                paragraph(changed, width, theme.DIM),
+            ]
         return [
-            _wrapped(f"{words.account(run)}; {words.against_recording(run)}", width),
-            *(_wrapped(note, width, theme.WARNING) for note in run.notes),
-            _wrapped(words.machine(run), width, theme.DIM),
+            paragraph(f"{words.account(run)}; {words.against_recording(run)}", width),
+            *(paragraph(note, width, theme.WARNING) for note in run.notes),
+            paragraph(words.machine(run), width, theme.DIM),
         ]
 
 
@@ -250,10 +248,6 @@ def _title(run: "Heading") -> str:
     from et_tui.replay.flags import spelled
 
     return f"{run.selection} on {run.device} {spelled(run.settings)}".rstrip()
-
-
-def _wrapped(text: str, width: int, style: Style = theme.PLAIN) -> list[Line]:
-    return [[(f" {line}", style)] for line in wrap(text, width - 2)] if text else []
 
 
 def _why(row: Row) -> str:

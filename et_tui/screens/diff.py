@@ -27,7 +27,7 @@ from et_tui.screens.opening import explore
 from et_tui.shell import Shell
 from et_tui.shown import diff_text
 from et_tui.tasks import Task
-from et_tui.widgets.lines import Line, Span, block, notice, rule, width_of, wrap
+from et_tui.widgets.lines import Line, Span, block, notice, paragraph, rule, width_of
 from et_tui.widgets.page import Page
 from et_tui.widgets.table import GridRow, Row, Table
 from et_tui.widgets.view import View
@@ -70,7 +70,7 @@ class DiffScreen(View):
 
     def __init__(self, shell: Shell, a: Run, b: Run, level: _Level) -> None:
         self._shell = shell
-        self.body = self._table = Table(on_open=self._open, look=self._look)
+        self.body = self._table = Table(on_open=self._open, look=self._look, pairs=diff_text.PAIRS)
         self._level, self._cursor = level, 0
         self._trail: list[tuple[_Level, int]] = []
         self._shown: Task[pl.DataFrame] | None = None
@@ -138,8 +138,8 @@ class DiffScreen(View):
     @key("W", "Show the warnings", when=lambda self: self._warnings)
     def show_warnings(self) -> None:
         def lines(width: int) -> list[Line]:
-            texts = [line for text in self._warnings for line in wrap(text, width - 2)]
-            return [rule([("Warnings", theme.TITLE)], width), *([" ", text] for text in texts)]
+            heading = rule([("Warnings", theme.TITLE)], width)
+            return [heading, *paragraph("\n".join(self._warnings), width)]
 
         self._shell.push(Page(lines))
 
@@ -168,7 +168,7 @@ class DiffScreen(View):
             first.append((f"  {count} warning{'s' * (count > 1)} (W)", theme.WARNING))
         lines: list[Line] = [first]
         for text, style in self._sentences:
-            lines += [[" ", (line, style)] for line in wrap(text, width - 2) if line]
+            lines += paragraph(text, width, style)
         return lines
 
     def _tabs(self) -> Line:
@@ -183,9 +183,10 @@ class DiffScreen(View):
         level = self._level
         if level.is_tree:
             return diff_text.short_path(level.under) or "The top of the tree"
-        each = " in one step" if len(self._b.side.steady) and self._is_timed() else ""
         what = "Each row's own time" if self._is_timed() else "Calls"
-        return what + each + (level.query and f" · /{level.query}")
+        if self._is_timed() and len(self._b.side.steady):
+            what += " in one step, and its calls in all"
+        return what + (level.query and f" · /{level.query}")
 
     def _details(self, width: int) -> list[Line]:
         row = self._table.row
@@ -215,7 +216,8 @@ class DiffScreen(View):
         status = row.get("tree_status", row["status"])
         prefix = ("▸ " if row["opens"] else "  ") if "opens" in row else ""
         style = theme.PLAIN if status in _MARKS else theme.DIM
-        return GridRow(row, style, _MARKS.get(status), prefix)
+        is_whole_path = self._level.by == "path" and not self._level.is_tree
+        return GridRow(row, style, _MARKS.get(status), prefix, keeps_end=is_whole_path)
 
     def _walk_ways(self, by: int) -> None:
         ways = list(WAYS)

@@ -40,6 +40,11 @@ CALLS = (columns.number("calls_a", "calls A"), columns.number("calls_b", "calls 
 CHANGE = replace(_change("change_ns", "change"), keep=True)
 _TIMES = (columns.time("step_a_ns", "A"), columns.time("step_b_ns", "B"))
 _PLACES = (_change("host_change_ns", "on host"), _change("device_change_ns", "on GPU"))
+PAIRS = (
+    *((a.key, b.key) for a, b in (CALLS, _TIMES, _PLACES)),
+    ("tree_a_ns", "tree_b_ns"),
+)
+"""Columns of which one misleads without the other."""
 TREE = (
     replace(_change("tree_change_ns", "change"), keep=True),
     replace(STATUS, key="tree_status"),

@@ -9,7 +9,7 @@ from rich.style import Style
 from et_tui import theme
 from et_tui.columns import Column
 from et_tui.widgets import bars
-from et_tui.widgets.lines import Line, Span, cells, cut, fit, plain
+from et_tui.widgets.lines import Line, Span, cells, cut, cut_start, fit, plain
 
 Row = Mapping[str, Any]
 
@@ -26,6 +26,7 @@ class GridRow:
     mark: Span | None = None  # one cell, in the left margin
     prefix: str = ""  # before the first flexible column's text, as a tree's indent is
     suffix: str = ""  # after it, and never cut
+    keeps_end: bool = False  # If that text is too long, it loses its start.
 
 
 @dataclass(frozen=True)
@@ -35,6 +36,7 @@ class Grid:
     columns: Sequence[Column]
     sorted_by: str | None = None  # The key of the column that is marked, and never dropped.
     largest: Mapping[str, float] = field(default_factory=dict)  # The value that fills each bar.
+    pairs: Sequence[tuple[str, str]] = ()  # Keys of columns that are dropped together.
 
     def draw(
         self, rows: Sequence[GridRow], width: int, cursor: int | None, focused: bool
@@ -83,8 +85,9 @@ class Grid:
             return room + 1 - sum(sizes[column.key] + 1 for column in shown)
 
         for column in reversed(self.columns[1:]):
-            if spare() < 0 and not column.keep and column.key != self.sorted_by:
-                shown.remove(column)
+            keys = next((pair for pair in self.pairs if column.key in pair), (column.key,))
+            if spare() < 0 and not column.keep and self.sorted_by not in keys:
+                shown[:] = [other for other in shown if other.key not in keys]
         barred = [column for column in shown if self.largest.get(column.key)]
         if spare() < len(barred) * (_BAR + 1) + _ROOMY:
             barred = []
@@ -104,7 +107,8 @@ def _aligned(text: str, column: Column, size: int) -> str:
 
 
 def _label(row: GridRow, text: str, size: int) -> list[Span]:
-    text = cut(text, size - cells(row.prefix) - cells(row.suffix))
+    shorten = cut_start if row.keeps_end else cut
+    text = shorten(text, size - cells(row.prefix) - cells(row.suffix))
     return fit([(row.prefix, theme.DIM), (text, row.style), (row.suffix, theme.BOLD)], size)
 
 

@@ -35,6 +35,11 @@ def cut(text: str, width: int) -> str:
     return set_cell_size(text, width - 1) + "…" if width > 0 else ""
 
 
+def cut_start(text: str, width: int) -> str:
+    """As `cut`, for text whose end tells it apart."""
+    return cut(text[::-1], width)[::-1]
+
+
 def fit(line: Line, width: int) -> list[Span]:
     """`line` made inert, then cut or padded to exactly `width` cells.
 
@@ -95,6 +100,17 @@ def wrap(text: str, width: int) -> list[str]:
 def paragraph(text: str, width: int, style: Style = theme.PLAIN) -> list[Line]:
     """`text` wrapped within a margin of one cell. No text takes no line."""
     return [[" ", (line, style)] for line in wrap(text, width - 2)] if text else []
+
+
+def flowed(entries: Iterable[Line], width: int) -> list[Line]:
+    """`entries` side by side, on as many lines as it takes to keep each whole."""
+    lines: list[Line] = []
+    for entry in entries:
+        if lines and width_of([*lines[-1], *entry]) <= width:
+            lines[-1] = [*lines[-1], *entry]
+        else:
+            lines.append(entry)
+    return lines
 
 
 def notice(text: str, width: int, style: Style = theme.DIM) -> list[Line]:

@@ -44,11 +44,12 @@ class Table(Rows):
         on_move: Callable[[Row], object] | None = None,
         look: Callable[[Row], GridRow] = by_kind,
         sortable: bool = True,
+        pairs: Sequence[tuple[str, str]] = (),
     ) -> None:
         super().__init__()
         self.columns: Sequence[Column] = columns
         self.on_open, self.on_move, self.look = on_open, on_move, look
-        self._sortable = sortable
+        self._sortable, self._pairs = sortable, pairs
         self._given: Source = pl.DataFrame()
         self._source: Source = self._given
         self._grid = self._given_grid = Grid(())
@@ -71,7 +72,7 @@ class Table(Rows):
         if isinstance(source, pl.DataFrame):
             largest = {c.key: source.select(pl.max(c.key)).item() for c in shown if c.bar}
         self._source = self._given = source
-        self._grid = self._given_grid = Grid(shown, sorted_by, largest)
+        self._grid = self._given_grid = Grid(shown, sorted_by, largest, self._pairs)
         self._if_empty, self._fetched = if_empty, None
         self.cursor = max(0, min(cursor, len(source) - 1))
 

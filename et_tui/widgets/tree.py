@@ -39,7 +39,7 @@ class Tree(Rows, Generic[T]):
     """Items of any type, with children asked for only when a row is opened.
 
     `children` may return a lazy sequence. `look` gives an item's values for the columns; the
-    first flexible column holds the tree. Enter opens and closes a row, unless `on_open` is given.
+    first flexible column holds the tree.
     """
 
     def __init__(
@@ -49,12 +49,11 @@ class Tree(Rows, Generic[T]):
         is_leaf: Callable[[T], bool],
         look: Callable[[T], GridRow],
         on_move: Callable[[T], object] | None = None,
-        on_open: Callable[[T], object] | None = None,
     ) -> None:
         super().__init__()
         self.grid = Grid(columns)
         self._children, self._is_leaf, self._look = children, is_leaf, look
-        self._on_move, self._on_open = on_move, on_open
+        self._on_move = on_move
         self.show([])
 
     def show(self, roots: Sequence[T], *, if_empty: str = "Nothing to show.") -> None:
@@ -159,11 +158,7 @@ class Tree(Rows, Generic[T]):
 
     @key("enter", "Open this row", hint="open", when=lambda self: self.count)
     def activate(self) -> None:
-        branch, index = self._at(self.cursor)
-        if self._on_open:
-            self._on_open(branch.items[index])
-        else:
-            self.step_in()
+        self.step_in()
 
     @key("right l", "Open this row and step into it", when=lambda self: self.count)
     def step_in(self) -> None:

@@ -208,3 +208,21 @@ def test_what_was_repaired_is_shown(training):
     app = App.open(saved(training.read_bytes()[:-300]))
     assert "1 warning" in app.lines[0]
     assert app.state.trace.warnings[0][:20] in app.press("W").text
+
+
+def test_calls_have_a_gpu_column_only_where_there_is_a_gpu(training):
+    on_cpu = saved(kineto_text(op("aten::mm", 0, 100)))
+    for path, has_gpu in ((training, True), (on_cpu, False)):
+        titles = App.open(path, size=NARROW).press("H", "enter").line_with("▾time")
+        assert ("GPU" in titles) == has_gpu
+
+
+def test_a_long_thread_id_is_listed_whole():
+    app = App.open(saved(kineto_text(op("aten::mm", 0, 100, tid=140737353971520))), size=NARROW)
+    assert app.press("T").cursor_row.endswith(" 140737353971520")
+
+
+def test_an_ets_thread_goes_by_its_number_in_the_details(samples):
+    app = App.open(samples / "cpu.et.json.gz")
+    assert "execution_trace" not in app.text
+    assert "thread 1" in app.press("down", "i").line_with("inside")

@@ -105,3 +105,19 @@ def test_on_a_terminal_the_command_opens_the_screen(pair):
         assert "q quit" in terminal.text
         terminal.send("q")
         assert terminal.process.wait(30) == 0
+
+
+def test_a_narrow_screen_never_shows_half_of_a_pair_of_columns(pair):
+    app = screen(*pair)
+    seen = set()
+    for width in range(60, 100):
+        app.size = (width, 24)
+        titles = app.settle().line_with("  change")
+        seen.add(("calls A" in titles, "calls B" in titles))
+        assert (" A " in f"{titles} ") == (" B " in f"{titles} ")
+    assert seen == {(False, False), (True, True)}
+
+
+def test_a_path_that_is_too_long_keeps_its_end(pair):
+    app = screen(*pair, by="path", size=(56, 24)).press("g")
+    assert app.cursor_row.startswith("…") and "aten::linear > aten::mm +100 µs" in app.cursor_row

@@ -131,3 +131,11 @@ def test_ranks_with_no_steps_or_no_times_still_show(samples):
 
 def test_one_rank_has_no_ranks_tab():
     assert "Ranks" not in App.open(saved(kineto_text(op("aten::add", 1000, 10)))).text
+
+
+def test_with_lines_to_spare_no_words_are_cut(samples):
+    app = App.open(samples / "ddp", size=(60, 30))
+    first = app.lines.index(app.line_with("is the straggler"))
+    pane = "\n".join(app.lines[first : app.lines.index(app.line_with("i more"))])
+    assert "Meanwhile" in pane and "idle" in pane.partition("rank 1, step")[2]
+    assert "…" not in pane

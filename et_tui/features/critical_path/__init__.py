@@ -4,13 +4,9 @@ from et_tui.extend import Feature
 from et_tui.features.critical_path import actions, signs
 from et_tui.features.critical_path.current import TITLE
 from et_tui.features.critical_path.pane import PathPane
-from et_tui.state import State
+from et_tui.state import has_times
 
 feature = Feature(order=40)
-
-
-def _has_times(state: State) -> bool:
-    return state.trace.has_times
 
 
 feature.tab(TITLE, key="C", order=30, short="Critical")(PathPane)
@@ -29,4 +25,4 @@ for keys, title, action in (
     ("", "Restore a saved critical path", actions.restore),
     ("", "Write the critical path as a trace for Perfetto", actions.overlay),
 ):
-    feature.command(keys, title, when=_has_times)(action)
+    feature.command(keys, title, when=has_times)(action)

@@ -16,7 +16,7 @@ from et_engine.text import short_name
 from et_tui.features.critical_path import what_if
 from et_tui.features.critical_path.current import TITLE, Current, Found
 from et_tui.features.critical_path.what_if import Subject
-from et_tui.state import State
+from et_tui.state import HOTSPOTS, State
 from et_tui.widgets.prompt import typed_path
 
 
@@ -52,7 +52,7 @@ def _step(state: State, direction: int, found: Found) -> None:
 
 def what_if_selected(state: State) -> None:
     trace, scope, hotspot = state.trace, state.scope, state.hotspot
-    if state.tab == "Hotspots" and hotspot:
+    if state.tab == HOTSPOTS and hotspot:
         calls = partial(calls_of, trace, scope, *hotspot)
         return ask_what_if(state, Subject("every", hotspot.name, lambda: tuple(calls().tolist())))
     node = state.selected()

@@ -26,7 +26,7 @@ class PathPane(AnalysisPane[Listing]):
 
     def __init__(self, state: State) -> None:
         super().__init__(state)
-        self.body = self._view = ListingView(" z for more", self._open, self._move)
+        self.body = self._view = ListingView(" z for more", self.open, self.move)
         self._table = self._view.table
         self._current = state.own(Current)
         self._by = "op"
@@ -75,14 +75,14 @@ class PathPane(AnalysisPane[Listing]):
                 at = int(rows["start_ns"].to_numpy().searchsorted(visited.start))
                 self._table.show(rows, cursor=at)
 
-    def _move(self, row: Row) -> None:
+    def move(self, row: Row) -> None:
         if (node := node_of(row)) is not None:
             self._current.visit(node, row.get("start_ns", 0))
 
-    def _open(self, row: Row) -> None:
+    def open(self, row: Row) -> None:
         if (node := node_of(row)) is None:
             raise TraceError("No event was recorded during this time.")
-        self._move(row)
+        self.move(row)
         self.state.jump(node)
 
 
