@@ -55,6 +55,7 @@ class _Tables(Rows):
         self._frames: dict[str, pl.DataFrame] = {}  # The rows of each table.
         self.table = _TABLES[0]
         self._drawn = 0  # Lines down to the end of the cursor's table.
+        self._left_out = 0  # Rows of the other tables that had no room.
 
     def show(self, answer: _Answer) -> None:
         self._answer = answer
@@ -98,11 +99,17 @@ class _Tables(Rows):
             line = first.draw(first.rows.row(at, named=True))
             lines.append(self._highlighted(line, width) if at == self.cursor else line)
         self._drawn = len(lines)
+        self._left_out = sum(len(section.rows) for section in others)
         for section in others:
             if (room := height - len(lines) - 1) > 0:
-                shown = section.rows.head(room).iter_rows(named=True)
+                shown = section.rows.head(room).rows(named=True)
+                self._left_out -= len(shown)
                 lines += [section.heading, *map(section.draw, shown)]
         return lines
+
+    def position(self) -> str:
+        more = f"{self._left_out:,} more in other tables (g)" * bool(self._left_out)
+        return " · ".join(filter(None, [super().position(), more]))
 
     def click(self, x: int, y: int, double: bool) -> None:
         if y < self._drawn:

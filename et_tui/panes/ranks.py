@@ -47,7 +47,6 @@ _SPLIT = (
     ("memory_ns", theme.MEMORY_FILL, theme.MEMORY, "copy"),
     ("idle_ns", theme.IDLE_FILL, theme.IDLE, "idle"),
 )
-_BAR = 26  # The least cells for the split of time, so that its legend fits.
 _CALM_RANGE = 0.2  # Of the step. Shaded over less, a balanced job's noise would look hot.
 
 
@@ -63,7 +62,7 @@ class RanksPane(AnalysisPane[Ranks]):
 
     def __init__(self, state: State) -> None:
         super().__init__(state)
-        self.body = self._map = HeatMap("rank", self._beside, self._enter)
+        self.body = self._map = HeatMap("step", self._beside, self._enter)
         self._table = Table(on_open=self._open_collective)
         self._ranks: Ranks | None = None
         self._measure, self._is_sorted = "late_ns", False
@@ -103,16 +102,10 @@ class RanksPane(AnalysisPane[Ranks]):
             return super().paint(result, width, height)
         if not self.state.trace.has_times:
             return notice(result.notes[0], width)
-        style = theme.BOLD + theme.WARNING if result.straggler else theme.BOLD
-        headline = paragraph(ranks_text.headline(result), width, style)
-        meanwhile, facts = self._meanwhile_words(), self._cell_facts(result)
-        top = headline + paragraph(meanwhile, width)
-        foot = flowed(facts, width) + paragraph("\n".join(result.notes), width, theme.DIM)
-        if self._map.count > height - len(top) - len(foot) - 1:  # Words give way to the ranks.
-            top = [*headline, *[[" ", meanwhile]] * bool(meanwhile)]
-            foot = flowed(facts, width)[:1]
-            foot += [[" ", (note, theme.DIM)] for note in result.notes[:1]]
-        if self._map.count > height - len(top) - len(foot) - 1:
+        spare = height - 1 - self._map.count
+        top, foot = self._words(result, width, spare)
+        if len(top) + len(foot) > spare:
+            del foot[2:]  # All but the first note give way to the ranks.
             label = f" all {self._map.count:,} "
             top.append([(label, theme.DIM), *self._map.overview(width - len(label) - 1)])
         room = min(self._map.count + 1, max(2, height - len(top) - len(foot)))
@@ -202,10 +195,24 @@ class RanksPane(AnalysisPane[Ranks]):
             values[rows["index"].to_numpy()],
             float(low),
             float(np.maximum(high, low + least)),
-            list(map(str, ranks)),
+            [f"rank {rank}" for rank in ranks],
             ["all" if step is None else str(step) for step in self._steps],
         )
         self._map.cursor = ranks.index(cursor_rank) if cursor_rank in ranks else 0
+
+    def _words(self, ranks: Ranks, width: int, room: int) -> tuple[list[Line], list[Line]]:
+        """What goes above the map and below it: wrapped as far as `room` lines allow, else cut."""
+        style = theme.BOLD + theme.WARNING if ranks.straggler else theme.BOLD
+        headline = paragraph(ranks_text.headline(ranks), width, style)
+        meanwhile, facts = self._meanwhile_words(), self._cell_facts(ranks)
+        top = headline + paragraph(meanwhile, width)
+        foot = flowed(facts, width) + paragraph("\n".join(ranks.notes), width, theme.DIM)
+        if len(top) + len(foot) > room and meanwhile:
+            top = [*headline, [" ", meanwhile]]
+        if len(top) + len(foot) > room:
+            foot = [[span for fact in facts for span in fact]]
+            foot += [[" ", (note, theme.DIM)] for note in ranks.notes]
+        return top, foot
 
     def _meanwhile_words(self) -> str:
         """What the straggler does while the others wait; empty if there is none."""
@@ -217,7 +224,8 @@ class RanksPane(AnalysisPane[Ranks]):
 
     def _beside(self, at: int | None, width: int) -> Line:
         """A rank's means over its steps: some figures, then its split of time."""
-        figures = self._figures[: max(1, (width - _BAR) // 9)]
+        legend_width = sum(len(name) + 2 for *_, name in self._parts)
+        figures = self._figures[: max(1, (width - legend_width - 1) // 9)]
         room = width - 9 * len(figures) - 3
         if at is None:
             legend: list[str | Span] = []

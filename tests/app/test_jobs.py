@@ -41,7 +41,9 @@ def test_did_my_change_help(shared, size):
 
 
 def test_which_rank_lags(shared, size):
-    assert "Rank 1 is the straggler" in App.open(shared / "traces/hta/two_ranks", size=size).text
+    app = App.open(shared / "traces/hta/two_ranks", size=size)
+    assert "Rank 1 is the straggler" in app.text
+    assert "idle 323 ms" in app.text and "Fewer than 3 steps" in app.text
 
 
 def test_reproduce_this_op_alone(shared):

@@ -135,3 +135,11 @@ def test_the_queue_lane_rises_where_launches_wait(training):
     app = App.open(training, size=(114, 30), step=2)  # 100 cells of 10 µs
     lane = app.line_with("queue 2")[13:]
     assert lane == " " * 70 + "▄█" + "▄" * 10
+
+
+def test_the_gpu_tab_counts_the_rows_that_it_has_no_room_for(training):
+    app = App.open(training, size=(100, 40), step=2).press("G")
+    assert "other tables" not in app.text
+    # Of 11 lines, the overview, 4 steps, a stream and 3 headings leave one for 5 rows of delays.
+    app.size = (80, 24)
+    assert "4 more in other tables (g)" in app.settle().text

@@ -23,7 +23,7 @@ def app(request, folder, monkeypatch):
 
 def row_of(app, rank):
     below = app.lines[app.lines.index(app.line_with("waits")) :]
-    return next(line for line in below if line.split()[:1] == [str(rank)])
+    return next(line for line in below if line.split()[:2] == ["rank", str(rank)])
 
 
 @pytest.mark.parametrize("size", [(100, 30), (80, 24)])
@@ -33,8 +33,8 @@ def test_a_job_opens_on_its_straggler(folder, size):
     assert "Rank 2 is the straggler: it comes 5.50 ms late a step" in app.text
     assert "+5.50 ms in slow_kernel" in app.text
     assert "late 7.00 ms" in app.line_with("rank 2, step 3")
-    assert row_of(app, 2).split()[1:5] == ["▓▓▓▓▓▓", "▓▓▓▓▓▓", "[████]", "▓▓▓▓▓▓"]
-    assert row_of(app, 0).split()[1:5] == ["······"] * 4
+    assert row_of(app, 2).split()[2:6] == ["▓▓▓▓▓▓", "▓▓▓▓▓▓", "[████]", "▓▓▓▓▓▓"]
+    assert row_of(app, 0).split()[2:6] == ["······"] * 4
 
 
 def test_each_rank_shows_its_split_of_time(folder):
@@ -72,7 +72,7 @@ def test_the_map_can_show_another_measure_and_sort_by_it(folder):
     assert app.lines.index(row_of(app, 2)) < app.lines.index(row_of(app, 0))
     app.press("g").type("waits")
     assert app.lines.index(row_of(app, 2)) > app.lines.index(row_of(app, 3))
-    assert "█" in row_of(app, 0).split()[3]
+    assert "█" in row_of(app, 0).split()[4]
 
 
 def test_a_steps_collectives_lead_to_the_longest_wait_and_on_to_its_cause(app):
