@@ -136,7 +136,9 @@ class ReplayPane(Pane):
     @key("delete", "Delete this run", when=lambda self: self._contents)
     def delete(self) -> None:
         assert self._contents is not None
-        self._bench.delete(self._contents.shown.run)
+        run = self._contents.shown.run
+        choices = [Choice("Delete", partial(self._bench.delete, run)), Choice("Keep", lambda: None)]
+        self.shell.choose(f"Delete run {run.id} for good?", choices)
 
     def _repeat(self) -> tuple[Select, str]:
         from et_engine.replay.selection import of_run

@@ -74,7 +74,9 @@ def test_a_run_is_repeated_with_flags_compared_and_deleted(app):
     assert app.line_with("●").count("aten::mm on cpu --dtype float64") == 1
     assert "dtype: default → float64" in app.press("=", "enter").text
     assert "float64" not in app.press("escape", "left").line_with("●")
-    app.press("delete")
+    app.press("delete", "down", "enter", "delete", "escape")
+    assert len(store.stored().runs) == 2
+    app.press("delete", "enter")
     assert [run.settings.dtype for run in store.stored().runs] == ["float64"]
 
 

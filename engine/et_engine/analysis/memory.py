@@ -116,7 +116,8 @@ def _pools(trace: Trace, scope: Scope) -> list[Pool]:
         return found
     raise NotRecorded(
         f"This {'rank' if pools(trace) else 'trace'} has no memory events.",
-        "Record it with torch.profiler.profile(profile_memory=True).",
+        "Record it with torch.profiler.profile(profile_memory=True)"
+        + ("." if trace.has_times else ", and open that Kineto trace with this one."),
     )
 
 

@@ -162,7 +162,8 @@ def _compare_devices(draft: Draft, environment: Environment) -> tuple[bool, str 
     model = first.get("name") if isinstance(first, dict) else None
     recorded = model or ("a GPU" if draft.on_gpu else "a CPU")
     here = environment.device_name if on_gpu else "the CPU"
-    differs = f"Recorded on {recorded} and replayed on {here}, so the times do not compare."
+    differs = f"Recorded on {recorded} and replayed on {here}"
+    differs += ", so the times do not compare." if trace.has_times else "."
     if draft.on_gpu != on_gpu:
         return False, differs
     if on_gpu and trace.has_times and not launched_gpu_work(trace, rank):
