@@ -25,6 +25,7 @@ _IN_FLIGHT = 2000  # Bytes sent and not yet shown, past which frames are skipped
 _PATIENCE = 2.0  # Seconds to wait for a terminal to say that it has shown a frame.
 _RELAYED_RATE = 16_000  # Bytes a second through tmux or screen, once the burst is spent.
 _RELAYED_BURST = 8000  # bytes
+_HEAD_START = 0.001  # Seconds for a frame to go out, before its work competes with the writer.
 _WHEEL = 3  # rows
 
 
@@ -135,7 +136,7 @@ class Terminal(App[None], inherit_bindings=False):
 
     def _draw(self, width: int, height: int) -> repaint.Frame:
         frame = self.shell.draw(width, height)
-        self.call_later(self.shell.tasks.end_frame)  # Work that began now would delay this frame.
+        self.call_later(self._events.call_later, _HEAD_START, self.shell.tasks.end_frame)
         if self._ascii_only:
             frame = [[(to_ascii(text), style) for text, style in line] for line in frame]
         if self.no_color:
