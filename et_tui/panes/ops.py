@@ -9,7 +9,8 @@ import numpy as np
 
 from et_engine import units
 from et_engine.analysis.arguments import signature, tensor_bytes
-from et_engine.index.tree import Entry, Level, Order
+from et_engine.index.level import Level
+from et_engine.index.tree import Entry, Order
 from et_engine.schema import DEVICE, ROOTS, Kind
 from et_tui import columns, theme
 from et_tui.columns import Column
