@@ -5,9 +5,11 @@ so that reading starts sooner and the processes that read many ranks never load 
 """
 
 import importlib
+import sys
+import threading
 from typing import TYPE_CHECKING
 
-__all__ = ["pl"]
+__all__ = ["pl", "preload"]
 
 if TYPE_CHECKING:
     import polars as pl
@@ -18,3 +20,10 @@ else:
             return getattr(importlib.import_module("polars"), name)
 
     pl = _Polars()
+
+
+def preload() -> None:
+    """Import Polars in a thread, for a caller that is about to wait for other processes."""
+    if "polars" not in sys.modules:
+        modules = "polars", "numpy.ma"  # Polars imports the second at its first numpy array.
+        threading.Thread(target=lambda: [*map(importlib.import_module, modules)]).start()

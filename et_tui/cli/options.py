@@ -39,7 +39,7 @@ class Request:
         startup.import_numpy()
         from et_engine.job import open_job
 
-        with progress_bar() as progress, startup.importing("polars", "numpy.ma"):
+        with progress_bar() as progress:
             return open_job(self.paths, strict=self.strict, progress=progress, cluster=cluster)
 
     def trace(self, job: "Job | None" = None) -> "Trace":

@@ -1,22 +1,19 @@
-"""An `Executor` of fresh processes on this machine.
+"""An `Executor` of processes on this machine.
 
-`ProcessPoolExecutor` will not do. Forking deadlocks once Polars has threads, spawning runs the
+`ProcessPoolExecutor` will not do. Its forking deadlocks once Polars has threads, spawning runs the
 caller's script again unless it has a main guard, and either fails while Textual holds stderr.
 As with those, calls and answers cross a private pipe pickled. No file is ever unpickled.
 """
 
-import os
 import pickle
-import subprocess
-import sys
 import threading
 from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
 from typing import Any, ParamSpec, TypeVar
 
+from et_engine import lazy, processes
 from et_engine.errors import Cancelled, TraceError
-from et_engine.readers.crew import KEEP_PAGES
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -29,13 +26,15 @@ class WorkerDied(TraceError):
 
 
 class Processes(ThreadPoolExecutor):
-    """Each thread hands its calls to a process of its own, started at the first of them."""
+    """Each thread hands its calls to a process of its own."""
 
     def __init__(self, count: int) -> None:
         super().__init__(count, "et-worker")
-        self._processes: dict[int, subprocess.Popen[bytes]] = {}
+        self._processes: dict[int, processes.Process] = {}
         self._lock = threading.Lock()
         self._stopped = False
+        self._spare = [_start() for _ in range(count)]  # Before any thread, so they can be copies.
+        lazy.preload()
 
     def submit(self, fn: Callable[P, T], /, *args: P.args, **kwargs: P.kwargs) -> Future[T]:
         return super().submit(self._call, (fn, args, kwargs))
@@ -45,11 +44,14 @@ class Processes(ThreadPoolExecutor):
         super().shutdown(wait=not cancel_futures, cancel_futures=cancel_futures)
         with self._lock:
             self._stopped = True
-            for process in self._processes.values():
+            running = [*self._processes.values(), *self._spare]
+            self._spare.clear()
+            for process in running:
                 process.terminate()
         super().shutdown()
-        while self._processes:
-            _close(self._processes.popitem()[1])
+        self._processes.clear()
+        for process in running:
+            _close(process)
 
     def _call(self, call: object) -> Any:
         process = self._own_process()
@@ -69,24 +71,21 @@ class Processes(ThreadPoolExecutor):
             raise answer
         return answer
 
-    def _own_process(self) -> subprocess.Popen[bytes]:
+    def _own_process(self) -> processes.Process:
         with self._lock:
             if self._stopped:
                 raise Cancelled
             if threading.get_ident() not in self._processes:
-                path = os.pathsep.join(filter(None, sys.path))
-                self._processes[threading.get_ident()] = subprocess.Popen(
-                    [sys.executable, "-P", "-m", "et_engine.parallel.worker"],
-                    stdin=subprocess.PIPE,
-                    stdout=subprocess.PIPE,
-                    stderr=subprocess.DEVNULL,
-                    env=os.environ | _ONE_THREAD | KEEP_PAGES | {"PYTHONPATH": path},
-                    start_new_session=True,  # Ctrl-C is for the parent, which then ends them.
-                )
+                process = self._spare.pop() if self._spare else _start()
+                self._processes[threading.get_ident()] = process
             return self._processes[threading.get_ident()]
 
 
-def _close(process: subprocess.Popen[bytes]) -> int:
-    with suppress(OSError):
+def _start() -> processes.Process:
+    return processes.start("et_engine.parallel.worker", _ONE_THREAD)
+
+
+def _close(process: processes.Process) -> int:
+    with suppress(OSError, ValueError):  # Its thread may have closed it already.
         process.communicate()
     return process.wait()

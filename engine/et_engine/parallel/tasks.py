@@ -30,7 +30,11 @@ def local_executor(seconds: Sequence[float]) -> Iterator["Executor | None"]:
         return
     from et_engine.parallel.local import Processes
 
-    processes = Processes(count)
+    try:
+        processes = Processes(count)
+    except OSError:  # Such as a login node's cap on processes.
+        yield None
+        return
     try:
         yield processes
     finally:

@@ -7,6 +7,7 @@ from typing import TypeVar
 
 import msgspec
 
+from et_engine import processes
 from et_engine.readers import crew
 from et_engine.readers.json_stream import Document
 from et_engine.readers.pieces import Block, Decoder
@@ -17,7 +18,7 @@ B = TypeVar("B")
 BLOCK = 1 << 21
 """Bytes of text in one batch."""
 BLOCKS_ALONE = 4
-"""A file no longer than this is read before other processes could start."""
+"""A file no longer than this is read before new processes could start. Copies are quicker."""
 
 
 def batches(
@@ -27,7 +28,7 @@ def batches(
     batch: type[B],
 ) -> Iterator[B]:
     """What `pack` makes of each block, in order. Its module must call `pieces.serve` when run."""
-    members, alone = crew.size(), BLOCKS_ALONE
+    members, alone = crew.size(), 1 if processes.can_copy() else BLOCKS_ALONE
     with crew.Crew(pack.__module__, members or 1) as helpers:
         while not document.ended:
             for _ in range(alone):

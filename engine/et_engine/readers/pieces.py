@@ -14,6 +14,7 @@ from typing import IO, Any, Generic, TypeVar
 import msgspec
 import zstandard
 
+from et_engine import processes
 from et_engine.errors import TraceError
 from et_engine.readers import limits
 
@@ -102,6 +103,7 @@ def receive(pipe: IO[bytes]) -> bytes:
 
 def serve(decoder: Decoder[T], pack: Callable[[Iterator[tuple[bytes, list[T]]]], object]) -> None:
     """Answer each block on standard input with its batch, or with nothing if it needs repair."""
+    processes.keep_pages()
     gc.disable()  # Nothing here makes a cycle.
     while block := receive(sys.stdin.buffer):
         try:
