@@ -73,13 +73,12 @@ def _claim_the_terminal() -> None:
 
 def _end_soon_after_a_hang_up() -> None:
     """Textual's threads can outlive a terminal that is gone, one of them spinning on its input."""
-    if callable(leave := signal.getsignal(signal.SIGHUP)):
 
-        def hung_up(number: int, frame: FrameType | None) -> None:
-            signal.alarm(_SECONDS_TO_LEAVE)
-            leave(number, frame)
+    def hung_up(number: int, frame: FrameType | None) -> None:
+        signal.alarm(_SECONDS_TO_LEAVE)
+        sys.exit(128 + number)
 
-        signal.signal(signal.SIGHUP, hung_up)
+    signal.signal(signal.SIGHUP, hung_up)  # Even under nohup: nobody can come back to this screen.
 
 
 def _utf8() -> bool:

@@ -109,15 +109,21 @@ def test_plain_terminals_resizing_copying_and_a_dropped_connection(training):
         assert terminal.process.wait(30) != 0
 
 
+def test_a_hang_up_ends_the_app_even_if_its_shell_ignores_them(training):
+    with Terminal("sh", "-c", 'trap "" HUP; exec "$@"', "sh", COMMAND, training) as terminal:
+        terminal.wait_for("forward")
+        terminal.hang_up()
+        assert terminal.process.wait(30) != 0
+
+
 def test_a_hang_up_ends_the_app_even_if_its_clean_up_is_stuck():
     script = """
-import signal, sys, time
+import time
 import et_tui.app
 from et_tui.widgets.page import Page
 def screen(shell):
     shell.at_exit.callback(time.sleep, 600)
     return Page(lambda width: [["ready"]])
-signal.signal(signal.SIGHUP, lambda *_: sys.exit(129))
 et_tui.app._SECONDS_TO_LEAVE = 1
 et_tui.app.run_screen("stuck", lambda progress: screen)
 """
