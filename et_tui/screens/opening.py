@@ -43,13 +43,11 @@ def explore(shell: Shell, job: Job, trace: Trace, scope: Scope) -> Explorer:
 
 def _typical_step(trace: Trace, rank: int) -> int | None:
     """The step of median length. Never the first, which warms up, nor one that is nearly empty."""
-    # In plain Python: Polars' first use of a numpy array imports numpy.ma, before the first frame.
-    rows = trace.steps["rank", "step", "id", "dur_ns"].rows()
     size_of = trace.col.size.item
-    steps = sorted((step, size_of(node), dur or 0) for its, step, node, dur in rows if its == rank)
+    steps = sorted((each.step, size_of(each.id), each.dur_ns or 0) for each in trace.steps_of(rank))
     if not steps:
         return None
     least = max(size for _, size, _ in steps) // 10
-    lengths = [(dur, int(step)) for step, size, dur in steps if size >= least]
+    lengths = [(dur, step) for step, size, dur in steps if size >= least]
     lengths = sorted(lengths[1:] or lengths)
     return lengths[len(lengths) // 2][1]

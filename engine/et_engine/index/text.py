@@ -12,12 +12,12 @@ import zstandard
 
 from et_engine.index.store import Section, Store, Writer
 from et_engine.readers import limits
+from et_engine.readers.pieces import raw_entries
 from et_engine.schema import Ints
 
 T = TypeVar("T")
 
 _PIECES_A_WRITE = 32
-_ENTRIES = msgspec.json.Decoder(list[msgspec.Raw])
 _FIELDS = msgspec.json.Decoder(dict[str, Any])
 
 
@@ -103,7 +103,7 @@ class Text:
             number = int(np.searchsorted(self._first_pieces, piece, side="right")) - 1
             run, row = self._runs[number], piece - self._first_pieces[number]
             start, end = run.offsets[row : row + 2].tolist()
-            entries = _ENTRIES.decode(zstandard.decompress(run.read(start, end - start)))
+            entries = raw_entries(zstandard.decompress(run.read(start, end - start)))
             self._last = piece, entries
         return entries
 

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from et_engine.analysis.arrays import are_outermost, outermost
 from et_engine.analysis.frames import is_user_code
 from et_engine.analysis.scope import Scope
 from et_engine.schema import DEVICE, DEVICE_WORK, FRAMES, ROOTS, Ints, Kind, Mask, among
@@ -173,17 +174,14 @@ class Outline:
         device = ids[on_device]
         device = device[np.argsort(col.start[device], kind="stable")]
         host = ids[~(on_device | self.hidden(ids) | among(col.kind[ids], ROOTS))]
-        tops = np.concatenate([host[self._exposed(host, np.ones(len(host), np.bool_))], device])
+        tops = np.concatenate([outermost(self.trace, host), device])
         on_track = col.track[tops]
         rows = (Entry(root, within=tops[on_track == t]) for t, root in tracks["track", "id"].rows())
         return [row for row in rows if len(self.below(row))]
 
     def _exposed(self, ids: Ints, covers: Mask) -> Mask:
         """Which of these ascending ids lie beneath none of those marked in `covers`."""
-        reach = np.maximum.accumulate(np.where(covers, ids + self._col.size[ids], 0))
-        exposed = np.ones(len(ids), np.bool_)
-        exposed[1:] = ids[1:] >= reach[:-1]
-        return exposed
+        return are_outermost(ids, np.where(covers, ids + self._col.size[ids], 0))
 
     def _walk_uncached(self, node: int) -> tuple[Ints, int]:
         """The nearest shown descendants, and the self time of the hidden frames on the way."""

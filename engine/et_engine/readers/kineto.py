@@ -6,13 +6,13 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import NamedTuple
 
-import msgspec
 import numpy as np
 
 from et_engine.lazy import pl
 from et_engine.readers.batches import batches
 from et_engine.readers.json_stream import Document
 from et_engine.readers.kineto_batch import DECODER, Batch, Key, batch_of
+from et_engine.readers.pieces import raw_entries
 from et_engine.schema import Ints, Mask
 
 NO_TIME = -(1 << 62)
@@ -109,7 +109,7 @@ def _written_alike(listed: bytes) -> Ints | None:
 def _written_anyhow(microseconds: bytes) -> Ints:
     listed = microseconds[1:-1]
     if b'"' in listed or b"[" in listed:  # Then a comma may lie within a value.
-        entries = msgspec.json.decode(microseconds, type=list[msgspec.Raw])
+        entries = raw_entries(microseconds)
         listed = b",".join(bytes(entry).replace(b",", b";").strip(b'"') for entry in entries)
     values = pl.Series([listed.decode()]).str.split(",").explode()
     exact = values.cast(pl.Decimal(38, 3), strict=False).to_physical()

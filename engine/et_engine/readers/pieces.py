@@ -29,7 +29,8 @@ PIECE = 1 << 16
 BOUNDARY = re.compile(
     rb'\}\s*+,\s*+(?=\{\s*+")(?!\{\s*+"name"\s*+:\s*+"[^"]*+"\s*+,\s*+"type"\s*+:)'
 )
-_RAW_ENTRIES = msgspec.json.Decoder(list[msgspec.Raw]).decode
+raw_entries = msgspec.json.Decoder(list[msgspec.Raw]).decode
+"""The text of each entry of a JSON array."""
 
 
 class Decoder(Generic[T]):
@@ -60,7 +61,7 @@ class Decoder(Generic[T]):
         try:
             return self._any(text)
         except msgspec.ValidationError:  # Whether an entry fits must not depend on its neighbours.
-            if len(entries := _RAW_ENTRIES(text)) < 2:
+            if len(entries := raw_entries(text)) < 2:
                 raise
             return [self._typed(b"[%b]" % entry)[0] for entry in entries]
 
