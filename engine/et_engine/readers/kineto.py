@@ -11,7 +11,7 @@ import numpy as np
 from et_engine.lazy import pl
 from et_engine.readers.batches import batches
 from et_engine.readers.json_stream import Document
-from et_engine.readers.kineto_batch import DECODER, Batch, Key, batch_of
+from et_engine.readers.kineto_batch import DECODER, FLOW, Batch, Key, batch_of
 from et_engine.readers.pieces import raw_entries
 from et_engine.schema import Ints, Mask
 
@@ -63,19 +63,21 @@ def read_events(document: Document, keep: Callable[[bytes, int], None]) -> Event
     for batch in batches(document, DECODER, batch_of, Batch):
         for text, count in batch.texts:
             keep(text, count)
+        key = np.frombuffer(batch.key, np.int32)
         if batch.keys:
-            code_of = np.array([codes.setdefault(key, len(codes)) for key in batch.keys])
+            kept = np.flatnonzero(key != FLOW)
+            code_of = np.array([codes.setdefault(each, len(codes)) for each in batch.keys])
             dur = np.frombuffer(batch.dur, np.float64)
             values = (
-                code_of[np.frombuffer(batch.key, np.int32)],
+                code_of.take(key[kept]),
                 nanoseconds(batch.ts),
                 np.where(dur >= 0, np.rint(np.minimum(dur, 1e15) * 1000), -1),
                 np.frombuffer(batch.correlation, np.int64),
-                np.flatnonzero(np.frombuffer(batch.is_kept, np.bool_)) + seen,
+                kept + seen,
             )
             for column, added in zip(columns, values, strict=True):
                 column.frombytes(added.astype(column.typecode, copy=False).view(np.uint8).data)
-        seen += len(batch.is_kept)
+        seen += len(key)
     labels = [Label(*key[:3], str(key[3]), str(key[4])) for key in codes]
     return Events(labels, *map(np.asarray, columns))
 

@@ -9,7 +9,7 @@ import math
 import struct
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
-from typing import ClassVar, Literal
+from typing import Literal
 
 import msgspec
 
@@ -17,6 +17,8 @@ from et_engine.readers import pieces
 
 Key = tuple[str, str, str, int | str, int | str]
 """An event's phase, category, name, pid and tid."""
+
+FLOW = -1
 
 _FLOWS = frozenset("sft")  # They only repeat correlation ids and sequence numbers.
 _UsualCategory = (
@@ -48,60 +50,67 @@ class Event(_Fields):
 # Nearly every event is one of the next three. Decoding them makes no new string for the phase or
 # the category, and nothing at all of a flow's fields. Any other is read as an `Event`.
 class _Span(_Fields, tag_field="ph", tag="X"):
-    ph: ClassVar[str] = "X"
     cat: _UsualCategory = ""
     pid: int = 0
     tid: int = 0
 
 
 class _FlowStart(msgspec.Struct, gc=False, tag_field="ph", tag="s"):
-    ph: ClassVar[str] = "s"
+    pass
 
 
 class _FlowEnd(msgspec.Struct, gc=False, tag_field="ph", tag="f"):
-    ph: ClassVar[str] = "f"
+    pass
 
 
 DECODER = pieces.Decoder(Event, usual=_Span | _FlowStart | _FlowEnd)
 
 
 class Batch(msgspec.Struct, array_like=True):
-    """Every event of a stretch but the flows, as the bytes of parallel arrays."""
+    """The events of a stretch, as the bytes of arrays. Flows are in `key` alone."""
 
     keys: list[Key]
     key: bytes
-    """int32, into `keys`."""
+    """int32, into `keys`; or `FLOW`."""
     ts: bytes
     """A JSON array."""
     dur: bytes
     """float64."""
     correlation: bytes
     """int64."""
-    is_kept: bytes
-    """A byte for every event, flows included."""
     texts: list[tuple[bytes, int]]
     """Each piece compressed, and the events in it."""
 
 
-def batch_of(decoded: Iterable[tuple[bytes, Sequence[Event | _Span]]]) -> Batch:
+def batch_of(decoded: Iterable[tuple[bytes, Sequence[object]]]) -> Batch:
     """Pack pieces, each of which is its text and its events."""
     codes: dict[Key, int] = defaultdict(itertools.count().__next__)
-    key, ts, dur, correlation, is_kept, texts = [], [], [], [], [], []
+    key, ts, dur, correlation, texts = [], [], [], [], []
     compress = pieces.compressor()
     for text, events in decoded:
         texts.append((compress(text), len(events)))
-        is_kept.append(bytes([type(e) is _Span or e.ph not in _FLOWS for e in events]))
-        if kept := list(itertools.compress(events, is_kept[-1])) if 0 in is_kept[-1] else events:
-            key.append(_packed("i", [codes[e.ph, e.cat, e.name, e.pid, e.tid] for e in kept]))
-            ts.append(msgspec.json.encode([e.ts for e in kept])[1:-1])
-            dur.append(_packed("d", [e.dur for e in kept]))
-            ids = [e.args.correlation for e in kept]
+        keys, times, lengths, ids = [], [], [], []
+        for e in events:  # One pass, which is quicker than a comprehension for each column.
+            if type(e) is _Span:
+                keys.append(codes["X", e.cat, e.name, e.pid, e.tid])
+            elif type(e) is Event and e.ph not in _FLOWS:
+                keys.append(codes[e.ph, e.cat, e.name, e.pid, e.tid])
+            else:
+                keys.append(FLOW)
+                continue
+            times.append(e.ts)
+            lengths.append(e.dur)
+            ids.append(e.args.correlation)
+        key.append(_packed("i", keys))
+        if times:
+            ts.append(msgspec.json.encode(times)[1:-1])
+            dur.append(_packed("d", lengths))
             try:
                 correlation.append(_packed("q", ids))
             except struct.error:  # Unsigned ids. They are only ever compared, so they may wrap.
                 correlation.append(_packed("Q", [each % 2**64 for each in ids]))
     columns = b"".join(key), b"[%b]" % b",".join(ts), b"".join(dur), b"".join(correlation)
-    return Batch(list(codes), *columns, b"".join(is_kept), texts)
+    return Batch(list(codes), *columns, texts)
 
 
 def _packed(code: str, values: Sequence[float]) -> bytes:
