@@ -88,6 +88,13 @@ def test_times_of_another_device_stand_beside_ours_with_no_ratio(replay, gpu_tra
     assert "Recorded on Big GPU and replayed on the CPU" in run.notes[0]
 
 
+def test_the_recorded_device_is_the_one_that_ran_the_kernels(replay):
+    events = op("aten::mm", 10, 50, **MM), launch(20, 10, 1), kernel("gemm", 40, 30, 1, device=1)
+    devices = [{"id": 0, "name": "Idle GPU"}, {"id": 1, "name": "Busy GPU"}]
+    run = replay(saved(kineto_text(*events, deviceProperties=devices)))
+    assert "Recorded on Busy GPU and replayed on the CPU" in run.notes[0]
+
+
 def test_a_failure_and_a_wrong_shape_do_not_stop_the_ops_after_them(replay):
     run = replay(
         et(

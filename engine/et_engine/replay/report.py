@@ -10,6 +10,7 @@ from itertools import compress
 import msgspec
 import numpy as np
 
+from et_engine.analysis.peaks import devices_used
 from et_engine.replay.arguments import timed_with_other_shapes
 from et_engine.replay.plan import Draft, launched_gpu_work
 from et_engine.replay.protocol import Environment, Outcome, Result, Settings, tensors_in
@@ -157,9 +158,8 @@ def _compare_devices(draft: Draft, environment: Environment) -> tuple[bool, str 
     """Whether the replay measured the same kind of time, and how its device differs, if it does."""
     trace, rank = draft.share.trace, draft.share.rank
     on_gpu = environment.device != "cpu"
-    devices = trace.header(rank).get("deviceProperties") if draft.on_gpu else None
-    first = devices[0] if isinstance(devices, list) and devices else None
-    model = first.get("name") if isinstance(first, dict) else None
+    devices = devices_used(trace, rank) if draft.on_gpu else []
+    model = " or ".join(dict.fromkeys(str(each["name"]) for each in devices if each.get("name")))
     recorded = model or ("a GPU" if draft.on_gpu else "a CPU")
     here = environment.device_name if on_gpu else "the CPU"
     differs = f"Recorded on {recorded} and replayed on {here}"
