@@ -28,6 +28,7 @@ from et_tui.widgets.lines import plain
 MOST_TRACKS = 12
 PATH_COLOURS = {
     "cpu": "host",
+    "cpu_comm": "comm",
     "gpu_compute": "compute",
     "gpu_comm": "comm",
     "gpu_memory": "memory",

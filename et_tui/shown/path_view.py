@@ -16,6 +16,7 @@ if TYPE_CHECKING:
 
 LOOKS = {
     "cpu": (theme.HOST_FILL, theme.HOST),
+    "cpu_comm": (theme.COMM_FILL, theme.COMM),
     "gpu_compute": (theme.COMPUTE_FILL, theme.COMPUTE),
     "gpu_comm": (theme.COMM_FILL, theme.COMM),
     "gpu_memory": (theme.MEMORY_FILL, theme.MEMORY),

@@ -49,7 +49,7 @@ def test_the_path_goes_from_the_call_through_the_worker_to_the_thread_that_waite
         ("cpu", "aten::mm", 0, 1000),
         ("cpu", CALL, 1000, 1100),
         ("untraced", "(no event)", 1100, 1150),
-        ("cpu", name, 1150, 8900),
+        ("cpu_comm", name, 1150, 8900),
         ("untraced", "ProfilerStep#1", 8900, 9000),
         ("cpu", "aten::add", 9000, 10_000),
     ]
@@ -61,6 +61,14 @@ def test_the_path_goes_from_the_call_through_the_worker_to_the_thread_that_waite
     assert predicted(path, {"aten::mm": 0}) == 9000
     assert (slacks(path)[name], slacks(path)["aten::relu"]) == (0, 5900)
     assert_sound(path)
+
+
+def test_a_collective_is_a_kind_of_its_own_and_an_op_within_it_is_not(tmp_path):
+    path = path_of(*reducing(8900, op("aten::copy_", 8000, 8400, tid=2)))
+    path.save(tmp_path / "path.zip")
+    for each in (path, et_engine.restore_path(tmp_path / "path.zip")):
+        times = {kind: ns // 1000 for kind, ns in each.by_kind.items() if ns}
+        assert times == {"cpu": 1000 + 100 + 400 + 1000, "cpu_comm": 7750 - 400, "untraced": 150}
 
 
 def test_a_span_may_close_just_after_the_thread_has_woken():

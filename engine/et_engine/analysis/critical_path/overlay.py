@@ -22,7 +22,7 @@ def _track(path: CriticalPath) -> Iterator[Event]:
     yield {"ph": "M", "name": "process_sort_index", **place, "args": {"sort_index": -1}}
     yield {"ph": "M", "name": "thread_name", **place, "args": {"name": "segments"}}
     for kind, name, node, start, end, inferred, op in path.segments.iter_rows():
-        is_work = kind == "cpu" or kind.startswith("gpu_")
+        is_work = kind.startswith(("cpu", "gpu"))
         yield {
             "ph": "X",
             "cat": "critical_path",

@@ -73,7 +73,7 @@ class CriticalPath(ABC):
     @property
     @abstractmethod
     def by_kind(self) -> dict[str, int]:
-        """Nanoseconds of each of the seven kinds. They add up to `length_ns`."""
+        """Nanoseconds of each kind. They add up to `length_ns`."""
 
     @property
     @abstractmethod

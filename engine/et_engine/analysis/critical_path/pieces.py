@@ -27,6 +27,7 @@ class Part(IntEnum):
     LAUNCH_DELAY = 4
     KERNEL_GAP = 5
     UNTRACED = 6
+    CPU_COMM = 7
 
 
 PARTS = [part.name.lower() for part in Part]
@@ -131,11 +132,13 @@ def _innermost(thread: Thread, first: int, stop: int) -> tuple[Ints, Ints, Ints]
     after = np.minimum(ids + col.size[ids], stop) - first + len(around)
     kind = col.kind[ids]
     on_host = among(kind, HOST)
-    is_work = ~among(kind, ANNOTATIONS)
+    is_work, collectives = ~among(kind, ANNOTATIONS), index[:0]
     if (is_span := is_span_name(trace)).any():
-        is_work |= is_span[col.name[ids]]
+        collectives = np.flatnonzero(is_span[col.name[ids]] & on_host)
+    is_work[collectives] = True
     covered = np.maximum.accumulate(np.where(on_host & is_work, after, 0)) > index
     part = np.where(covered, np.int8(Part.CPU), np.int8(Part.UNTRACED))
+    part[collectives] = Part.CPU_COMM
 
     # The thread is open at all times. A launched event is passed over in no time.
     never, always = np.iinfo(np.int64).min, np.iinfo(np.int64).max

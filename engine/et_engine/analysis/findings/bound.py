@@ -84,9 +84,7 @@ def _decide(case: Causes, parts: dict[str, int]) -> tuple[str | None, str, str]:
 
 
 def _parts(case: Causes) -> dict[str, int]:
-    kinds = case.by_kind
-    host = kinds["cpu"] + kinds["untraced"]
-    host -= case.on_workers.total + case.inline_comm.total + case.loading.total
+    host = case.host_ns - case.on_workers.total - case.inline_comm.total - case.loading.total
     if case.on_gpu:
         calls = case.own_time(CALLS)
         working = min(host, case.unclaimed(calls.only(calls.ns < LONG_NS)).total)

@@ -62,6 +62,8 @@ class Case:
         self.window = np.array([self.start]), np.array([self.end])
         self.by_kind = path.by_kind
         self.by_kind["untraced"] -= self.unrecorded.length
+        self.host_ns = sum(self.by_kind[kind] for kind in ("cpu", "cpu_comm", "untraced"))
+        """The path's time on host threads."""
         frame = time_on_path(trace, scope)
         self._on_path = Costs(frame["node"].to_numpy(), frame["critical_ns"].to_numpy())
         self._kinds = self.col.kind[self._on_path.ids]

@@ -59,12 +59,11 @@ def _finding(case: Causes, place: Costs) -> Iterator[Finding]:
 
 def _under_nothing(case: Causes) -> Costs:
     """The host's time on the path outside every event, laid to the busiest thread on it."""
-    host = case.by_kind["cpu"] + case.by_kind["untraced"]
     threads = case.trace.tracks.filter(is_stream=False, rank=case.scope.rank)["id"].to_numpy()
     inside = case.host_time(np.sort(threads))
-    if not len(threads) or not case.matters(host - inside.total):
+    if not len(threads) or not case.matters(case.host_ns - inside.total):
         return Costs(threads[:0], threads[:0])
-    return Costs(np.array([inside.worst]), np.array([host - inside.total]))
+    return Costs(np.array([inside.worst]), np.array([case.host_ns - inside.total]))
 
 
 def _pauses(case: Causes, place: Costs) -> tuple[Ints, Ints]:
