@@ -8,6 +8,7 @@ from et_engine.notices import Notices
 from et_engine.readers.json_stream import Document
 from et_engine.readers.kineto_batch import DECODER
 
-with igzip.open(sys.argv[1]) as file:  # type: ignore[no-untyped-call]
-    document = Document(iter(lambda: file.read(1 << 18), b""), Notices())
-    print(sum(len(events) for _, events in document.pieces(DECODER)))
+if __name__ == "__main__":
+    with igzip.open(sys.argv[1]) as file:  # type: ignore[no-untyped-call]
+        document = Document(iter(lambda: file.read(1 << 18), b""), Notices())
+        print(sum(len(events) for _, events in document.pieces(DECODER)))

@@ -24,13 +24,13 @@ from torch.nn import functional as F
 
 import et_engine
 from benchmarks.harness import ROOT, print_table
-from et_engine.readers.crew import KEEP_PAGES
 from et_engine.replay import selection
 from et_engine.replay.protocol import Settings
 from et_engine.replay.runner import Replayer
 from samples.train import Transformer
 
 ROUNDS, PASSES = 9, 3
+KEEP_PAGES = dict.fromkeys(("MALLOC_TRIM_THRESHOLD_", "MALLOC_MMAP_THRESHOLD_"), str(1 << 30))
 Step = Callable[[], None]
 
 
@@ -119,8 +119,8 @@ def main() -> None:
     print_table(["Model", "Replayed from", "Ops run", "Real step", "Replayed step", "Ratio"], rows)
     if not keeps_pages:
         print_table(["First replay", "Later ones, in the warm worker", "Ratio"], [start_up()])
-        keep = dict.fromkeys(KEEP_PAGES, str(1 << 30))
-        subprocess.run([sys.executable, "-m", __spec__.name], env=os.environ | keep, check=True)
+        again = [sys.executable, "-m", __spec__.name]
+        subprocess.run(again, env=os.environ | KEEP_PAGES, check=True)
 
 
 if __name__ == "__main__":
