@@ -1,7 +1,10 @@
 """Join the tables of several files, one after another, into one."""
 
 import hashlib
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import fields, replace
+from functools import partial
 from typing import TypeVar
 
 import msgspec
@@ -12,6 +15,9 @@ from et_engine.index.text import Text
 from et_engine.schema import NONE, Columns, Ints
 
 Row = TypeVar("Row", bound=msgspec.Struct)
+_Change = Callable[[Ints], Ints]
+
+_THREADS = 4  # Most of the time goes on faulting in fresh pages, which threads do side by side.
 
 
 def base_time(header: msgspec.Raw) -> int:
@@ -28,25 +34,27 @@ def merge(tables: list[Table]) -> Table:
     names: dict[str, int] = {}
     categories: dict[str, int] = {}
     moved: list[Table] = []
+    changes: list[dict[str, _Change]] = []
     first_id = first_track = first_event = first_et_event = 0
     for table, base in zip(tables, bases, strict=True):
-        col, instants, shift = table.col, table.instants, base - min(bases)
+        instants, shift = table.instants, base - min(bases)
         name_codes = _codes(table.names, names)
-        ids = range(first_id, first_id + len(col.kind))
+        ids = range(first_id, first_id + len(table.col.kind))
+        changes.append(
+            {
+                "parent": partial(_offset, by=first_id),
+                "track": partial(_offset, by=first_track),
+                "name": name_codes.take,
+                "category": _codes(table.categories, categories).take,
+                "start": partial(np.add, shift),
+                "event": partial(_offset, by=first_event),
+                "et_event": partial(_offset, by=first_et_event),
+            }
+        )
         moved.append(
             replace(
                 table,
                 files=[replace(table.files[0], ids=ids, shift_ns=shift)],
-                col=replace(
-                    col,
-                    parent=_offset(col.parent, first_id),
-                    track=_offset(col.track, first_track),
-                    name=name_codes[col.name],
-                    category=_codes(table.categories, categories)[col.category],
-                    start=col.start + shift,
-                    event=_offset(col.event, first_event),
-                    et_event=_offset(col.et_event, first_et_event),
-                ),
                 tracks=[_moved(track, id=first_id, process=first_id) for track in table.tracks],
                 steps=[_moved(step, id=first_id, start_ns=shift) for step in table.steps],
                 by_stream=table.by_stream + first_id,
@@ -62,6 +70,9 @@ def merge(tables: list[Table]) -> Table:
         first_event += len(table.kineto_text)
         first_et_event += len(table.et_text)
 
+    with ThreadPoolExecutor(_THREADS) as threads:
+        keys = [field.name for field in fields(Columns)]
+        col = Columns(*threads.map(partial(_column, tables, changes), keys))
     counts = [table.link_counts for table in tables if table.link_counts]
     identities = " ".join(
         f"{t.files[0].rank}:{t.identity}{'+' * t.files[0].is_capture}" for t in tables
@@ -71,7 +82,7 @@ def merge(tables: list[Table]) -> Table:
         has_times=all(table.has_times for table in tables),
         identity=hashlib.blake2b(identities.encode(), digest_size=12).hexdigest(),
         files=[table.files[0] for table in moved],
-        col=Columns(**{f.name: _joined([t.col for t in moved], f.name) for f in fields(Columns)}),
+        col=col,
         names=list(names),
         categories=list(categories),
         tracks=[track for table in moved for track in table.tracks],
@@ -86,6 +97,20 @@ def merge(tables: list[Table]) -> Table:
         unlinked=tuple(et for table in tables for et in table.unlinked),
         link_counts=(sum(c[0] for c in counts), sum(c[1] for c in counts)) if counts else None,
     )
+
+
+def _column(tables: list[Table], changes: list[dict[str, _Change]], key: str) -> Ints:
+    """Filled in a table at a time, so that no changed copy of the whole is held beside it."""
+    parts: list[Ints] = [getattr(table.col, key) for table in tables]
+    stops = np.cumsum([len(part) for part in parts])
+    if all(part.strides == (0,) and NONE in part[:1] for part in parts):  # No file stores it.
+        return np.broadcast_to(parts[0][0], stops[-1])
+    moves = [each.get(key, np.asarray) for each in changes]
+    types = {move(part[:0]).dtype for part, move in zip(parts, moves, strict=True)}
+    whole = np.empty(stops[-1], np.result_type(*types))
+    for part, move, stop in zip(parts, moves, stops, strict=True):
+        whole[stop - len(part) : stop] = move(part)
+    return whole
 
 
 def _codes(texts: list[str], known: dict[str, int]) -> Ints:
@@ -103,5 +128,5 @@ def _offset(values: Ints, by: int) -> Ints:
     return np.where(values == NONE, values, values + by)
 
 
-def _joined(holders: list[Table] | list[Columns] | list[Instants], key: str) -> Ints:
+def _joined(holders: list[Table] | list[Instants], key: str) -> Ints:
     return np.concatenate([getattr(holder, key) for holder in holders])
