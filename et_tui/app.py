@@ -30,9 +30,12 @@ def run(
     """Explore the traces at `paths`. Returns the exit code; raises TraceError if unusable."""
 
     def load(progress: Progress) -> Callable[[Shell], View]:
-        from et_tui.screens import opening
+        from et_engine.job import open_job
 
-        return opening.load(paths, scope, strict, progress)
+        job = open_job(paths, strict=strict, progress=progress)
+        from et_tui.screens import opening  # Only now: Polars was imported while others read.
+
+        return opening.load(job, scope)
 
     return run_screen(", ".join(Path(path).name for path in paths), load, ascii_only=ascii_only)
 

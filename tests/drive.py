@@ -5,6 +5,7 @@ import time
 from contextlib import nullcontext
 
 from et_engine.analysis.scope import Scope
+from et_engine.job import open_job
 from et_tui import theme
 from et_tui.screens import opening
 from et_tui.screens.loading import Loading
@@ -29,7 +30,11 @@ class App:
     @classmethod
     def open(cls, *paths, size=(100, 30), strict=False, **scope):
         """Open traces as `et-tui PATHS` does. Other keywords are those of `Scope`."""
-        return cls(lambda progress: opening.load(paths, Scope(**scope), strict, progress), size)
+
+        def load(progress):
+            return opening.load(open_job(paths, strict=strict, progress=progress), Scope(**scope))
+
+        return cls(load, size)
 
     def __enter__(self):
         return self

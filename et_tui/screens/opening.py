@@ -1,12 +1,10 @@
-"""From paths to the main screen."""
+"""From a job to the main screen."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import replace
-from pathlib import Path
 
 from et_engine.analysis.scope import Scope
-from et_engine.job import Job, open_job
-from et_engine.progress import Progress
+from et_engine.job import Job
 from et_engine.schema import NONE
 from et_engine.trace import Trace
 from et_tui.extend import features
@@ -15,11 +13,8 @@ from et_tui.shell import Shell
 from et_tui.state import State
 
 
-def load(
-    paths: Sequence[str | Path], scope: Scope, strict: bool, progress: Progress
-) -> Callable[[Shell], Explorer]:
+def load(job: Job, scope: Scope) -> Callable[[Shell], Explorer]:
     """Do the slow part of opening, off the screen's thread. The result makes the screen."""
-    job = open_job(paths, strict=strict, progress=progress)
     trace = job.trace(scope.rank)
     features()
     return lambda shell: explore(shell, job, trace, scope)
