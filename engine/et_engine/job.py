@@ -38,9 +38,12 @@ from et_engine.trace import Trace
 if TYPE_CHECKING:
     from concurrent.futures import Executor
 
-MOST_JOINED_NODES = 2_000_000
+MOST_JOINED_NODES = 1_000_000
 MOST_JOINED_RANKS = 64
-"""Up to these, all ranks open as one table. Beyond them, ranks open one at a time."""
+"""Up to these, all ranks open as one table. Beyond them, ranks open one at a time.
+
+Joining takes about 170 MB for a million nodes, which is as much again as the app needs without it.
+"""
 _FOLDER_DEPTH = 3
 _MOST_NAMED = 10
 _CAPTURES = "capture_traces"

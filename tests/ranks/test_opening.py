@@ -171,10 +171,11 @@ def test_waits_are_the_same_when_calls_are_added_up_in_blocks(monkeypatch):
     assert cells["wait_ns"].to_list() == [5 * MS * (r != 2) for r in range(4) for _ in range(4)]
 
 
-def test_a_large_job_opens_one_table_at_a_time_with_the_same_answers(monkeypatch):
+@pytest.mark.parametrize("limit", ["MOST_JOINED_RANKS", "MOST_JOINED_NODES"])
+def test_a_large_job_opens_one_table_at_a_time_with_the_same_answers(monkeypatch, limit):
     folder = data_parallel(extra=slow(2)).folder()
     joined = run_json("ranks", folder)
-    monkeypatch.setattr(job_module, "MOST_JOINED_RANKS", 2)
+    monkeypatch.setattr(job_module, limit, 2)
     job = open_job([folder])
     assert (job.trace().ranks, job.trace(3).ranks) == ([0], [3])
     assert run_json("ranks", folder) == joined
