@@ -31,6 +31,7 @@ from benchmarks.harness import (
     public_trace,
 )
 from benchmarks.keys import press, settle
+from benchmarks.loading import screen
 from tests.pty_terminal import Terminal
 
 LARGE = "hta/nccl.json.gz"  # 40,573 events
@@ -89,19 +90,18 @@ def compare_ranks(folder: Path, ranks: int) -> tuple[Measure, float]:
 def beside_hta(ranks: int = 64, rounds: int = 5) -> None:
     folder = job(LARGE, ranks)
     runs = {
-        "ours": lambda: compare_ranks(folder, ranks)[0],
-        "theirs": lambda: measure([hta_python(), "-c", _HTA_OPENS, folder]),
+        "et-tui ranks": lambda: compare_ranks(folder, ranks)[0],
+        "the app, to its Ranks pane": lambda: screen(folder, f"all {ranks:,}", warm=False),
+        "HTA": lambda: measure([hta_python(), "-c", _HTA_OPENS, folder]),
     }
-    ours, theirs = interleave(runs, rounds).values()
+    found = interleave(runs, rounds)
+    theirs = found["HTA"]
     assert int(theirs.output.split()[-1]) == ranks
     print_table(
-        [f"{ranks} ranks, {len(os.sched_getaffinity(0))} cores", "et-tui", "HTA", "HTA / et-tui"],
+        [f"{ranks} ranks, {len(os.sched_getaffinity(0))} cores", "seconds", "MB", "HTA / this"],
         [
-            [what, f"{a:,.{digits}f}", f"{b:,.{digits}f}", f"{b / a:.1f}"]
-            for what, a, b, digits in (
-                ("seconds", ours.seconds, theirs.seconds, 1),
-                ("MB, all processes", ours.megabytes, theirs.megabytes, 0),
-            )
+            [name, f"{m.seconds:.1f}", f"{m.megabytes:,.0f}", f"{theirs.seconds / m.seconds:.1f}"]
+            for name, m in found.items()
         ],
     )
 
