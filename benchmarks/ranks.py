@@ -3,7 +3,8 @@
     python -m benchmarks.ranks [hta] [growth] [pane]
 
 Each rank is a copy of one public trace, with a rank and a clock of its own. Every opening starts
-with an empty cache, and both programs may use all the cores.
+with an empty cache, and both programs may use all the cores. The app's memory is that of its main
+process; the others' includes their workers.
 """
 
 import gzip
