@@ -7,6 +7,7 @@ import signal
 import sys
 import traceback
 from collections.abc import Callable, Sequence
+from functools import partial
 from pathlib import Path
 from types import FrameType
 from typing import TYPE_CHECKING
@@ -28,16 +29,20 @@ def run(
     paths: Sequence[str | Path], scope: "Scope", *, ascii_only: bool = False, strict: bool = False
 ) -> int:
     """Explore the traces at `paths`. Returns the exit code; raises TraceError if unusable."""
+    label = ", ".join(Path(path).name for path in paths)
+    return run_screen(label, partial(load_traces, paths, scope, strict), ascii_only=ascii_only)
 
-    def load(progress: Progress) -> Callable[[Shell], View]:
-        from et_engine.job import open_job
 
-        job = open_job(paths, strict=strict, progress=progress)
-        from et_tui.screens import opening  # Only now: Polars was imported while others read.
+def load_traces(
+    paths: Sequence[str | Path], scope: "Scope", strict: bool, progress: Progress
+) -> Callable[[Shell], View]:
+    """Read the files, off the screen's thread. The result makes the main screen."""
+    from et_engine.job import open_job
 
-        return opening.load(job, scope)
+    job = open_job(paths, strict=strict, progress=progress)
+    from et_tui.screens import opening  # Only now: Polars was imported while others read.
 
-    return run_screen(", ".join(Path(path).name for path in paths), load, ascii_only=ascii_only)
+    return opening.load(job, scope)
 
 
 def run_screen(label: str, load: Load, *, ascii_only: bool = False) -> int:

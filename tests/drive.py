@@ -5,9 +5,8 @@ import time
 from contextlib import nullcontext
 
 from et_engine.analysis.scope import Scope
-from et_engine.job import open_job
 from et_tui import theme
-from et_tui.screens import opening
+from et_tui.app import load_traces
 from et_tui.screens.loading import Loading
 from et_tui.shell import Shell
 from et_tui.widgets.lines import plain
@@ -30,11 +29,7 @@ class App:
     @classmethod
     def open(cls, *paths, size=(100, 30), strict=False, **scope):
         """Open traces as `et-tui PATHS` does. Other keywords are those of `Scope`."""
-
-        def load(progress):
-            return opening.load(open_job(paths, strict=strict, progress=progress), Scope(**scope))
-
-        return cls(load, size)
+        return cls(lambda progress: load_traces(paths, Scope(**scope), strict, progress), size)
 
     def __enter__(self):
         return self
