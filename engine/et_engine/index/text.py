@@ -70,9 +70,8 @@ class Text:
         numbers = np.searchsorted(self._firsts, wanted[order], side="right") - 1
         within = wanted[order] - self._firsts[numbers]
         bounds = np.flatnonzero(np.diff(numbers, prepend=-1, append=-1)).tolist()
-        unpack = zstandard.ZstdDecompressor().decompress  # Threads cannot share one.
         for first, stop in pairwise(bounds):
-            entries = self._entries(int(numbers[first]), unpack)
+            entries = self._entries(int(numbers[first]))
             yield order[first:stop].tolist(), [entries[row] for row in within[first:stop].tolist()]
 
     def fields(self, positions: Ints | Sequence[int]) -> list[dict[str, Any]]:
@@ -98,13 +97,13 @@ class Text:
                 continue
         return found
 
-    def _entries(self, piece: int, unpack: Callable[[bytes], bytes]) -> list[msgspec.Raw]:
+    def _entries(self, piece: int) -> list[msgspec.Raw]:
         last, entries = self._last
         if piece != last:
             number = int(np.searchsorted(self._first_pieces, piece, side="right")) - 1
             run, row = self._runs[number], piece - self._first_pieces[number]
             start, end = run.offsets[row : row + 2].tolist()
-            entries = raw_entries(unpack(run.read(start, end - start)))
+            entries = raw_entries(zstandard.decompress(run.read(start, end - start)))
             self._last = piece, entries
         return entries
 
