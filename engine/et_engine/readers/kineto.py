@@ -63,13 +63,13 @@ def read_events(document: Document, keep: Callable[[bytes, int], None]) -> Event
     for batch in batches(document, DECODER, batch_of, Batch):
         for text, count in batch.texts:
             keep(text, count)
-        key = np.frombuffer(batch.key, np.int32)
+        coded = np.frombuffer(batch.key, np.int32)
         if batch.keys:
-            kept = np.flatnonzero(key != FLOW)
-            code_of = np.array([codes.setdefault(each, len(codes)) for each in batch.keys])
+            kept = np.flatnonzero(coded != FLOW)
+            code_of = np.array([codes.setdefault(key, len(codes)) for key in batch.keys])
             dur = np.frombuffer(batch.dur, np.float64)
             values = (
-                code_of.take(key[kept]),
+                code_of.take(coded[kept]),
                 nanoseconds(batch.ts),
                 np.where(dur >= 0, np.rint(np.minimum(dur, 1e15) * 1000), -1),
                 np.frombuffer(batch.correlation, np.int64),
@@ -77,7 +77,7 @@ def read_events(document: Document, keep: Callable[[bytes, int], None]) -> Event
             )
             for column, added in zip(columns, values, strict=True):
                 column.frombytes(added.astype(column.typecode, copy=False).view(np.uint8).data)
-        seen += len(key)
+        seen += len(coded)
     labels = [Label(*key[:3], str(key[3]), str(key[4])) for key in codes]
     return Events(labels, *map(np.asarray, columns))
 
