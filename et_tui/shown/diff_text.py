@@ -99,7 +99,12 @@ def headline(a: "Side", b: "Side") -> str:
         return f"Within noise: the step goes {moved}, ±{units.duration(change.noise_ns)} by chance."
     word = "Slower" if change.change_ns > 0 else "Faster"
     if change.noise_ns is None:
-        return f"{word}: the {what} goes {moved}. One {what} does not show the noise."
+        return f"{word}: the {what} goes {moved}. One {what} is too few to show the noise."
+    if change.too_few_steps:
+        return (
+            f"Too few steps to tell: the step goes {moved}, over {len(a.steady)} steps of A and "
+            f"{len(b.steady)} of B. Record more."
+        )
     return f"{word}: the step goes {moved}, beyond the noise of ±{units.duration(change.noise_ns)}."
 
 

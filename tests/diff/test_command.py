@@ -85,6 +85,32 @@ def test_a_change_within_the_steps_own_variation_is_called_noise():
     assert run("diff", a, b).stdout.startswith("Within noise")
 
 
+@pytest.mark.parametrize(
+    ("before", "after"),
+    [
+        ([200, 400], [1100, 1500]),  # The margin is 12.71 * (10,000 + 40,000) ** 0.5, or 2,842.
+        ([300, 400, 300], [310, 410, 310]),
+        ([300] * 5, [300, 300, 300, 300, 5000]),  # Enough steps, but three times as long.
+    ],
+)
+def test_too_few_steps_are_not_called_noise(before, after):
+    a, b = (run_file(steps=len(mm), mm=mm) for mm in (before, after))
+    step = run_json("diff", a, b)["step"]
+    assert (step["too_few_steps"], step["within_noise"]) == (True, False)
+    for form in ("--text", "--markdown"):
+        text = run("diff", a, b, form).stdout
+        assert "Too few steps to tell" in text and "Within noise" not in text
+        assert f"over {len(before)} steps of A" in text
+    assert changed(a, b)[0][1] == ("unsure" if len(before) < 4 else "noise")
+
+
+def test_five_steps_as_varied_make_the_same_change_clear():
+    a = run_file(steps=5, mm=[200, 400, 200, 400, 300])
+    b = run_file(steps=5, mm=[1100, 1500, 1100, 1500, 1300])
+    assert run("diff", a, b).stdout.startswith("Slower")
+    assert not run_json("diff", a, b)["step"]["too_few_steps"]
+
+
 def test_runs_that_are_not_alike_are_said_to_be_first():
     a = run_file(deviceProperties=[{"name": "A100"}], cuda_runtime_version=12040)
     b = run_file(

@@ -32,6 +32,11 @@ def test_it_opens_on_the_verdict_and_the_largest_change(pair, size):
     assert app.cursor_row.startswith("aten::mm +100 µs slower 300 µs 400 µs")
 
 
+def test_it_says_when_the_steps_are_too_few():
+    app = screen(run_file(steps=2, mm=[200, 400]), run_file(steps=2, mm=[1100, 1500]))
+    assert "Too few steps to tell" in app.text and "unsure" in app.cursor_row
+
+
 def test_enter_opens_the_slowest_call_in_the_run_that_has_it(pair):
     app = screen(*pair).press("enter")
     assert (app.state.job.label, app.state.scope.step, app.selected) == (

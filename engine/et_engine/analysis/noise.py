@@ -2,6 +2,8 @@
 
 import math
 
+ENOUGH_STEPS = 4
+"""With fewer on a side the margin is so wide that a change within it says nothing."""
 _T = (12.71, 4.30, 3.18, 2.78, 2.57, 2.45, 2.36, 2.31)
 
 

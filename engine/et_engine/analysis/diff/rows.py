@@ -9,7 +9,7 @@ from et_engine.analysis.diff.paths import by_path, enclosing
 from et_engine.analysis.diff.sides import Side
 from et_engine.analysis.groups import Groups
 from et_engine.analysis.hotspots import GROUPINGS, Grouping
-from et_engine.analysis.noise import margin
+from et_engine.analysis.noise import ENOUGH_STEPS, margin
 from et_engine.errors import NotRecorded, TraceError
 from et_engine.schema import DEVICE, NONE, Ints, Kind, among
 
@@ -33,8 +33,9 @@ def changes(a: Side, b: Side, by: str = "op") -> pl.DataFrame:
     are the change in the row's own time, which leaves out the rows beneath it, so that a slow op
     outranks all that merely contain it. `change_ns` is the larger of the two, from `step_a_ns` to
     `step_b_ns`, and `noise_ns` what chance could make of it. The four `tree_` columns are
-    the same with what lies beneath. `status` is added, removed, slower,
-    faster, noise or same; without times it is more or fewer, by `calls_change`.
+    the same with what lies beneath. `status` is added, removed, slower, faster, noise or same. It
+    is unsure in place of noise when the steps are too few to tell. Without times it is more or
+    fewer, by `calls_change`. `steps` is how many the side with fewer has.
     """
     if by not in WAYS:
         raise TraceError(f"A diff knows no {by!r}.", f"Use one of {', '.join(WAYS)}.")
@@ -84,6 +85,7 @@ def changes(a: Side, b: Side, by: str = "op") -> pl.DataFrame:
         "calls_b",
         *(value.round().cast(pl.Int64).alias(key) for key, value in times.items()),
         calls_change=change("calls").round(3),
+        steps=pl.lit(min(count_a, count_b), pl.Int64),
     )
     if not timed:
         frame = frame.with_columns(pl.lit(None, pl.Int64).alias(key) for key in times)
@@ -122,6 +124,7 @@ def _status(effect: pl.Expr, noise: str, timed: bool) -> pl.Expr:
         "added": pl.col("calls_a") == 0,
         "removed": pl.col("calls_b") == 0,
         "same": effect == 0,
+        "unsure": (effect.abs() <= pl.col(noise)) & (pl.col("steps") < ENOUGH_STEPS),
         "noise": effect.abs() <= pl.col(noise),
         "slower" if timed else "more": effect > 0,
         "faster" if timed else "fewer": effect < 0,

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import polars as pl
 
-from et_engine.analysis.noise import margin
+from et_engine.analysis.noise import ENOUGH_STEPS, margin
 from et_engine.analysis.peaks import devices_of
 from et_engine.analysis.scope import Scope, spell
 from et_engine.schema import NONE, Ints
@@ -15,6 +15,8 @@ from et_engine.trace import Trace
 
 _WARM_UP = 1.5
 """A leading step is warm-up if it takes this many times as long as the later ones."""
+_LARGE = 1.25
+"""A step this many times as long as the other is never put down to noise."""
 _VERSIONS = {
     "cuda_runtime_version": "CUDA runtime",
     "cuda_driver_version": "CUDA driver",
@@ -109,10 +111,14 @@ class StepChange(NamedTuple):
     percent: float | None
     noise_ns: int | None
     """How far chance could move the mean, one time in twenty. None with a single step."""
+    too_few_steps: bool
+    """Whether it would take more steps to tell this change from noise."""
 
     @property
     def within_noise(self) -> bool:
-        return self.noise_ns is not None and abs(self.change_ns) <= self.noise_ns
+        if self.too_few_steps or self.noise_ns is None:
+            return False
+        return abs(self.change_ns) <= self.noise_ns
 
 
 def step_change(a: Side, b: Side) -> StepChange | None:
@@ -124,9 +130,13 @@ def step_change(a: Side, b: Side) -> StepChange | None:
         *((len(x), float(np.var(x, ddof=int(len(x) > 1)))) for x in (a.lengths, b.lengths))
     )
     percent = 100 * (after - before) / before if before else None
-    return StepChange(
-        before, after, after - before, percent, None if noise is None else round(noise)
-    )
+    change = after - before
+    if noise is None:
+        return StepChange(before, after, change, percent, None, too_few_steps=True)
+    is_few = min(len(a.lengths), len(b.lengths)) < ENOUGH_STEPS
+    is_large = max(before, after) > _LARGE * min(before, after)
+    too_few = 0 < abs(change) <= round(noise) and (is_few or is_large)
+    return StepChange(before, after, change, percent, round(noise), too_few)
 
 
 def left_out(a: Side, b: Side) -> list[str]:
