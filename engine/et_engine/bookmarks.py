@@ -12,7 +12,7 @@ import msgspec
 import numpy as np
 
 from et_engine.errors import TraceError
-from et_engine.files import data_dir, replacing
+from et_engine.files import data_dir, make_private_folder, private_opener, whole_file
 from et_engine.schema import NONE
 from et_engine.trace import Trace
 
@@ -71,11 +71,11 @@ def remove(trace: Trace, bookmark: Bookmark) -> list[Bookmark]:
 def _update(trace: Trace, change: Callable[[list[Bookmark]], list[Bookmark]]) -> list[Bookmark]:
     path = path_for(trace)
     try:
-        path.parent.mkdir(parents=True, exist_ok=True)
-        with (path.parent / ".lock").open("w") as lock:  # Another terminal may have it open too.
-            fcntl.flock(lock, fcntl.LOCK_EX)
+        make_private_folder(path.parent)
+        with open(path.parent / ".lock", "w", opener=private_opener) as lock:
+            fcntl.flock(lock, fcntl.LOCK_EX)  # Another terminal may have the trace open too.
             marks = change(read(trace))
-            with replacing(path) as scratch:
+            with whole_file(path, force=True, private=True) as scratch:
                 scratch.write_bytes(msgspec.json.format(msgspec.json.encode(_File(VERSION, marks))))
     except OSError as error:
         fix = "Set ET_TUI_DATA_DIR to a folder that you can write to."

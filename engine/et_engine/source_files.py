@@ -75,6 +75,8 @@ def _sources(file: str, folders: Sequence[Path]) -> Iterator[_Source]:
 def _places(given: Path, folders: Sequence[Path]) -> list[Path]:
     """The profiler strips the entries of `sys.path` from a path, so try what those may be here."""
     named = [Path(folder) for folder in os.environ.get(SEARCH_PATH, "").split(os.pathsep) if folder]
+    if given.parts[0] == "~":  # As our exports write a home folder.
+        given = Path(os.environ.get("HOME", "/"), *given.parts[1:]).absolute()
     if given.is_absolute():  # From another machine, the end of it may lie in a folder named here.
         ends = [Path(*given.parts[at:]) for at in range(1, len(given.parts))]
         return [given, *(root / end for root in named for end in ends)]

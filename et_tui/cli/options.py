@@ -9,7 +9,6 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from et_engine.analysis.scope import Scope
-from et_engine.errors import TraceError
 from et_tui import startup
 from et_tui.cli.output import Output, warn
 from et_tui.cli.progress import progress_bar
@@ -56,12 +55,11 @@ class Request:
             warn(warning)
         return trace
 
-    def check_output(self, path: Path, job: "Job | None" = None) -> None:
-        """Refuse to write over an input; with `job`, also over one that was found in a folder."""
-        recordings = [each for group in job.recordings.values() for each in group] if job else []
-        found = [source.indexed.path for r in recordings for source in r.sources]
-        if path.exists() and any(p.exists() and path.samefile(p) for p in (*self.paths, *found)):
-            raise TraceError(f"{path} is an input.", "Choose another name for the output.")
+    def inputs(self, job: "Job | None" = None) -> list[Path]:
+        """What was named and, with `job`, what was found there. No output may replace these."""
+        from et_engine.writers.existing import files_of
+
+        return [*self.paths, *(files_of(job) if job else ())]
 
 
 def replayed_times(trace: "Trace") -> "ReplayedTimes | None":
@@ -99,6 +97,14 @@ def reads_traces(*, required: bool = True) -> Callable[[Command], Command]:
 
 strict_option = click.option(
     "--strict", is_flag=True, help="Refuse a damaged file instead of repairing it."
+)
+force_option = click.option(
+    "--force", is_flag=True, help="Replace an output that exists. An input is never replaced."
+)
+keep_header_option = click.option(
+    "--keep-header",
+    is_flag=True,
+    help="Keep host names, home folders and the whole header in what is written.",
 )
 
 

@@ -123,6 +123,7 @@ class Bench:
         self, trace: Trace, select: Select, settings: "Settings", flags: "Flags"
     ) -> tuple[Trace, Shown, TraceError | None]:
         from et_engine.replay import store
+        from et_tui.replay.outputs import replay_with_outputs
 
         drawn = 0.0
 
@@ -134,13 +135,8 @@ class Bench:
                 drawn = time.monotonic()
                 self._shell.post(partial(setattr, self, "stage", Stage(name, done, total)))
 
-        run = self._replayer.replay(
-            select().within(self._state.job),
-            settings,
-            export=flags.export,
-            profile=flags.profile,
-            progress=progress,
-        )
+        selection = select().within(self._state.job)
+        run = replay_with_outputs(self._replayer, selection, settings, flags, progress)
         try:
             store.save(run)
         except TraceError as error:

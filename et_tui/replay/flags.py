@@ -21,6 +21,7 @@ class Flags:
     changes: dict[str, Any] = field(default_factory=dict)
     export: Path | None = None
     profile: Path | None = None
+    force: bool = False
 
     def over(self, settings: Settings) -> Settings:
         return replace(settings, **self.changes)
@@ -63,6 +64,7 @@ _OPTIONS = (
     click.option("--split/--no-split", default=None, help="Run in parts what does not fit."),
     click.option("--export", type=_FILE, metavar="FILE", help="Write the ops as a Python script."),
     click.option("--profile", type=_FILE, metavar="FILE", help="Write a trace of the replay."),
+    click.option("--force", is_flag=True, help="Let those two replace a file, but never an input."),
 )
 
 
@@ -70,10 +72,10 @@ def replay_options(command: Callable[..., Any]) -> Callable[..., Any]:
     """Add the flags; the command receives them as `flags`."""
 
     @functools.wraps(command)
-    def wrapper(export: Path | None, profile: Path | None, **rest: Any) -> Any:
+    def wrapper(export: Path | None, profile: Path | None, force: bool, **rest: Any) -> Any:
         values = {each.name: rest.pop(each.name) for each in fields(Settings)}
         changes = {name: value for name, value in values.items() if value not in (None, ())}
-        return command(flags=Flags(changes, export, profile), **rest)
+        return command(flags=Flags(changes, export, profile, force), **rest)
 
     for option in reversed(_OPTIONS):
         option(wrapper)

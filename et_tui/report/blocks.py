@@ -1,6 +1,6 @@
 """What a report is made of. All text is plain: each writer escapes it in its own way."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 
 import polars as pl
@@ -43,6 +43,20 @@ class Picture:
 
 
 Block = Heading | Paragraph | Facts | Table | Picture
+
+
+def reworded(block: Block, change: Callable[[str], str]) -> Block:
+    """The block with `change` made to each of its texts. A picture stays as it was drawn."""
+    match block:
+        case Heading(text, level):
+            return Heading(change(text), level)
+        case Paragraph(text, lead):
+            return Paragraph(change(text), change(lead))
+        case Facts(values):
+            return Facts({key: change(text) for key, text in values.items()})
+        case Table(columns, rows):
+            return Table(columns, [[change(cell) for cell in row] for row in rows])
+    return block
 
 
 def table(frame: pl.DataFrame, columns: Iterable[Column]) -> Table:

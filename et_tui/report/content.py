@@ -1,10 +1,10 @@
 """What a report says. Each section shows an analysis as its own command does."""
 
 import json
-import re
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 from et_engine import bookmarks, units
 from et_engine.analysis.critical_path import critical_path
@@ -20,13 +20,14 @@ from et_engine.errors import NotRecorded
 from et_engine.index.tree import Frames, Outline
 from et_engine.index.window import Timeline
 from et_engine.job import Job
+from et_engine.privacy import hosts_of_job, shareable, without_home
 from et_engine.survey import survey, what_held_up
 from et_engine.text import short_name
 from et_engine.trace import Trace
 from et_engine.writers.header import exported
 from et_tui import columns
 from et_tui.report import pictures
-from et_tui.report.blocks import Block, Facts, Heading, Paragraph, table
+from et_tui.report.blocks import Block, Facts, Heading, Paragraph, reworded, table
 from et_tui.report.pictures import Share
 from et_tui.roofline import words
 from et_tui.roofline.chart import chart_of
@@ -54,8 +55,6 @@ _STEPS = (
     columns.text("outlier", "outlier"),
 )
 _MOST_STEPS = 30
-_HOST_IN_FILE_NAME = re.compile(r"[\w.-]+(?=_\d+\.\d+\.pt\.trace\.json)")
-"""`tensorboard_trace_handler` names a file HOST_PID.TIME.pt.trace.json."""
 
 
 @dataclass(frozen=True)
@@ -96,7 +95,8 @@ class Report:
         if lacking:
             reasons = {", ".join(titles): reason for reason, titles in lacking.items()}
             blocks += [Heading("Not recorded"), Facts(reasons)]
-        return [*blocks, Heading("Recording"), *self._recording()]
+        blocks += [Heading("Recording"), *self._recording()]
+        return blocks if self.keep_header else [reworded(block, shareable) for block in blocks]
 
     def _scope_words(self) -> str:
         """A job too large to join has one rank in its trace, which then goes unsaid."""
@@ -125,7 +125,7 @@ class Report:
         if len(self.job.ranks) < 2 or not self.trace.has_times:
             return
         ranks = survey(self.job).at_step(self.scope.step)
-        yield Paragraph(" ".join(ranks.notes), ranks_text.headline(ranks))
+        yield Paragraph(self._shareable(" ".join(ranks.notes)), ranks_text.headline(ranks))
         if ranks.straggler and len(extra := what_held_up(self.job, ranks, ranks.straggler.rank)):
             yield table(extra.head(self.top), ranks_text.MEANWHILE)
         rows = ranks.rows
@@ -136,7 +136,8 @@ class Report:
 
     def _timeline(self) -> Iterator[Block]:
         lanes = Timeline(Outline(self.trace, Frames.MODULES), self.scope)
-        yield pictures.timeline(self.trace, lanes, critical_path(self.trace, self.scope))
+        path = critical_path(self.trace, self.scope)
+        yield pictures.timeline(self.trace, lanes, path, str if self.keep_header else without_home)
         if (rest := len(lanes.tracks) - pictures.MOST_TRACKS) > 0:
             yield Paragraph(f"{rest:,} more threads and streams, less busy, are not drawn.")
 
@@ -215,9 +216,8 @@ class Report:
 
     def _shareable(self, text: str) -> str:
         """Text that names files, less the host names in those."""
-        if self.keep_header:
-            return text
-        host = self.trace.header(self.scope.rank).get("host_name")
-        if host and isinstance(host, str):
-            text = re.sub(rf"(?<![^\W_]){re.escape(host)}(?![^\W_])", "HOST", text)
-        return _HOST_IN_FILE_NAME.sub("HOST", text)
+        return text if self.keep_header else shareable(text, self._hosts)
+
+    @cached_property
+    def _hosts(self) -> set[str]:
+        return hosts_of_job(self.job)

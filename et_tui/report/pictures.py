@@ -1,6 +1,6 @@
 """A report's pictures, as SVG. Their colours are classes of page.css."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from itertools import groupby
 from typing import NamedTuple
 
@@ -81,16 +81,21 @@ def shares(parts: Sequence[Share], about: str) -> Picture:
     return Picture(_svg(46, about, marks), [plain(bar), legend])
 
 
-def timeline(trace: Trace, lanes: Timeline, path: CriticalPath) -> Picture:
-    """The busiest threads and streams, a pixel to a cell, above the critical path."""
+def timeline(
+    trace: Trace, lanes: Timeline, path: CriticalPath, shown: Callable[[str], str]
+) -> Picture:
+    """The busiest threads and streams, a pixel to a cell, above the critical path.
+
+    Each name passes through `shown` before it is cut to fit.
+    """
     window = Window(lanes.start, lanes.end - lanes.start, _WIDTH - _LABELS)
     busiest = sorted(lanes.tracks, key=lambda track: -track.busy)[:MOST_TRACKS]
     tracks = [track for track in lanes.tracks if track in busiest]
     marks, top = [], _ROW + 4
     for track in tracks:
-        marks.append(_text(0, top + 12, _fitted(track.name, _LABELS)))
+        marks.append(_text(0, top + 12, _fitted(shown(track.name), _LABELS)))
         for row in lanes.stack(track, window, 1 if track.is_stream else _DEPTHS):
-            marks += _events(trace, row, top)
+            marks += _events(trace, row, top, shown)
             top += _ROW
         top += 6
     marks.append(_text(0, top + 12, "critical path"))
@@ -104,16 +109,16 @@ def timeline(trace: Trace, lanes: Timeline, path: CriticalPath) -> Picture:
     names = {"annotation": "annotation", "op or module": "host", "untraced": "idle"}
     names |= {"wait or delay": "delay", "kernel": "compute", "collective": "comm", "copy": "memory"}
     marks += _legend(names, _LABELS, top + 6)
-    return Picture(_svg(top + 22, "Timeline", ruler + marks), _busy_lines(tracks, window))
+    return Picture(_svg(top + 22, "Timeline", ruler + marks), _busy_lines(tracks, window, shown))
 
 
-def _busy_lines(tracks: list[Track], window: Window) -> list[str]:
+def _busy_lines(tracks: list[Track], window: Window, shown: Callable[[str], str]) -> list[str]:
     """How busy each thread and stream is, in characters."""
     cells = _TEXT_WIDTH - _TEXT_LABELS
     edges = window._replace(cells=cells).edges
     lines = [" " * _TEXT_LABELS + "0" + units.duration(window.length).rjust(cells - 1)]
     for track in tracks:
-        name = set_cell_size(inert(track.name).replace("`", "'"), _TEXT_LABELS - 1)
+        name = set_cell_size(inert(shown(track.name)).replace("`", "'"), _TEXT_LABELS - 1)
         lines.append(f"{name} {sparkline(track.spans.cut(edges).busy, 1)}".rstrip())
     return lines
 
@@ -150,9 +155,9 @@ def roofline(chart: Chart) -> Picture:
     return Picture(_svg(height + 58, "Roofline", marks), [plain(line).rstrip() for line in lines])
 
 
-def _events(trace: Trace, row: Cells, top: int) -> Iterator[str]:
+def _events(trace: Trace, row: Cells, top: int, shown: Callable[[str], str]) -> Iterator[str]:
     for node, left, width in _runs(row.owner.tolist()):
-        name = short_name(trace.name(node).removeprefix(MODULE_PREFIX))
+        name = short_name(shown(trace.name(node)).removeprefix(MODULE_PREFIX))
         colour = _KIND_COLOURS.get(trace.kind_of(node), "host")
         is_wide = width > 4 * _LETTER
         tip = f"{name}: {units.duration(trace.col.dur.item(node))}, id {node}" * (width > 2)

@@ -37,7 +37,9 @@ SLOTS = {
 
 def converted(tmp_path, *args):
     """Each rank's nodes."""
-    files = run_json("convert", *args, "--to", "chakra", "-o", tmp_path / "sim" / "run")["files"]
+    files = run_json("convert", *args, "--to", "chakra", "-o", tmp_path / "sim" / "run", "--force")[
+        "files"
+    ]
     paths = [tmp_path / "sim" / f"run.{file['rank']}.et" for file in files]
     return [wire.read(path.read_bytes())[1] for path in paths]
 
@@ -240,12 +242,14 @@ def test_an_et_alone_is_refused_for_want_of_times(samples, tmp_path):
     assert "Kineto" in result.stderr
 
 
-def test_chakras_own_file_is_written_back_byte_for_byte(shared, tmp_path):
+def test_chakras_own_nodes_are_written_back_byte_for_byte(shared, tmp_path):
     archive = shared / "traces/chakra/feeder_tests_trace.tar.gz"
     [nodes] = converted(tmp_path, archive)
     with tarfile.open(archive) as tar:
         original = tar.extractfile("tests/data/chakra.0.et").read()
-    assert (tmp_path / "sim/run.0.et").read_bytes() == original
+    written = (tmp_path / "sim/run.0.et").read_bytes()
+    # Each begins with its header's length, in one byte.
+    assert written[1 + written[0] :] == original[1 + original[0] :]
     assert (len(nodes), sum(len(node.data_deps) for node in nodes)) == (3664, 181_878)
     assert run_json("summary", tmp_path / "sim")["counts"]["nodes"] == 3664
 

@@ -48,7 +48,8 @@ def hostile():
 @pytest.fixture
 def convert(tmp_path):
     def written(path, to, *flags):
-        [file] = run_json("convert", path, "--to", to, "-o", tmp_path / "out", *flags)["files"]
+        flags = ("-o", tmp_path / "out", "--force", *flags)
+        [file] = run_json("convert", path, "--to", to, *flags)["files"]
         return tmp_path / file["path"]
 
     return written

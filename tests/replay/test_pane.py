@@ -83,6 +83,9 @@ def test_a_run_is_repeated_with_flags_compared_and_deleted(app):
 def test_the_prompt_exports_a_script_and_refuses_a_bad_flag(app, tmp_path):
     find(app, "aten::mm").press("ctrl+r", "enter").type("--colour red")
     assert "No such option" in app.text
+    (tmp_path / "train.py").write_text("mine")
+    app.press("ctrl+r", "enter").type(f"--export {tmp_path}/train.py")
+    assert ("--force" in app.text, (tmp_path / "train.py").read_text()) == (True, "mine")
     app.press("ctrl+r", "enter").type(f"--export {tmp_path}/repro.py")
     assert "aten.mm.default(" in (tmp_path / "repro.py").read_text()
 

@@ -16,7 +16,13 @@ from pathlib import Path
 from typing import IO
 
 from et_engine.errors import TraceError
-from et_engine.files import cache_dir
+from et_engine.files import (
+    DIGEST,
+    Layout,
+    cache_dir,
+    make_private,
+    make_private_folder,
+)
 from et_engine.index.store import Catalogue, Damaged, Store, Writer, read_catalogue
 from et_engine.lazy import pl
 from et_engine.progress import Progress, silent
@@ -25,6 +31,10 @@ from et_engine.readers.limits import OverLimit
 STDIN = Path("-")
 DEFAULT_GIB = 20
 _ABANDONED_SECONDS = 3600
+_LAYOUT: Layout = {
+    rf"{DIGEST}\.(index|\w+\.tmp)": {},
+    rf"{DIGEST}\.results": {rf"\.?{DIGEST}(\.\w+\.tmp)?": {}},
+}
 
 
 @dataclass
@@ -83,7 +93,7 @@ def _location(path: Path) -> Path | None:
     if path == STDIN or not path.is_file():
         return None
     stat = path.stat()
-    key = path.resolve(), stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns, _version()
+    key = path.resolve(), stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns, fingerprint()
     return cache_dir() / f"{digest_of(repr(key).encode())}.index"
 
 
@@ -115,9 +125,10 @@ def _scratch(location: Path | None) -> Iterator[IO[bytes]]:
     try:
         if location is None:
             raise FileNotFoundError
-        location.parent.mkdir(parents=True, exist_ok=True, mode=0o700)
+        make_private_folder(location.parent)
         path = location.with_suffix(f".{os.urandom(4).hex()}.tmp")
-        file = path.open("x+b", buffering=0)
+        path.touch(0o600, exist_ok=False)
+        file = path.open("r+b", buffering=0)
     except OSError:
         yield io.BytesIO()
         return
@@ -149,7 +160,11 @@ def clear() -> None:
 
 
 def trim(keep: frozenset[Path | None] = frozenset()) -> None:
-    """Remove the least recently used indexes beyond the size cap, and what crashes left behind."""
+    """Remove the least recently used indexes beyond the size cap, and what crashes left behind.
+
+    What stays is closed to other users.
+    """
+    make_private(cache_dir(), _LAYOUT)
     setting = os.environ.get("ET_TUI_CACHE_GIB") or str(DEFAULT_GIB)
     try:
         room = float(setting) * 2**30
@@ -188,16 +203,15 @@ def _identities(catalogue: Catalogue) -> list[str]:
     return [part.identity for part in catalogue.parts]
 
 
-def _version() -> str:
-    return fingerprint("readers", "link", "schema.py", "index/build.py", "index/store.py")
-
-
 @cache
-def fingerprint(*places: str) -> str:
-    """A digest of our own source, so that no change of code can meet a stale index or result."""
-    paths = (Path(__file__).parent.parent / place for place in places)
-    files = (file for path in paths for file in ([path] if path.suffix else path.rglob("*.py")))
-    return digest_of(b"".join(file.read_bytes() for file in sorted(files)))
+def fingerprint() -> str:
+    """A digest of the engine's source, so that no change of code meets a stale index or result."""
+    digest = hashlib.sha256()
+    for folder, folders, names in os.walk(Path(__file__).parent.parent):
+        folders[:] = sorted(name for name in folders if name != "__pycache__")
+        for name in sorted(name for name in names if name.endswith(".py") and name[0] != "."):
+            digest.update(Path(folder, name).read_bytes())
+    return digest.hexdigest()
 
 
 def digest_of(data: bytes) -> str:

@@ -7,7 +7,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from et_engine.errors import TraceError
-from et_engine.files import replacing
+from et_engine.files import whole_file
 from et_engine.index.cache import digest_of, fingerprint
 from et_engine.lazy import pl
 
@@ -39,11 +39,11 @@ def keep(location: Path | None, key: str, data: bytes) -> None:
     with suppress(OSError, TraceError):
         if location:
             path = _path(location, key)
-            path.parent.mkdir(exist_ok=True)
-            with replacing(path) as scratch:
+            path.parent.mkdir(mode=0o700, exist_ok=True)
+            with whole_file(path, force=True, private=True) as scratch:
                 scratch.write_bytes(digest_of(data).encode() + b"\n" + data)
 
 
 def _path(location: Path, key: str) -> Path:
-    name = digest_of(repr((key, fingerprint("analysis", "link"))).encode())
+    name = digest_of(repr((key, fingerprint())).encode())
     return location.with_suffix(".results") / name

@@ -4,6 +4,7 @@ import ast
 import re
 import warnings
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import lru_cache
 from typing import Any, NamedTuple
@@ -55,9 +56,7 @@ def read(chunks: Iterator[bytes], keep: Callable[[bytes, int], None], notices: N
     try:
         for position, body in _frames(chunks):
             if position == 0:
-                metadata = _parsed(messages.GlobalMetadata, body, position)
-                file.header = {a["name"]: a["value"] for a in _plain(messages.attributes(metadata))}
-                file.header |= {"version": metadata.version} if metadata.version else {}
+                file.header = _header(body)
                 continue
             node = _parsed(messages.Node, body, position)
             if node.id >= 1 << 63 or not (node.name or node.type):
@@ -74,6 +73,23 @@ def read(chunks: Iterator[bytes], keep: Callable[[bytes, int], None], notices: N
         file.is_whole = False
     keep(compress(b"[" + b",".join(piece) + b"]"), len(piece))
     return file
+
+
+def read_header(chunks: Iterator[bytes]) -> dict[str, Any] | None:
+    """The header alone; None if it is not whole."""
+    try:
+        return next((_header(body) for _, body in _frames(chunks)), None)
+    except _Stop:
+        return None
+
+
+def _header(body: bytes) -> dict[str, Any]:
+    metadata = _parsed(messages.GlobalMetadata, body, 0)
+    header = {attr["name"]: attr["value"] for attr in _plain(messages.attributes(metadata))}
+    if isinstance(mark := header.get("et_tui"), str):  # An attribute cannot hold an object.
+        with suppress(msgspec.DecodeError):
+            header["et_tui"] = msgspec.json.decode(mark, type=dict[str, str])
+    return header | ({"version": metadata.version} if metadata.version else {})
 
 
 class _Stop(Exception):

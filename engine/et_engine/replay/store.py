@@ -14,7 +14,7 @@ import numpy as np
 import polars as pl
 
 from et_engine.errors import TraceError
-from et_engine.files import data_dir, replacing
+from et_engine.files import data_dir, make_private_folder, whole_file
 from et_engine.index.replayed import ReplayedTimes
 from et_engine.replay.run import VERSION, Heading, Run
 from et_engine.trace import Trace
@@ -49,12 +49,14 @@ class _Versioned(msgspec.Struct):
 
 def save(run: Run) -> Path:
     path = _folder(run.identity) / f"{run.id}.json"
-    with replacing(path) as scratch:
-        path.parent.mkdir(parents=True, exist_ok=True)
-        with scratch.open("wb") as file:
-            file.write(msgspec.json.encode(run))
-            file.flush()
-            os.fsync(file.fileno())
+    try:
+        make_private_folder(path.parent)
+    except OSError as error:
+        raise TraceError(f"Cannot write {path}: {error.strerror}.") from error
+    with whole_file(path, force=True, private=True) as scratch, scratch.open("wb") as file:
+        file.write(msgspec.json.encode(run))
+        file.flush()
+        os.fsync(file.fileno())
     return path
 
 

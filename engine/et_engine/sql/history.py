@@ -3,7 +3,7 @@
 from contextlib import suppress
 from pathlib import Path
 
-from et_engine.files import data_dir
+from et_engine.files import data_dir, make_private_folder, private_opener
 
 _RECALLED = 500
 
@@ -21,8 +21,8 @@ def add(text: str) -> None:
     """Append, so that two apps at once lose nothing. With nowhere to write, only this is lost."""
     if line := " ".join(text.splitlines()).strip():
         with suppress(OSError):
-            _path().parent.mkdir(parents=True, exist_ok=True)
-            with _path().open("a", encoding="utf-8", errors="replace") as file:
+            make_private_folder((path := _path()).parent)
+            with open(path, "a", encoding="utf-8", errors="replace", opener=private_opener) as file:
                 file.write(f"{line}\n")
 
 

@@ -6,13 +6,13 @@ import math
 import zlib
 from collections import Counter
 from collections.abc import Iterable, Iterator
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from et_engine.analysis.collectives import Collective
 from et_engine.analysis.scope import Scope
+from et_engine.privacy import may_hold_home, without_home
 from et_engine.readers.chakra import IO_PARTS
 from et_engine.readers.chakra_kinds import COMM_TYPES, NodeType
 from et_engine.readers.chakra_messages import GlobalMetadata, Node, framed, set_attribute
@@ -21,8 +21,8 @@ from et_engine.schema import NONE
 from et_engine.trace import Trace
 from et_engine.units import duration
 from et_engine.writers.et_plus import ROOT, basic_attrs
-from et_engine.writers.files import writing
-from et_engine.writers.header import exported
+from et_engine.writers.files import Export, writing
+from et_engine.writers.header import exported, marked
 from et_engine.writers.workload import Workload
 from et_engine.writers.workload.cast import GROUPS_NODE
 
@@ -35,10 +35,10 @@ _TOLERANCE = 0.1
 _BATCH = 4096
 
 
-def write_chakra(work: Workload, path: Path, keep_header: bool) -> int:
+def write_chakra(work: Workload, export: Export) -> int:
     """Return how many nodes were written. What had to be changed is added to `work.notes`."""
     changes: Counter[str] = Counter()
-    count = _write(path, work.header(keep_header), _nodes(work, changes))
+    count = _write(export, work.header(export.keep_header), _nodes(work, changes))
     work.notes += [f"{text} ({times:,} in all)." for text, times in changes.items()]
     planned, recorded = work.lengths()
     if abs(planned - recorded) > _TOLERANCE * recorded:
@@ -49,7 +49,7 @@ def write_chakra(work: Workload, path: Path, keep_header: bool) -> int:
     return count
 
 
-def copy_chakra(trace: Trace, scope: Scope, path: Path, keep_header: bool) -> int:
+def copy_chakra(trace: Trace, scope: Scope, export: Export) -> int:
     """Write the nodes of a Chakra file again as they were, less dependencies outside the scope."""
     scope = scope.one_rank(trace)
     ids = scope.ids(trace)
@@ -58,24 +58,39 @@ def copy_chakra(trace: Trace, scope: Scope, path: Path, keep_header: bool) -> in
     positions = np.sort(trace.col.et_event[ids])
     batches = (positions[first : first + _BATCH] for first in range(0, len(ids), _BATCH))
     entries = (entry for batch in batches for entry in trace.table.et_text.fields(batch))
-    header = exported(trace.header(scope.rank), keep_header)
-    return _write(path, header, (_restored(entry, kept) for entry in entries))
+    header = exported(trace.header(scope.rank), export.keep_header)
+    return _write(export, header, (_restored(entry, kept) for entry in entries))
 
 
-def _write(path: Path, header: dict[str, Any], nodes: Iterable[Any]) -> int:
+def _write(export: Export, header: dict[str, Any], nodes: Iterable[Any]) -> int:
     metadata, count = GlobalMetadata(version=str(header.pop("version", ""))), 0
-    for key, value in header.items():
+    for key, value in marked(header, "chakra").items():
         if type(value) is int and 0 <= value < 1 << 64:
             set_attribute(metadata, key, "uint64", value)
         else:
             text = value if isinstance(value, str) else json.dumps(value)
             set_attribute(metadata, key, "string", text)
-    with writing(path) as file:
+    with writing(export.path, export.force) as file:
         file.write(framed(metadata))
         for node in nodes:
-            file.write(framed(node))
+            file.write(framed(node) if export.keep_header else _framed_without_home(node))
             count += 1
     return count
+
+
+def _framed_without_home(node: Any) -> bytes:
+    if not may_hold_home(data := framed(node)):
+        return data
+    node.name = without_home(node.name)
+    for side in (node.inputs, node.outputs):
+        if side.values:
+            side.values = without_home(side.values)
+    for attr in node.attr:
+        if attr.string_val:
+            attr.string_val = without_home(attr.string_val)
+        elif attr.string_list.values:
+            attr.string_list.values[:] = list(map(without_home, attr.string_list.values))
+    return framed(node)
 
 
 def _nodes(work: Workload, changes: Counter[str]) -> Iterator[Any]:

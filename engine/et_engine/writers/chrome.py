@@ -2,7 +2,6 @@
 
 from collections.abc import Iterable, Iterator, Mapping
 from itertools import chain
-from pathlib import Path
 from typing import Any
 
 import msgspec
@@ -13,8 +12,8 @@ from et_engine.analysis.selection import where
 from et_engine.link.merge import base_time
 from et_engine.schema import CALLS, DEVICE, HOST, NONE, Ints, among
 from et_engine.trace import Trace
-from et_engine.writers.files import writing
-from et_engine.writers.header import exported
+from et_engine.writers.files import Export, writing
+from et_engine.writers.header import ExportKind, exported, marked
 
 Event = dict[str, Any]
 
@@ -36,10 +35,10 @@ def microseconds(ns: int) -> msgspec.Raw:
 def places(trace: Trace, scope: Scope) -> list[Event]:
     """The `pid` and `tid` that each of `trace.tracks` is written with."""
     # Every rank has a device 0, so several ranks are kept apart as merging tools do it.
-    marked = len(trace.ranks) > 1 and scope.rank is None and scope.anchor(trace) is None
+    is_merged = len(trace.ranks) > 1 and scope.rank is None and scope.anchor(trace) is None
     return [
         {
-            "pid": f"[rank{rank}] {pid}" if marked else number_or_text(pid),
+            "pid": f"[rank{rank}] {pid}" if is_merged else number_or_text(pid),
             "tid": number_or_text(tid),
         }
         for rank, pid, tid in trace.tracks.select("rank", "pid", "tid").rows()
@@ -49,9 +48,9 @@ def places(trace: Trace, scope: Scope) -> list[Event]:
 def write_chrome(
     trace: Trace,
     scope: Scope,
-    path: Path,
+    export: Export,
     *,
-    keep_header: bool = False,
+    kind: ExportKind = "slice",
     more_args: Mapping[int, Mapping[str, Any]] | None = None,
     more_events: Iterable[Event] = (),
 ) -> int:
@@ -71,11 +70,11 @@ def write_chrome(
         _instants(trace, scope, ids, place),
         more_events,
     )
-    encode = msgspec.json.Encoder().encode
-    with writing(path) as file:
-        file.write(encode(_header(trace, ids, keep_header))[:-1] + b',"traceEvents":[')
+    header = marked(_header(trace, ids, export.keep_header), kind)
+    with writing(export.path, export.force) as file:
+        file.write(export.json(header)[:-1] + b',"traceEvents":[')
         for number, event in enumerate(events):
-            file.write((b",\n" if number else b"\n") + encode(event))
+            file.write((b",\n" if number else b"\n") + export.json(event))
         file.write(b"\n]}\n")
     return len(ids)
 

@@ -1,23 +1,23 @@
 """Write a scope as collapsed stacks, which flamegraph.pl, inferno and speedscope draw."""
 
 from collections import Counter
-from pathlib import Path
 
 from et_engine.analysis.scope import Scope
 from et_engine.schema import DEVICE_WORK, HOST, NONE, Kind
 from et_engine.text import inert
 from et_engine.trace import Trace
-from et_engine.writers.files import writing_text
+from et_engine.writers.files import Export, writing_text
 
 
-def write_collapsed(trace: Trace, scope: Scope, path: Path) -> int:
+def write_collapsed(trace: Trace, scope: Scope, export: Export) -> int:
     """One line for each call path, with its self time in ns, or its calls if there are no times.
 
     Paths begin with their thread. Device work runs beside the host's, not within it, so it has
     paths of its own, which begin with `device`. Returns how many lines were written.
     """
     col, ids = trace.col, scope.ids(trace)
-    titles = [inert(name).replace(";", ",").strip() or "(unnamed)" for name in trace.names]
+    names = map(export.text, trace.names)
+    titles = [inert(name).replace(";", ",").strip() or "(unnamed)" for name in names]
     is_marked = len(trace.ranks) > 1 and scope.rank is None
     codes: dict[tuple[int, str], int] = {}
     open_paths: dict[int, int] = {NONE: NONE}
@@ -42,7 +42,7 @@ def write_collapsed(trace: Trace, scope: Scope, path: Path) -> int:
             weights[kind in DEVICE_WORK, code] += col.self_time.item(node) if trace.has_times else 1
 
     steps, lines = list(codes), 0
-    with writing_text(path) as file:
+    with writing_text(export.path, export.force) as file:
         for (on_device, code), weight in sorted((+weights).items()):
             frames = []
             while code != NONE:

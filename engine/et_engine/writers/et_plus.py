@@ -2,15 +2,13 @@
 
 import json
 from collections.abc import Iterator, Sequence
-from pathlib import Path
 from typing import Any
-
-import msgspec
 
 from et_engine.readers.et_values import EtNode, Value
 from et_engine.schema import ANNOTATIONS
 from et_engine.writers.chrome import microseconds, number_or_text
-from et_engine.writers.files import writing
+from et_engine.writers.files import Export, writing
+from et_engine.writers.header import marked
 from et_engine.writers.workload import Workload
 from et_engine.writers.workload.cast import GROUPS_NODE
 from et_engine.writers.workload.graph import PROCESS_ID
@@ -34,20 +32,20 @@ _NEAREST_SCHEMA = {
 }
 
 
-def write_et_plus(work: Workload, path: Path, keep_header: bool) -> int:
+def write_et_plus(work: Workload, export: Export) -> int:
     """Return how many nodes were written."""
-    header = work.header(keep_header)
+    header = work.header(export.keep_header)
     header["schema"] = _NEAREST_SCHEMA.get(header["schema"], header["schema"])
     groups = [
         group | {"pg_size": len(group["ranks"]) or group.get("group_size")}
         for group in work.groups.values()
     ]
     header["distributedInfo"] = {"rank": work.rank, "pg_config": groups}
-    encode, count = msgspec.json.Encoder().encode, 0
-    with writing(path) as file:
-        file.write(encode(header)[:-1] + b',"nodes":[')
+    count = 0
+    with writing(export.path, export.force) as file:
+        file.write(export.json(marked(header, "et_plus"))[:-1] + b',"nodes":[')
         for count, node in enumerate(_nodes(work), 1):
-            file.write((b",\n" if count > 1 else b"\n") + encode(node))
+            file.write((b",\n" if count > 1 else b"\n") + export.json(node))
         file.write(b"\n]}\n")
     return count
 

@@ -1,17 +1,48 @@
 """Open an export for writing. It appears once it is whole, and a name in `.gz` means gzip."""
 
+from __future__ import annotations
+
 import gzip
 import io
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import dataclass
 from pathlib import Path
 
-from et_engine.files import replacing
+import msgspec
+
+from et_engine.files import whole_file
+from et_engine.lazy import pl
+from et_engine.privacy import frame_without_home, json_without_home, without_home
+
+
+@dataclass(frozen=True)
+class Export:
+    """A file to write, and what the user allowed."""
+
+    path: Path
+    force: bool = False
+    """Replace the file if it exists."""
+    keep_header: bool = False
+    """Keep what could name a machine or a person: the whole header, hosts and home folders."""
+
+    def text(self, text: str) -> str:
+        """Text from the trace, as this file may hold it."""
+        return text if self.keep_header else without_home(text)
+
+    def frame(self, frame: pl.DataFrame) -> pl.DataFrame:
+        """Rows from the trace, as this file may hold them."""
+        return frame if self.keep_header else frame_without_home(frame)
+
+    def json(self, value: object) -> bytes:
+        """A value from the trace, as this file may hold it."""
+        text = msgspec.json.encode(value)
+        return text if self.keep_header else json_without_home(text)
 
 
 @contextmanager
-def writing(path: Path) -> Iterator[io.BufferedWriter | gzip.GzipFile]:
-    with replacing(path) as scratch, scratch.open("wb") as file:
+def writing(path: Path, force: bool = False) -> Iterator[io.BufferedWriter | gzip.GzipFile]:
+    with whole_file(path, force=force) as scratch, scratch.open("wb") as file:
         if path.suffix != ".gz":
             yield file
             return
@@ -20,6 +51,6 @@ def writing(path: Path) -> Iterator[io.BufferedWriter | gzip.GzipFile]:
 
 
 @contextmanager
-def writing_text(path: Path) -> Iterator[io.TextIOWrapper]:
-    with writing(path) as file, io.TextIOWrapper(file, "utf-8") as text:
+def writing_text(path: Path, force: bool = False) -> Iterator[io.TextIOWrapper]:
+    with writing(path, force) as file, io.TextIOWrapper(file, "utf-8") as text:
         yield text

@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Iterator
-from pathlib import Path
 from typing import Any
 from xml.sax.saxutils import escape
 
@@ -15,7 +14,7 @@ from et_engine.schema import DEVICE, Ints, Kind
 from et_engine.text import inert
 from et_engine.trace import Trace
 from et_engine.units import duration
-from et_engine.writers.files import writing_text
+from et_engine.writers.files import Export, writing_text
 
 _NODE_KEYS = {"name": "string", "kind": "string"} | dict.fromkeys(
     ("rank", "step", "source_id", "start_ns", "dur_ns", "self_ns", "device_ns"), "long"
@@ -27,12 +26,12 @@ _ON_DEVICE = {kind.label for kind in DEVICE | {Kind.STREAM}}
 _BATCH = 65_536
 
 
-def write_dot(trace: Trace, scope: Scope, path: Path) -> int:
+def write_dot(trace: Trace, scope: Scope, export: Export) -> int:
     """Return how many nodes were written."""
     ids = scope.ids(trace)
-    with writing_text(path) as file:
+    with writing_text(export.path, export.force) as file:
         file.write('digraph trace {\n  rankdir="LR";\n  node [shape="box"];\n')
-        for row in _rows(trace, ids):
+        for row in _rows(trace, ids, export):
             name = inert(row["name"])
             lines = [name[:_LONGEST_LABEL] + "..." * (len(name) > _LONGEST_LABEL)]
             lines += [duration(row["dur_ns"])] if row["dur_ns"] is not None else []
@@ -45,10 +44,10 @@ def write_dot(trace: Trace, scope: Scope, path: Path) -> int:
     return len(ids)
 
 
-def write_graphml(trace: Trace, scope: Scope, path: Path) -> int:
+def write_graphml(trace: Trace, scope: Scope, export: Export) -> int:
     """Return how many nodes were written."""
     ids = scope.ids(trace)
-    with writing_text(path) as file:
+    with writing_text(export.path, export.force) as file:
         file.write('<?xml version="1.0" encoding="UTF-8"?>\n')
         file.write('<graphml xmlns="http://graphml.graphdrawing.org/xmlns">\n')
         for owner, keys in (("node", _NODE_KEYS), ("edge", _EDGE_KEYS)):
@@ -57,7 +56,7 @@ def write_graphml(trace: Trace, scope: Scope, path: Path) -> int:
                     f'<key id="{key}" for="{owner}" attr.name="{key}" attr.type="{kind}"/>\n'
                 )
         file.write('<graph id="trace" edgedefault="directed">\n')
-        for row in _rows(trace, ids):
+        for row in _rows(trace, ids, export):
             file.write(f'<node id="n{row["id"]}">{_data(row, _NODE_KEYS)}</node>\n')
         for row in _edges(trace, ids).iter_rows(named=True):
             ends = f'source="n{row["source"]}" target="n{row["target"]}"'
@@ -66,9 +65,9 @@ def write_graphml(trace: Trace, scope: Scope, path: Path) -> int:
     return len(ids)
 
 
-def _rows(trace: Trace, ids: Ints) -> Iterator[dict[str, Any]]:
+def _rows(trace: Trace, ids: Ints, export: Export) -> Iterator[dict[str, Any]]:
     for first in range(0, len(ids), _BATCH):
-        yield from trace.frame(ids[first : first + _BATCH]).iter_rows(named=True)
+        yield from export.frame(trace.frame(ids[first : first + _BATCH])).iter_rows(named=True)
 
 
 def _edges(trace: Trace, ids: Ints) -> pl.DataFrame:

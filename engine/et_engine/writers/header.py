@@ -1,11 +1,14 @@
-"""What an export keeps of a trace's header.
+"""What an export keeps of a trace's header, and the mark that it adds.
 
 A header can hold host names, user names, paths, logs and environment variables, under any key
 that a site or a user chose. So only the keys listed here are written, unless all are asked for.
 """
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, Literal
+
+MARK = "et_tui"
+ExportKind = Literal["overlay", "slice", "et_plus", "chakra", "replay_profile"]
 
 _SHAREABLE = (
     *("schemaVersion", "displayTimeUnit", "deviceProperties"),
@@ -32,6 +35,16 @@ def exported(header: dict[str, Any], keep_all: bool = False) -> dict[str, Any]:
             devices, lambda key, value: key == "name" or isinstance(value, int | float)
         )
     return kept
+
+
+def marked(header: dict[str, Any], kind: ExportKind) -> dict[str, Any]:
+    """`header`, led by the key that tells an export from a recording."""
+    return {MARK: {"export": kind}} | {key: header[key] for key in header if key != MARK}
+
+
+def export_of(header: dict[str, Any]) -> object:
+    """The kind that `marked` wrote, or None."""
+    return mark.get("export") if isinstance(mark := header.get(MARK), dict) else None
 
 
 def _objects(items: list[Any], keep: Callable[[str, Any], bool]) -> list[dict[str, Any]]:

@@ -1,17 +1,16 @@
 """Write a scope's rows of the `nodes` table as Parquet."""
 
-from pathlib import Path
-
 import polars as pl
 
 from et_engine.analysis.scope import Scope
-from et_engine.files import replacing
+from et_engine.files import whole_file
 from et_engine.trace import Trace
+from et_engine.writers.files import Export
 
 
-def write_parquet(trace: Trace, scope: Scope, path: Path) -> int:
+def write_parquet(trace: Trace, scope: Scope, export: Export) -> int:
     """Return how many rows were written."""
     frame = trace.frame(scope.ids(trace)).with_columns(pl.col("kind").cast(pl.String))
-    with replacing(path) as scratch, scratch.open("wb") as file:
-        frame.write_parquet(file)
+    with whole_file(export.path, force=export.force) as scratch, scratch.open("wb") as file:
+        export.frame(frame).write_parquet(file)
     return len(frame)

@@ -2,7 +2,8 @@ from pathlib import Path
 
 import click
 
-from et_tui.cli.options import Request, reads_traces, reports
+from et_engine.errors import TraceError
+from et_tui.cli.options import Request, force_option, keep_header_option, reads_traces, reports
 from et_tui.cli.output import Output, warn
 
 _FORMATS = ("chakra", "et+", "parquet", "chrome", "dot", "graphml", "collapsed")
@@ -19,13 +20,12 @@ _FORMATS = ("chakra", "et+", "parquet", "chrome", "dot", "graphml", "collapsed")
     metavar="OUT",
     help="The file to write; for chakra, the PREFIX of PREFIX.RANK.et.",
 )
-@click.option(
-    "--keep-header",
-    is_flag=True,
-    help="Also write the header's host names, environment variables and other keys.",
-)
+@force_option
+@keep_header_option
 @reports(csv=False)
-def command(request: Request, to: str, output: Path, keep_header: bool, out: Output) -> None:
+def command(
+    request: Request, to: str, output: Path, force: bool, keep_header: bool, out: Output
+) -> None:
     """Write a trace, or a scope of it, in another format.
 
     \b
@@ -43,20 +43,28 @@ def command(request: Request, to: str, output: Path, keep_header: bool, out: Out
       et-tui convert run.kineto.json.gz run.et.json.gz --to et+ -o run_plus.json
       et-tui convert huge.json.gz --step 3 --to chrome -o step3.json
     """
-    from et_engine.writers.convert import convert, targets
+    from et_engine.writers.convert import convert, leftovers, targets
+    from et_engine.writers.existing import check_outputs
 
     job = request.job()
     for warning in job.trace(request.scope.rank).warnings:
         warn(warning)
     wanted = targets(job, request.scope, to, output)
-    for target in wanted:
-        request.check_output(target.path, job)
+    check_outputs((target.path for target in wanted), request.inputs(job), force)
+    stale = leftovers(job, to, wanted, output, request.inputs(job), force)
     files = []
-    for written in convert(job, to, wanted, keep_header):
+    for written in convert(job, to, wanted, force=force, keep_header=keep_header):
         for note in written.notes:
             warn(f"{written.path.name}: {note}")
         files.append(vars(written))
         if out.as_text:
             out.line(f"Wrote {written.count:,} {written.unit} to {written.path}")
+    for path in stale:
+        try:
+            path.unlink(missing_ok=True)
+        except OSError as error:
+            raise TraceError(f"Cannot remove {path}: {error.strerror}.") from error
+        if out.as_text:
+            out.line(f"Removed {path}, which was of an earlier run")
     if out.as_json:
-        out.json({"format": to, "files": files})
+        out.json({"format": to, "files": files, "removed": stale})

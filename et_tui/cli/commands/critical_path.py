@@ -8,9 +8,9 @@ import click
 
 from et_engine import units
 from et_engine.analysis.scope import WHOLE
-from et_engine.errors import NotRecorded, TraceError
+from et_engine.errors import NotRecorded
 from et_tui import columns
-from et_tui.cli.options import Request, reads_traces, reports
+from et_tui.cli.options import Request, force_option, keep_header_option, reads_traces, reports
 from et_tui.cli.output import Output, warn
 from et_tui.shown import path_view
 
@@ -19,7 +19,6 @@ if TYPE_CHECKING:
 
     from et_engine.analysis.critical_path import CriticalPath
     from et_engine.analysis.critical_path.solve import Prediction
-    from et_engine.job import Job
     from et_engine.trace import Trace
 
 _FILE = click.Path(path_type=Path, readable=False)
@@ -48,6 +47,8 @@ _OWN_SCOPE = "A saved path has its own scope: leave out the scope flags."
 @click.option("--save", type=_FILE, metavar="ZIP", help="Save the path and its graph.")
 @click.option("--restore", type=_FILE, metavar="ZIP", help="Use a saved path; needs no TRACE.")
 @click.option("--overlay", type=_FILE, metavar="FILE", help="Write a marked trace for Perfetto.")
+@force_option
+@keep_header_option
 @reports()
 def command(
     request: Request,
@@ -59,6 +60,8 @@ def command(
     save: Path | None,
     restore: Path | None,
     overlay: Path | None,
+    force: bool,
+    keep_header: bool,
     out: Output,
 ) -> None:
     """Show the chain of work that sets the time, and predict what a change would buy.
@@ -74,6 +77,8 @@ def command(
       et-tui critical-path --restore path.zip --what-if 'aten::mm=0.5' --launched
     """
     from et_engine.analysis.critical_path import critical_path, saved
+    from et_engine.writers.existing import check_folder, check_outputs
+    from et_engine.writers.files import Export
 
     if not request.paths and (overlay or not restore):
         raise click.UsageError("--overlay needs TRACE." if restore else "Give TRACE or --restore.")
@@ -82,8 +87,12 @@ def command(
     factors = _factors(changes)
     if launched and not factors:
         raise click.UsageError("--launched needs --what-if.")
+    outputs, restored = [file for file in (save, overlay) if file], [restore] if restore else []
+    for file in outputs:
+        check_folder(file)
+    check_outputs(outputs, request.inputs() + restored, force)
     job = request.job() if request.paths else None
-    _check_outputs(request, job, restore, save, overlay)
+    check_outputs(outputs, request.inputs(job), force)
     if restore and job:
         trace, path = saved.restore_in(job, restore)
     elif restore:
@@ -105,11 +114,11 @@ def command(
     for warning in warnings:
         warn(warning)
     if save:
-        path.save(save)
+        saved.save(path, Export(save, force, keep_header))
     if overlay:
         from et_engine.analysis.critical_path.overlay import write_overlay
 
-        write_overlay(trace, path, overlay)
+        write_overlay(trace, path, Export(overlay, force, keep_header))
 
     if out.as_json:
         _print_json(path, prediction, factors, warnings, slack)
@@ -117,7 +126,7 @@ def command(
         out.csv(path.slack() if slack else path.segments)
     else:
         _print_text(path, prediction, factors, "slack" if slack else by, top, out)
-    for file in filter(None, (save, overlay)):
+    for file in outputs:
         click.echo(f"Wrote {click.format_filename(file)}", err=True)
     return None
 
@@ -147,17 +156,6 @@ def _factors(changes: tuple[str, ...]) -> dict[str, float]:
     if len(factors) < len(changes):
         raise click.UsageError("--what-if gives one glob two factors.")
     return factors
-
-
-def _check_outputs(
-    request: Request, job: "Job | None", restore: Path | None, *outputs: Path | None
-) -> None:
-    taken = {restore.resolve()} if restore else set()
-    for file in filter(None, outputs):
-        request.check_output(file, job)
-        if file.resolve() in taken:
-            raise TraceError(f"{file} is given twice.", "Choose another name for the output.")
-        taken.add(file.resolve())
 
 
 def _print_text(

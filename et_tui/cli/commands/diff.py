@@ -11,6 +11,7 @@ from et_engine.analysis.diff import WAYS, Side, changes, left_out, step_change, 
 from et_engine.analysis.scope import Scope
 from et_engine.compare import open_runs, warnings_of
 from et_engine.errors import TraceError
+from et_engine.privacy import frame_without_home, hosts_of_job, shareable
 from et_tui.cli.options import TRACE_PATH, reports, scope_options, strict_option
 from et_tui.cli.output import Output, warn
 from et_tui.cli.progress import progress_bar
@@ -40,6 +41,7 @@ _OVERVIEW_ROWS, _ROWS = 8, 20
 @click.option("--node-b", type=int, metavar="ID", help="B's subtree, if not that of --node.")
 @strict_option
 @click.option("--markdown", is_flag=True, help="Print Markdown, to post on a pull request.")
+@click.option("--keep-header", is_flag=True, help="Keep host names and home folders in Markdown.")
 @click.option("--text", is_flag=True, help="Print tables, even on a terminal.")
 @reports()
 def command(
@@ -51,6 +53,7 @@ def command(
     scope: Scope,
     strict: bool,
     markdown: bool,
+    keep_header: bool,
     text: bool,
     out: Output,
     **of_b: Any,
@@ -89,15 +92,17 @@ def command(
 
     with progress_bar() as progress:
         first, second = runs(progress)
-    for warning in warnings_of(first, second):
-        warn(warning)
+    is_public = markdown and not keep_header
+    hosts = hosts_of_job(first.job) | hosts_of_job(second.job) if is_public else None
+    for warning in warnings_of(first, second):  # A CI job may post these with the comment.
+        warn(warning if hosts is None else shareable(warning, hosts))
     sides = first.side, second.side
     failed = fail_above is not None and _is_slower(*sides, fail_above)
     if not out.as_text:
         _print_data(*sides, by or "op", top, failed, out)
     else:
         gate = "" if fail_above is None else _gate_line(failed, fail_above)
-        _print_report(*sides, by, top, gate, markdown, out)
+        _print_report(*sides, by, top, gate, markdown, hosts, out)
     if failed:
         click.echo(f"et-tui: {diff_text.headline(*sides)} The limit is {fail_above:g}%.", err=True)
         sys.exit(1)
@@ -136,11 +141,22 @@ def _print_data(a: Side, b: Side, by: str, top: int | None, failed: bool, out: O
 
 
 def _print_report(
-    a: Side, b: Side, by: str | None, top: int | None, gate: str, markdown: bool, out: Output
+    a: Side,
+    b: Side,
+    by: str | None,
+    top: int | None,
+    gate: str,
+    markdown: bool,
+    hosts: set[str] | None,
+    out: Output,
 ) -> None:
+    """Unless `hosts` is None, those and home folders are left out."""
     caution = diff_text.caution(a, b)
     bold = [line for line in (caution, diff_text.headline(a, b), gate) if line]
     plain = [f"A: {a.describe()}", f"B: {b.describe()}", *left_out(a, b)]
+    if hosts is not None:
+        bold = [shareable(line) for line in bold]
+        plain = [shareable(line, hosts) for line in plain]
     if markdown:
         lines = [line for text in bold for line in (f"**{diff_text.markdown_text(text)}**", "")]
         for line in [*lines, *(f"- {diff_text.markdown_text(text)}" for text in plain)]:
@@ -154,7 +170,8 @@ def _print_report(
         if len(rows):
             out.line()
             shown = diff_text.row_columns(way, rows)
-            for line in diff_text.markdown_table(rows, shown) if markdown else ():
+            public = rows if hosts is None else frame_without_home(rows)
+            for line in diff_text.markdown_table(public, shown) if markdown else ():
                 out.line(line)
             if not markdown:
                 out.table(rows, shown)

@@ -60,6 +60,7 @@ def command(
     from et_engine.replay import selection, store
     from et_engine.replay.protocol import Settings
     from et_engine.replay.runner import Replayer
+    from et_tui.replay.outputs import replay_with_outputs
     from et_tui.replay.printing import print_run
 
     if sum(map(bool, (nodes, op, kernel, critical_path, again))) > 1:
@@ -85,12 +86,8 @@ def command(
                 selection.of_run(job, earlier) if earlier else selection.of_job(job, request.scope)
             )
         with progress_bar() as progress:
-            run = replayer.replay(
-                chosen.within(job),
-                settings,
-                export=flags.export,
-                profile=flags.profile,
-                progress=progress,
+            run = replay_with_outputs(
+                replayer, chosen.within(job), settings, flags, progress, request.paths
             )
     try:
         is_stored = bool(store.save(run))  # First, since printing ends us if the pipe is closed.

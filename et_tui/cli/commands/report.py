@@ -2,8 +2,8 @@ from pathlib import Path
 
 import click
 
-from et_engine.files import replacing
-from et_tui.cli.options import Request, reads_traces
+from et_engine.files import whole_file
+from et_tui.cli.options import Request, force_option, keep_header_option, reads_traces
 from et_tui.cli.output import Output
 
 
@@ -22,11 +22,8 @@ from et_tui.cli.output import Output
     help="The format; html if OUT ends in .html, and else markdown.",
 )
 @click.option("--top", type=click.IntRange(1), default=10, metavar="N", help="Rows in each table.")
-@click.option(
-    "--keep-header",
-    is_flag=True,
-    help="Also write the header's host names, environment variables and other keys.",
-)
+@force_option
+@keep_header_option
 @click.option(
     "--json", "as_json", is_flag=True, help="Print JSON: the format, and OUT or the text."
 )
@@ -35,6 +32,7 @@ def command(
     output: Path | None,
     to: str | None,
     top: int,
+    force: bool,
     keep_header: bool,
     as_json: bool,
 ) -> None:
@@ -45,18 +43,22 @@ def command(
       et-tui report trace.json.gz -o report.html
       et-tui report trace.json.gz --step 3 --top 5 > report.md
     """
+    from et_engine.writers.existing import check_folder, check_outputs
     from et_tui.report import html, markdown
     from et_tui.report.content import Report
 
     to = to or ("html" if output and output.suffix.lower() in (".html", ".htm") else "markdown")
+    if output:
+        check_folder(output)
+        check_outputs([output], request.inputs(), force)
     job = request.job()
     if output:
-        request.check_output(output, job)
+        check_outputs([output], request.inputs(job), force)
     trace = request.trace(job)
     blocks = Report(job, trace, request.scope.one_rank(trace), top, keep_header).blocks()
     text = html.write(blocks) if to == "html" else markdown.write(blocks)
     if output:
-        with replacing(output) as scratch:
+        with whole_file(output, force=force) as scratch:
             scratch.write_text(text, "utf-8")
     if as_json:
         Output().json({"format": to, "path": output, "text": None if output else text})

@@ -3,16 +3,17 @@
 import os
 from collections.abc import Callable
 from functools import partial
-from pathlib import Path
 
 from et_engine import units
 from et_engine.analysis.critical_path import CriticalPath
 from et_engine.analysis.critical_path.overlay import write_overlay
 from et_engine.analysis.critical_path.saved import restore_in
+from et_engine.analysis.critical_path.saved import save as save_path
 from et_engine.analysis.hotspots import calls_of
 from et_engine.errors import TraceError
 from et_engine.schema import DEVICE_WORK, HOST, ROOTS
 from et_engine.text import short_name
+from et_engine.writers.files import Export
 from et_tui.features.critical_path import what_if
 from et_tui.features.critical_path.current import TITLE, Current, Found
 from et_tui.features.critical_path.what_if import Subject
@@ -80,7 +81,7 @@ def want_slack(state: State) -> None:
 
 
 def save(state: State) -> None:
-    _ask_to_write(state, "save the path as", "path.zip", lambda path, file: path.save(file))
+    _ask_to_write(state, "save the path as", "path.zip", save_path)
 
 
 def overlay(state: State) -> None:
@@ -88,7 +89,7 @@ def overlay(state: State) -> None:
 
 
 def _ask_to_write(
-    state: State, label: str, suggested: str, write: Callable[[CriticalPath, Path], None]
+    state: State, label: str, suggested: str, write: Callable[[CriticalPath, Export], None]
 ) -> None:
     shell, path = state.shell, state.own(Current).later()
 
@@ -97,7 +98,7 @@ def _ask_to_write(
         if os.path.lexists(file):  # It could be the trace itself.
             raise TraceError(f"{file} exists already.", "Choose another name.")
         shell.say(f"Writing {file}…")
-        shell.spawn(lambda: write(path(), file)).then(lambda _: shell.say(f"Wrote {file}."))
+        shell.spawn(lambda: write(path(), Export(file))).then(lambda _: shell.say(f"Wrote {file}."))
 
     shell.ask(f"{label} ({suggested}):", chosen)
 

@@ -1,19 +1,21 @@
 """Write a trace for Perfetto with the critical path marked."""
 
 from collections.abc import Iterator
-from pathlib import Path
 
 from et_engine.analysis.critical_path.path import CriticalPath
 from et_engine.trace import Trace
 from et_engine.writers.chrome import Event, microseconds, write_chrome
+from et_engine.writers.files import Export
 
 _PROCESS = 2**30  # Above any pid that Linux gives out.
 
 
-def write_overlay(trace: Trace, path: CriticalPath, file: Path) -> None:
+def write_overlay(trace: Trace, path: CriticalPath, export: Export) -> None:
     """The path's scope, with `critical` in the args of its events and a track of its segments."""
     marks = {node: {"critical": 1, "critical_ns": ns} for node, ns, _ in path.by_node.iter_rows()}
-    write_chrome(trace, path.origin.scope, file, more_args=marks, more_events=_track(path))
+    write_chrome(
+        trace, path.origin.scope, export, kind="overlay", more_args=marks, more_events=_track(path)
+    )
 
 
 def _track(path: CriticalPath) -> Iterator[Event]:

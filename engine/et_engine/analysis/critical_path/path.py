@@ -126,10 +126,18 @@ class CriticalPath(ABC):
         return solve.slack(self.graph).with_columns(slack_ns=slack)
 
     def save(self, path: str | os.PathLike[str]) -> None:
-        """Write the path and its graph as a zip that needs no trace to restore."""
-        from et_engine.analysis.critical_path.saved import save
+        """Write the path and its graph as a zip that needs no trace to restore.
 
-        save(self, Path(path))
+        It replaces an earlier saved path, and no other file.
+        """
+        from et_engine.analysis.critical_path.saved import save_over_a_path
+
+        save_over_a_path(self, Path(path))
+
+    @property
+    def hosts(self) -> set[str]:
+        """The host names that `origin.label` may hold."""
+        return set()
 
     @property
     @abstractmethod

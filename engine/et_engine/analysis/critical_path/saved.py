@@ -5,7 +5,7 @@ import os
 import zipfile
 import zlib
 from collections.abc import Iterator
-from dataclasses import fields
+from dataclasses import fields, replace
 from pathlib import Path
 
 import msgspec
@@ -16,9 +16,11 @@ from et_engine.analysis.critical_path.graph import SCHEMAS, Graph
 from et_engine.analysis.critical_path.path import SEGMENTS, CriticalPath, Origin
 from et_engine.analysis.critical_path.pieces import PARTS
 from et_engine.errors import TraceError
-from et_engine.files import replacing
+from et_engine.files import check_writable, whole_file
 from et_engine.job import Job
+from et_engine.privacy import shareable
 from et_engine.trace import Trace
+from et_engine.writers.files import Export
 
 FORMAT = "et-tui critical path"
 VERSION = 1
@@ -83,18 +85,39 @@ class SavedPath(CriticalPath):
         return inside.with_columns(pl.col("start_ns", "end_ns").clip(start, end))
 
 
-def save(path: CriticalPath, file: Path) -> None:
-    manifest = _Manifest(FORMAT, VERSION, path.origin, path.start_ns, path.end_ns, path.warnings)
+def save_over_a_path(path: CriticalPath, file: Path) -> None:
+    """Save, replacing no file but a saved path."""
+    check_writable(file, force=True)
+    if (exists := file.exists()) and not is_saved_path(file):
+        raise TraceError(f"{file} exists already, and is not a saved path.", "Choose another name.")
+    save(path, Export(file, force=exists))
+
+
+def save(path: CriticalPath, export: Export) -> None:
+    origin, warnings = path.origin, path.warnings
+    if not export.keep_header:
+        annotation = origin.scope.annotation
+        origin = replace(
+            origin,
+            label=shareable(origin.label, path.hosts),
+            scope=replace(origin.scope, annotation=annotation and export.text(annotation)),
+            title=shareable(origin.title),
+        )
+        warnings = [shareable(warning, path.hosts) for warning in warnings]
+    manifest = _Manifest(FORMAT, VERSION, origin, path.start_ns, path.end_ns, warnings)
     tables = {"segments": path.segments} | {
         f.name: getattr(path.graph, f.name) for f in fields(Graph)
     }
-    with replacing(file) as scratch, zipfile.ZipFile(scratch, "w") as archive:
+    with (
+        whole_file(export.path, force=export.force) as scratch,
+        zipfile.ZipFile(scratch, "w") as archive,
+    ):
         # A ZipInfo has a fixed date, so the same path gives the same bytes.
         archive.writestr(
             zipfile.ZipInfo(_MANIFEST), msgspec.json.format(msgspec.json.encode(manifest))
         )
         for key, table in tables.items():
-            table.write_parquet(content := io.BytesIO())
+            export.frame(table).write_parquet(content := io.BytesIO())
             archive.writestr(zipfile.ZipInfo(f"{key}.parquet"), content.getvalue())
 
 
@@ -116,7 +139,7 @@ def restore(file: str | os.PathLike[str], trace: Trace | None = None) -> Critica
         ) from error
     path = SavedPath(manifest, segments, graph)
     if trace is not None:
-        _check_trace(trace, path, file)
+        _attach(trace, path, file)
     return path
 
 
@@ -134,7 +157,7 @@ def restore_in(job: Job, file: str | os.PathLike[str]) -> tuple[Trace, CriticalP
     path = restore(file)
     rank = path.origin.scope.rank
     trace = job.trace(rank if rank in job.ranks else None)
-    _check_trace(trace, path, file)
+    _attach(trace, path, file)
     return trace, path
 
 
@@ -190,13 +213,33 @@ def _check(manifest: _Manifest, segments: pl.DataFrame, graph: Graph) -> None:
         raise ValueError("its graph does not give the recorded times")
 
 
+def _same_names(recorded: pl.Series, saved: pl.Series) -> bool:
+    pairs = pl.DataFrame({"recorded": recorded, "saved": saved}).filter(recorded != saved)
+    return all(_stands_for(short, name) for name, short in pairs.unique().iter_rows())
+
+
+def _stands_for(saved: str, name: str) -> bool:
+    """Where it was saved, `~` may have stood for a home that is not known as one here."""
+    start, end = saved.partition("~")[0], saved.rpartition("~")[2]
+    return "~" in saved and name.startswith(start) and name.endswith(end)
+
+
+def _attach(trace: Trace, path: CriticalPath, file: object) -> None:
+    """Check that the path is this trace's, and give its scope the annotation's name as recorded."""
+    _check_trace(trace, path, file)
+    scope = path.origin.scope
+    if (saved := scope.annotation) and saved not in trace.names:
+        name = next((name for name in trace.names if _stands_for(saved, name)), saved)
+        path.origin = replace(path.origin, scope=replace(scope, annotation=name))
+
+
 def _check_trace(trace: Trace, path: CriticalPath, file: object) -> None:
     origin, nodes = path.origin, path.graph.events["node"].to_numpy()
     is_same = (
         origin.identity == trace.identity
         and origin.scope.rank in trace.ranks
         and ((nodes >= 0) & (nodes < len(trace))).all()
-        and trace.name_series.gather(trace.col.name[nodes]).equals(path.graph.events["name"])
+        and _same_names(trace.name_series.gather(trace.col.name[nodes]), path.graph.events["name"])
     )
     if not is_same:
         raise TraceError(

@@ -19,6 +19,7 @@ from et_engine.analysis.critical_path.walk import Runs, walk
 from et_engine.analysis.scope import Scope, require_times
 from et_engine.analysis.selection import recent
 from et_engine.link.forest import nearest
+from et_engine.privacy import hosts_of
 from et_engine.schema import NONE, Ints, Kind
 from et_engine.trace import Trace
 
@@ -38,6 +39,10 @@ class TracedPath(CriticalPath):
         super().__init__(origin, *self._schedule.window)
         self.unrecorded = self._schedule.unrecorded
         """The time between the rank's files."""
+
+    @property
+    def hosts(self) -> set[str]:
+        return hosts_of((file.label, file.header) for file in self._trace.files())
 
     @property
     def by_kind(self) -> dict[str, int]:
