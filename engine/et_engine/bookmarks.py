@@ -92,7 +92,10 @@ def _describe(trace: Trace, node: int, note: str) -> Bookmark:
 
 def _find(trace: Trace, mark: Bookmark) -> int:
     def fits(node: int) -> bool:
-        return _describe(trace, node, mark.note) == msgspec.structs.replace(mark, node=node)
+        found = _describe(trace, node, mark.note)
+        # Where there are times they tell the node, whichever ET node it is linked to.
+        source_id = mark.source_id if mark.start_ns is None else found.source_id
+        return found == msgspec.structs.replace(mark, node=node, source_id=source_id)
 
     if 0 <= mark.node < len(trace) and fits(mark.node):
         return mark.node

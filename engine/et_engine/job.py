@@ -18,6 +18,7 @@ from et_engine.link import et_kineto
 from et_engine.link.merge import merge
 from et_engine.notices import Notice
 from et_engine.one_job import not_one_job, some, unlike_devices
+from et_engine.own_outputs import is_own_output, without_exports
 from et_engine.progress import Progress, silent
 from et_engine.reading import read_all
 from et_engine.sources import (
@@ -46,6 +47,7 @@ Joining takes about 170 MB for a million nodes, which is as much again as the ap
 """
 _FOLDER_DEPTH = 3
 _MOST_NAMED = 10
+_MOST_DOUBTS = 4
 _CAPTURES = "capture_traces"
 _DAMAGE = re.compile(r"is damaged or cut off|ends before its first|holds no events")
 
@@ -100,27 +102,29 @@ class Job:
 
     def _trace_of(self, ranks: list[int]) -> Trace:
         stores: dict[int, Store] = {}
-        warnings = list(self.warnings)
 
         def table(source: Source, rank: int) -> Table:
             if id(source.indexed) not in stores:
                 stores[id(source.indexed)] = source.store()
             return source.table(rank, stores[id(source.indexed)])
 
-        tables, how = [], et_kineto.BY_ID
+        tables: list[Table] = []
+        doubts: list[str] = []
         for rank in ranks:
-            for recording in self.recordings[rank]:
-                tables.append(table(recording.main, rank))
-                if recording.is_capture:
-                    tables[-1].files[0] = replace(tables[-1].files[0], is_capture=True)
-                if recording.et:
-                    tables[-1], method = et_kineto.link(tables[-1], table(recording.et, rank))
-                    how = method if how == et_kineto.BY_ID else how
-        joined = merge(tables)
-        linked, total = joined.link_counts or (0, 0)
-        if how != et_kineto.BY_ID or linked < total:
-            warnings.append(f"{linked:,} of the ET's {total:,} nodes were linked, {how}.")
-        return Trace(joined, self.label, warnings)
+            group = self.recordings[rank]
+            runs = [each for each in group if not each.is_capture]
+            own = [table(each.main, rank) for each in runs]
+            ets = {id(et): table(et, rank) for each in runs for et in each.sources[1:]}
+            if ets:
+                namesakes = [ets.get(id(each.et)) for each in runs]
+                own, said = et_kineto.link(own, list(ets.values()), namesakes)
+                doubts += said
+            for capture in (table(each.main, rank) for each in group if each.is_capture):
+                own.append(replace(capture, files=[replace(capture.files[0], is_capture=True)]))
+            tables += own
+        if rest := doubts[_MOST_DOUBTS:]:
+            doubts[_MOST_DOUBTS:] = [f"Linking gave {len(rest):,} more warnings. Try --rank."]
+        return Trace(merge(tables), self.label, self.warnings + doubts)
 
 
 def open_job(
@@ -190,19 +194,25 @@ def _sources(
         files = {
             path: files_in(path, depth) if path in folders else [path] * (depth == 0)
             for path, sources in found.items()
-            if not sources
+            if all(source.export for source in sources)
         }
+        exported = {path for path in files if found[path]}
         readings = read_all([file for each in files.values() for file in each], cluster, progress)
         for path, file in ((path, file) for path, each in files.items() for file in each):
             if isinstance(reading := readings[file], TraceError):
                 refused[path].append((file, reading))
-            else:
+            elif not (path in exported and all(source.export for source in reading)):
                 found[path] += reading
-        for path in (path for path in files if path in folders and found[path]):
+        for path in (path for path in files if path in folders):
+            if all(source.export for source in found[path]):
+                continue
             warnings += _passed_over(path, depth, inputs)
-    sources = [source for each in found.values() for source in each]
+    sources = without_exports(found, warnings)
     left_out = []
-    for path, errors in refused.items():
+    for path, everything in refused.items():
+        errors = [each for each in everything if not (sources and is_own_output(each[0]))]
+        if everything and not errors:
+            continue
         reasons = [(str(file), _within(path, error.message)) for file, error in errors]
         damage = [reason for name, reason in reasons if _is_damaged_trace(name, reason)]
         if path in folders and not found[path] and not (sources and damage):

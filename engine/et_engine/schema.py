@@ -43,6 +43,14 @@ class Kind(IntEnum):
         return self.name.lower()
 
 
+class Fit(IntEnum):
+    """How the inputs of an event compare with those of its counterpart in an ET."""
+
+    OTHER = 0  # other shapes or types
+    SAME_TENSORS = 1  # only scalars differ, such as an optimizer's step size
+    SAME = 2
+
+
 ROOTS = frozenset({Kind.PROCESS, Kind.THREAD, Kind.STREAM})
 FRAMES = frozenset({Kind.PYTHON, Kind.MODULE})
 ANNOTATIONS = frozenset({Kind.STEP, Kind.ANNOTATION})
@@ -88,4 +96,6 @@ class Columns:
     source_id: Ints  # the ET's own node id, or NONE
     step: Ints  # the step that it started in, or that its call did; or NONE
     event: Ints  # position of its Kineto event in the stored text, or NONE
-    et_event: Ints  # position of its ET node in the stored text, or NONE
+    et_event: Ints  # position of the ET node whose arguments are its own, or NONE
+    et_match: Ints  # in a linked pair, that of its counterpart, whatever its arguments; or NONE
+    et_fit: Ints  # the `Fit` of that counterpart, or NONE

@@ -5,9 +5,11 @@ import re
 from collections import defaultdict
 from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path, PurePosixPath
+
+import msgspec
 
 from et_engine.analysis.scope import spell
 from et_engine.errors import TraceError
@@ -23,6 +25,7 @@ _RANK_IN_NAME = re.compile(
     r"(?:rank|worker|_eg|_et|\bTP)[-_.]?(\d{1,6})(?!\d)|\.(\d{1,6})\.et\b", re.IGNORECASE
 )
 _TRACE_HEAD = re.compile(rb'"traceEvents"|"schemaVersion"|"schema": *"\d|"ph": *"')
+_MARKED_HEAD = re.compile(rb'et_tui.{1,12}"export"', re.DOTALL)
 _MOST_SEEN, _MOST_PEEKED = 5000, 100
 TRACE_SUFFIX = re.compile(r"\.(json|et)(\.gz|\.zst)?$")
 _TO_LINK, _ALONE = ("et", "linked", "chakra"), ("linked", "chakra", "et")
@@ -55,6 +58,15 @@ class Source:
     @cached_property
     def world_size(self) -> int:
         return world_size(self.part.header)
+
+    @cached_property
+    def export(self) -> str | None:
+        """What kind of export et-tui marked it as, if it wrote this file."""
+        if b'"et_tui"' not in bytes(self.part.header):  # Spares decoding a header for each rank.
+            return None
+        mark = msgspec.json.decode(self.part.header).get("et_tui")
+        kind = mark.get("export") if isinstance(mark, dict) else None
+        return kind if isinstance(kind, str) else None
 
     def store(self) -> Store:
         """Open the index, which is built anew if it stayed on another machine."""
@@ -90,16 +102,18 @@ class Source:
 
 @dataclass(frozen=True)
 class Recording:
-    """A trace, and the ET that is to be linked to it."""
+    """A trace, and the ETs of its process. Linking shares these out among the rank's traces."""
 
     main: Source
     et: Source | None = None
     is_capture: bool = False
     """It shows the run's CUDA graphs being captured, and is no part of the run itself."""
+    more_ets: tuple[Source, ...] = ()
+    """Where the process left more ETs than traces."""
 
     @property
     def sources(self) -> list[Source]:
-        return [self.main, self.et] if self.et else [self.main]
+        return [self.main, self.et, *self.more_ets] if self.et else [self.main]
 
 
 def rank_in_name(name: str | Path) -> int | None:
@@ -119,7 +133,7 @@ def files_in(folder: Path, depth: int) -> list[Path]:
 
 
 def folders_of_traces(folder: Path, depths: range) -> list[Path]:
-    """The folders at these depths below `folder` that hold a trace, as far as a glance shows."""
+    """The folders at these depths below `folder` that seem to hold a trace, our exports aside."""
     below = (path for depth in depths for path in folder.glob("/".join(["[!.]*"] * (depth + 1))))
     named = (p for p in itertools.islice(below, _MOST_SEEN) if TRACE_SUFFIX.search(p.name))
     named = (p for p in named if not p.parent.samefile(folder))  # Through a link back to it.
@@ -137,7 +151,8 @@ def _begins_as_a_trace(path: Path) -> bool:
         if path.is_file():
             with path.open("rb") as file:
                 head = next((stream.head for stream in Unwrapper(file, lambda _: None)), b"")
-            return ".et" in path.suffixes or _TRACE_HEAD.search(head) is not None
+            is_trace = ".et" in path.suffixes or _TRACE_HEAD.search(head) is not None
+            return is_trace and not _MARKED_HEAD.search(head)
     return False
 
 
@@ -169,9 +184,13 @@ def pair_up(sources: Sequence[Source], warnings: list[str]) -> list[Recording]:
             f"different processes (pid {_a_pid(spare[0].pids)} and {_a_pid(timed[0].pids)}).",
             "Open them one at a time.",
         )
-    warnings += [
-        f"{et.label} has no Kineto trace of its own run, and was left out." for et in spare
-    ]
+    for et in spare:
+        for at, each in enumerate(recordings):
+            if each.et and each.et.pids == et.pids and each.et.rank == et.rank:
+                recordings[at] = replace(each, more_ets=(*each.more_ets, et))
+                break
+        else:
+            warnings.append(f"{et.label} has no Kineto trace of its own run, and was left out.")
     return recordings
 
 

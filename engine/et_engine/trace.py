@@ -176,7 +176,7 @@ class Trace(Analyses):
         return [args if isinstance(args := event.get("args"), dict) else {} for event in events]
 
     def et_nodes(self, ids: Ids) -> list[EtNode | None]:
-        """Each node's entry in the Execution Trace, or None."""
+        """Each node's entry in the Execution Trace, or None if none has its arguments."""
         entries = self.table.et_text.fields(self.col.et_event[np.asarray(ids, np.int64)])
         return [et_node(entry) if entry else None for entry in entries]
 
@@ -193,7 +193,8 @@ class Trace(Analyses):
 
     def memo(self, key: str, compute: Callable[[], pl.DataFrame]) -> pl.DataFrame:
         """As `kept`, and also stored beside the index, so that the next run need not compute it."""
-        stored_key = f"{self.identity} {self.ranks} {key}"
+        ets = [et.identity for et in self.table.unlinked]
+        stored_key = f"{self.identity} {self.ranks} {ets} {key}"
         return self.kept(
             ("memo", key), lambda: remembered(self.table.location, stored_key, compute)
         )

@@ -4,6 +4,7 @@ from typing import Any
 
 from et_engine import units
 from et_engine.analysis.gpu.lag import lag_of, outlasts_steps
+from et_engine.analysis.link_coverage import LinkCoverage
 from et_engine.analysis.scope import Scope, spell
 from et_engine.trace import Trace
 from et_tui.shown.gpu_text import window_words
@@ -23,8 +24,8 @@ def overview(facts: dict[str, Any], trace: Trace, scope: Scope) -> dict[str, str
     }
     if len(facts["ranks"]) > 1:
         lines["ranks"] = spell("rank", facts["ranks"]) + "; times and counts are summed over them"
-    if facts["link_share"] is not None:
-        lines["linked"] = f"{units.share(facts['link_share'])} of the ET's nodes"
+    if facts["link"]:
+        lines["linked"] = str(LinkCoverage(**facts["link"]))
     if len(steps):
         lengths = steps["dur_ns"].drop_nulls()
         lines["steps"] = spell("step", sorted(set(steps["step"])))

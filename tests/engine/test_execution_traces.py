@@ -79,10 +79,9 @@ def test_a_pair_links_by_id_whatever_the_order(key):
     assert trace.nodes.select("start_ns", "source_id").row(id_of(trace, "aten::addmm")) == (980, 12)
 
 
-def test_an_older_pair_links_by_name_and_order_and_says_so():
+def test_an_older_pair_links_by_name_and_order():
     trace = pair([op(name, 10 * at, 5) for at, name in enumerate(["aten::empty", *NAMES])])
     assert trace.nodes.filter(kind="op")["source_id"].to_list() == [None, *range(10, 16)]
-    assert "by name and order" in trace.warnings[0]
 
 
 def test_linking_by_order_steps_over_ops_that_one_side_lacks_even_at_the_start():
@@ -93,13 +92,14 @@ def test_linking_by_order_steps_over_ops_that_one_side_lacks_even_at_the_start()
     assert linked.rows() == [(f"op{at}", 10 + at) for at in range(40) if at != 20]
 
 
-def test_a_pair_of_different_steps_says_which_gave_the_times():
+def test_a_pair_of_different_steps_and_no_shapes_says_which_gave_the_times():
     events = [op(name, 10 * at + 1, 5, **{"External id": at + 1}) for at, name in enumerate(NAMES)]
-    nodes = [node(10 + at, name, 3, rf_id=at + 1) for at, name in enumerate(NAMES)]
+    given = [tensor(1, [2])]
+    nodes = [node(10 + at, name, 3, rf_id=at + 1, inputs=given) for at, name in enumerate(NAMES)]
     et = saved(et_text(node(3, "ProfilerStep#4", 2, scope=7), *nodes, *et_roots()), "et.json")
     trace = et_engine.load(saved(kineto_text(step(2, 0, 100), *events)), et)
     assert trace.link_share == 1
-    assert "times are from step 2, and arguments from step 4" in trace.warnings[0]
+    assert "times are from step 2, and shapes from step 4" in trace.warnings[0]
 
 
 def test_equal_ids_do_not_link_the_files_of_different_runs():

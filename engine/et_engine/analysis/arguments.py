@@ -89,7 +89,7 @@ def signatures(trace: Trace, ids: Ints | Sequence[int]) -> Iterator[Signature]:
         batch = ids[first : first + _BATCH]
         for node, args in zip(trace.et_nodes(batch), trace.kineto_args(batch), strict=True):
             if node:
-                yield Signature([*map(_from_et, node.inputs)], [*map(_from_et, node.outputs)])
+                yield Signature([*map(et_argument, node.inputs)], [*map(et_argument, node.outputs)])
             else:
                 yield Signature(kineto_inputs(args), [])
 
@@ -158,7 +158,8 @@ def dtype_of(kind: str) -> str:
     return DTYPES[kind][0] if kind in DTYPES else kind.removeprefix("c10::")
 
 
-def _from_et(value: Value) -> Argument:
+def et_argument(value: Value) -> Argument:
+    """One input or output of an ET node."""
     if value.type.startswith("Tensor("):
         if "nullptr" in value.type:
             return Argument()
@@ -168,7 +169,7 @@ def _from_et(value: Value) -> Argument:
     if "Tensor(" in value.type:
         parts = (_as_list(part) for part in (value.value, value.shape, value.strides))
         items = zip_longest(split_types(value.type), *parts)
-        return _list([_from_et(Value(kind, *rest)) for kind, *rest in items if kind], [])
+        return _list([et_argument(Value(kind, *rest)) for kind, *rest in items if kind], [])
     plain = None if value.type == "None" else value.value
     if _ET_INTEGERS.fullmatch(value.type):
         numbers = integers(plain)

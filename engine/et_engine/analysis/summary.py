@@ -8,6 +8,7 @@ import polars as pl
 from et_engine.analysis.device import device_time
 from et_engine.analysis.findings import diagnose
 from et_engine.analysis.hotspots import hotspots
+from et_engine.analysis.link_coverage import link_coverage
 from et_engine.analysis.listing import counts
 from et_engine.analysis.scope import Scope
 from et_engine.trace import Trace
@@ -18,6 +19,7 @@ TOP = 10
 def summary(trace: Trace, scope: Scope) -> dict[str, Any]:
     """The keys of `et-tui summary --json`, with frames for its lists of rows."""
     device = device_time(trace, scope)
+    coverage = link_coverage(trace, scope)
     verdict, findings = diagnose(trace, scope)
     return {
         "kind": trace.kind,
@@ -27,6 +29,7 @@ def summary(trace: Trace, scope: Scope) -> dict[str, Any]:
         "counts": counts(trace, scope),
         "device": device and device._asdict(),
         "link_share": trace.link_share,
+        "link": coverage and coverage._asdict(),
         "warnings": trace.warnings,
         "verdict": verdict._asdict(),
         "findings": findings,

@@ -8,9 +8,9 @@ from typing import Any
 import msgspec
 import numpy as np
 
-from et_engine.analysis.arguments import Argument, signatures
+from et_engine.analysis.arguments import Argument, kineto_inputs, signatures
 from et_engine.analysis.costs import OPS, Work, work_of
-from et_engine.schema import NONE, Ints
+from et_engine.schema import NONE, Ints, Mask
 from et_engine.trace import Trace
 
 _ABSENT = msgspec.Raw()
@@ -68,8 +68,8 @@ def variants(trace: Trace, ids: Ints) -> tuple[Ints, list[Variant]]:
     examples, codes = np.unique(example, return_inverse=True)
     found: dict[Variant, int] = {}
     merged = [
-        found.setdefault(variant_of(trace.name(node), signature.inputs), len(found))
-        for node, signature in zip(examples, signatures(trace, examples), strict=True)
+        found.setdefault(variant_of(trace.name(node), inputs), len(found))
+        for node, inputs in zip(examples, _inputs(trace, examples), strict=True)
     ]
     return np.array(merged, np.int64)[codes], list(_told_apart(list(found)))
 
@@ -92,9 +92,9 @@ def _told_apart(found: list[Variant]) -> Iterator[Variant]:
 def _keys(trace: Trace, ids: Ints) -> Iterator[Hashable]:
     """Keys that are equal only for calls of one variant."""
     col, table = trace.col, trace.table
-    in_et = col.et_event[ids] != NONE
-    events = table.kineto_text.decode(np.where(in_et, NONE, col.event[ids]), _Event)
-    nodes = table.et_text.decode(col.et_event[ids], _Node)
+    events = table.kineto_text.decode(col.event[ids], _Event)
+    in_et = (col.et_event[ids] != NONE) & ~_are_complete(events)
+    nodes = table.et_text.decode(np.where(in_et, col.et_event[ids], NONE), _Node)
     rows = zip(ids.tolist(), col.name[ids].tolist(), in_et.tolist(), events, nodes, strict=True)
     for own, name, is_et, event, node in rows:
         has_model = trace.names[name] in OPS
@@ -106,6 +106,19 @@ def _keys(trace: Trace, ids: Ints) -> Iterator[Hashable]:
             yield name, b"".join((args.dims, args.old_dims, args.types, *rest))
         else:
             yield name, b""
+
+
+def _are_complete(events: list[_Event | None]) -> Mask:
+    """Which have their own shapes and scalars, and so are described as if there were no ET."""
+    return np.array([bool(event and event.args.values) for event in events], np.bool_)
+
+
+def _inputs(trace: Trace, ids: Ints) -> Iterator[list[Argument]]:
+    for batch in np.split(ids, range(_BATCH, len(ids), _BATCH)):
+        own = _are_complete(trace.table.kineto_text.decode(trace.col.event[batch], _Event))
+        stated, others = iter(trace.kineto_args(batch[own])), signatures(trace, batch[~own])
+        for is_own in own.tolist():
+            yield kineto_inputs(next(stated)) if is_own else next(others).inputs
 
 
 def _et_key(node: _Node, has_model: bool) -> tuple[Any, ...]:

@@ -68,7 +68,12 @@ class Table:
     unlinked: tuple[Table, ...] = ()
     """The Execution Traces that were linked in, each as a table of its own."""
     link_counts: tuple[int, int] | None = None
-    """ET nodes that found their Kineto event, and ET nodes in all, roots not counted."""
+    """ET nodes that found their Kineto event, and ET nodes in all, roots not counted.
+
+    The ops that an ET missed by stopping in mid-step count among the second.
+    """
+    link_notes: tuple[str, ...] = ()
+    """Why not all timed ops have an ET node."""
 
 
 def open_table(store: Store, part: Part, rank: int, label: str, location: Path | None) -> Table:

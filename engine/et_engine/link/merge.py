@@ -49,6 +49,7 @@ def merge(tables: list[Table]) -> Table:
                 "start": partial(np.add, shift),
                 "event": partial(_offset, by=first_event),
                 "et_event": partial(_offset, by=first_et_event),
+                "et_match": partial(_offset, by=first_et_event),
             }
         )
         moved.append(
@@ -96,6 +97,7 @@ def merge(tables: list[Table]) -> Table:
         location=tables[0].location,
         unlinked=tuple(et for table in tables for et in table.unlinked),
         link_counts=(sum(c[0] for c in counts), sum(c[1] for c in counts)) if counts else None,
+        link_notes=tuple(note for table in tables for note in table.link_notes),
     )
 
 

@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 import polars as pl
 
+from et_engine.analysis.link_coverage import link_coverage
 from et_engine.analysis.scope import Scope, spell
 from et_engine.job import Job
 from et_engine.one_job import not_one_job
@@ -17,6 +18,8 @@ from et_engine.validation.kernels import check_kernels
 from et_engine.validation.ledger import Check, Ledger
 from et_engine.validation.nodes import check_nodes
 from et_engine.validation.uses import USES, uses_of
+
+_MOST_RANKS_NAMED = 4
 
 
 @dataclass(frozen=True)
@@ -39,6 +42,7 @@ class Validation:
 def validate(job: Job, scope: Scope, progress: Progress = silent) -> Validation:
     """Files are checked whole. Nodes, kernels and collectives are checked within the scope."""
     ledger, served = Ledger(), {}
+    uncovered: list[str] = []
     as_opened, in_ets = Agreement(), Agreement()
     runs = [each for group in job.recordings.values() for each in group if not each.is_capture]
     ranks = _ranks(job, scope)
@@ -55,6 +59,8 @@ def validate(job: Job, scope: Scope, progress: Progress = silent) -> Validation:
                 if trace.has_times and scope.step in (None, *alone.steps["step"]):
                     in_ets.add(alone, Scope(rank=0, step=scope.step), rank)
         check_kernels(trace, own, ledger, f" on rank {rank}" * (len(job.ranks) > 1))
+        if (coverage := link_coverage(trace, own)) and coverage.share < 1:
+            uncovered.append(f"On rank {rank}, {coverage}." if len(ranks) > 1 else f"{coverage}.")
         as_opened.add(trace, own, rank)
         served[rank] = uses_of(trace, rank)
     if mixed := not_one_job([each.main for each in runs]):
@@ -63,6 +69,11 @@ def validate(job: Job, scope: Scope, progress: Progress = silent) -> Validation:
         (in_ets if all(each.et for each in runs) and in_ets.has_pairs else as_opened).check(ledger)
     if len(ranks) < len(job.ranks) and scope.rank is None:
         ledger.state(Check.RANKS, f"The scope covers only {spell('rank', ranks)}.", fails=False)
+    for sentence in uncovered[:_MOST_RANKS_NAMED]:
+        ledger.state(Check.SYNTAX, sentence, fails=False)
+    if rest := uncovered[_MOST_RANKS_NAMED:]:
+        sentence = f"On {len(rest):,} more ranks, some timed ops have no ET node."
+        ledger.state(Check.SYNTAX, sentence, fails=False)
     _add_warnings(job, job.trace(ranks[-1]), ledger, mixed)
 
     entries = ledger.entries()

@@ -39,6 +39,7 @@ def uses_of(trace: Trace, rank: int) -> set[str]:
     shaped = sample[np.array([bool(s.inputs) for s in signatures(trace, sample)], np.bool_)]
     instants = trace.table.instants
     is_own = np.isin(instants.track, [*trace.tracks.filter(rank=rank)["track"], NONE])
+    followed = col.et_match if trace.table.unlinked else col.et_event
     found = {
         "times": trace.has_times,
         "gpu": among(kinds, DEVICE_WORK).any(),
@@ -46,7 +47,7 @@ def uses_of(trace: Trace, rank: int) -> set[str]:
         "shapes": len(shaped),
         "source": among(kinds, FRAMES).any(),
         "memory": "[memory]" in (trace.names[code] for code in np.unique(instants.name[is_own])),
-        "dataflow": has_tensors(trace) and (col.et_event[shaped] != NONE).any(),
+        "dataflow": has_tensors(trace) and (followed[shaped] != NONE).any(),
         "replay": len(shaped) and any(name.startswith("aten::") for name in trace.names),
     }
     return {use for use, holds in found.items() if holds}

@@ -9,14 +9,16 @@ from typing import Any, TypedDict
 import numpy as np
 import polars as pl
 
+from et_engine.analysis.arguments import Argument, kineto_inputs
 from et_engine.analysis.arrays import are_outermost, ranges
 from et_engine.analysis.dataflow.effects import is_operator
 from et_engine.analysis.dataflow.memory import Memory
+from et_engine.analysis.dataflow.reshaped import own_shapes
 from et_engine.analysis.dataflow.views import View, views_in
 from et_engine.errors import NotRecorded
 from et_engine.link.forest import subtree_sums
-from et_engine.readers.et_values import values_of
-from et_engine.schema import NONE, Ints, Kind
+from et_engine.readers.et_values import EtNode, et_node, values_of
+from et_engine.schema import NONE, Fit, Ints, Kind
 from et_engine.trace import Trace
 
 _BATCH = 4096
@@ -47,7 +49,7 @@ class Dataflow:
     """`node`, `turn`, `tensor`, `access`, `position`, `label`, and the `producer`'s id or null."""
     buffers: pl.DataFrame
     """`tensor`, `dtype`, `shape`, `device`, `bytes`, `reads`, `writes`; and as turns, the `first`
-    and `last` use and the op that `made` it."""
+    and `last` use and the op that `made` it. `shape` and `bytes` are null where unknown."""
 
     @functools.cached_property
     def edges(self) -> pl.DataFrame:
@@ -84,9 +86,11 @@ def dataflow(trace: Trace, rank: int) -> Dataflow:
 def _operators(trace: Trace, rank: int) -> Ints:
     col, span = trace.col, trace.rank_ids(rank)
     rows = slice(span.start, span.stop)
-    ids = np.flatnonzero((col.kind[rows] == Kind.OP) & (col.et_event[rows] != NONE)) + span.start
+    ids = (
+        np.flatnonzero((col.kind[rows] == Kind.OP) & (_positions(trace)[rows] != NONE)) + span.start
+    )
     _, firsts, which = np.unique(col.name[ids], return_index=True, return_inverse=True)
-    examples = trace.et_nodes(ids[firsts])
+    examples = _nodes(trace, ids[firsts])
     ids = ids[np.array([bool(node and is_operator(node)) for node in examples], np.bool_)[which]]
     ends = ids + col.size[ids]
     if trace.kind != "linked":
@@ -95,7 +99,19 @@ def _operators(trace: Trace, rank: int) -> Ints:
         is_gloo = np.array([name.startswith("gloo:") for name in trace.names])[col.name[rows]]
         ends = np.where(subtree_sums(is_gloo, col.size[rows])[ids - span.start] > 0, ids, ends)
     ids = ids[are_outermost(ids, ends)]
-    return ids[np.lexsort((col.source_id[ids], _file_of(trace, rank, ids)))]
+    # Steps that repeat one of the ET's bear none of its ids.
+    began = col.start if trace.has_times and NONE in col.source_id[ids] else col.source_id
+    return ids[np.lexsort((began[ids], _file_of(trace, rank, ids)))]
+
+
+def _positions(trace: Trace) -> Ints:
+    """Of the ET nodes that say which tensor is which, even where their shapes are not the op's."""
+    return trace.col.et_match if trace.table.unlinked else trace.col.et_event
+
+
+def _nodes(trace: Trace, ids: Ints) -> list[EtNode | None]:
+    entries = trace.table.et_text.fields(_positions(trace)[ids])
+    return [et_node(entry) if entry else None for entry in entries]
 
 
 def _file_of(trace: Trace, rank: int, ids: Ints) -> Ints:
@@ -104,32 +120,37 @@ def _file_of(trace: Trace, rank: int, ids: Ints) -> Ints:
 
 def _follow(trace: Trace, rank: int, ops: Ints) -> tuple[pl.DataFrame, pl.DataFrame]:
     memory = Memory()
+    reshaped: dict[int, list[Argument]] = {}
     in_order = np.append(np.sort(ops), len(trace))
     stops = np.minimum(ops + trace.col.size[ops], in_order[np.searchsorted(in_order, ops) + 1])
     restarts = set((np.flatnonzero(np.diff(_file_of(trace, rank, ops))) + 1).tolist())
     for first in range(0, len(ops), _BATCH):
         batch = ops[first : first + _BATCH]
         inner = _inner_outputs(trace, batch, stops[first : first + _BATCH])
-        for turn, (node, views) in enumerate(zip(trace.et_nodes(batch), inner, strict=True), first):
+        for turn, (node, views) in enumerate(zip(_nodes(trace, batch), inner, strict=True), first):
             if turn in restarts:
                 memory.forget()
             if node:
                 memory.run(turn, node, views)
+        turns = np.flatnonzero(trace.col.et_fit[batch] == Fit.OTHER)
+        own = map(kineto_inputs, trace.kineto_args(batch[turns]))
+        reshaped.update(zip((turns + first).tolist(), own, strict=True))
+    uses, sizes = own_shapes(memory.uses, memory.buffers, reshaped)
     buffers = [
         (
-            *(b.number, b.largest.dtype, list(b.largest.shape), b.largest.storage[1], b.nbytes),
+            *(b.number, b.largest.dtype, size.shape, b.largest.storage[1], size.nbytes),
             *(b.made, b.first, b.last, b.reads, b.writes),
         )
-        for b in memory.buffers
+        for b, size in zip(memory.buffers, sizes, strict=True)
     ]
-    return _frame(memory.uses, _USES).sort("turn", maintain_order=True), _frame(buffers, _BUFFERS)
+    return _frame(uses, _USES).sort("turn", maintain_order=True), _frame(buffers, _BUFFERS)
 
 
 def _inner_outputs(trace: Trace, ops: Ints, stops: Ints) -> list[list[View]]:
     """For each op, the tensors that the nodes beneath it returned."""
     ids, owner = ranges(ops + 1, stops)
     found: list[list[View]] = [[] for _ in ops]
-    entries = trace.table.et_text.decode(trace.col.et_event[ids], _Outputs)
+    entries = trace.table.et_text.decode(_positions(trace)[ids], _Outputs)
     for at, entry in zip(owner.tolist(), entries, strict=True):
         if entry:
             found[at] += [view for _, view in views_in(values_of(entry, "output"))]

@@ -77,7 +77,7 @@ def tensors(trace: Trace, scope: Scope) -> pl.DataFrame:
     found = flow.buffers.join(touched, "tensor")
     first, last = (flow.ops[found[key].to_numpy()] for key in ("first", "last"))
     lifetime = pl.Series(col.start[last] + col.dur[last] - col.start[first], dtype=pl.Int64)
-    dims = pl.col("shape").cast(pl.List(pl.String)).list.join(",")
+    dims = pl.col("shape").cast(pl.List(pl.String)).list.join(",").fill_null("?")
     return found.select(
         "tensor",
         pl.format("{}[{}]", "dtype", dims).alias("label"),
@@ -92,7 +92,7 @@ def tensors(trace: Trace, scope: Scope) -> pl.DataFrame:
         writes="writes",
         lifetime_ops=pl.col("last") - pl.col("first") + 1,
         lifetime_ns=lifetime if trace.has_times else lifetime.clear(len(found)),
-    ).sort("bytes", "tensor", descending=[True, False])
+    ).sort("bytes", "tensor", descending=[True, False], nulls_last=True)
 
 
 def operators_in(trace: Trace, scope: Scope, flow: Dataflow) -> Ints:
