@@ -12,6 +12,7 @@ import et_engine
 from et_engine import NotRecorded, Scope, TraceError
 from et_engine.job import open_job
 from et_engine.replay import selection
+from et_engine.replay.arguments import calls_at
 from et_engine.replay.plan import draft, plan
 from et_engine.replay.protocol import Settings
 from tests.build import id_of, kernel, kineto_text, launch, op, saved, step, tensor
@@ -244,7 +245,7 @@ def test_a_selection_without_ops_is_refused(replay):
         replay(saved(kineto_text(step(1, 0, 10))))
 
 
-def test_recorded_times_of_other_shapes_are_left_out(replay, tmp_path):
+def test_ops_run_with_the_shapes_that_were_timed(replay, tmp_path):
     inputs = [torch.ones(size) for size in (1, 2, 3)]
     with et_engine.Recorder(tmp_path, steps=1, skip=1) as recorder:
         for x in inputs:
@@ -252,6 +253,8 @@ def test_recorded_times_of_other_shapes_are_left_out(replay, tmp_path):
                 x.neg()
             recorder.step()
     run = replay(*recorder.paths)
-    assert {op.recorded_ns for op in run.calls} == {None}
-    assert any(note.startswith("20 ops had other shapes") for note in run.notes)
+    assert None not in {op.recorded_ns for op in run.calls}
+    trace = et_engine.load(*recorder.paths)
+    calls = calls_at(trace, [op.node for op in run.calls])
+    assert [call.args[0].shape for call in calls] == [[2]] * 20
     assert outcomes(run) == [("neg", "ran")] * 20

@@ -123,7 +123,7 @@ def _joined(kineto: Table, et: Table, pairs: Pairs, is_borne: Mask) -> Table:
     """`is_borne` marks the nodes whose ids an earlier trace bears, and is brought up to date."""
 
     def column(events: Ints, values: Ints, dtype: type) -> Ints:
-        whole = np.full(len(kineto.col.kind), NONE, dtype)
+        whole: Ints = np.full(len(kineto.col.kind), NONE, dtype)
         whole[events] = values
         return whole
 

@@ -51,7 +51,7 @@ class Judge:
         fit, col = self.fits(event, node), self._kineto.col
         is_aten = np.array([name.startswith("aten::") for name in self._kineto.names])
         is_aten = is_aten[col.name[event]]
-        differs = np.zeros(len(col.kind), np.bool_)
+        differs = np.zeros(len(col.kind), np.int64)
         differs[event] = is_aten & (fit == Fit.OTHER)
         if differs.any():
             fit[is_aten & (subtree_sums(differs, col.size)[event] > 0)] = Fit.OTHER

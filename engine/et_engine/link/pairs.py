@@ -95,7 +95,7 @@ def _one_to_one(
                 continue
             best, how = found, method
             if method is Method.RECORD_FUNCTION_ID:  # It counts on through a whole process.
-                shared = nodes["rf_id"].is_in(known[key].implode()).sum()
+                shared = len(nodes.join(known, left_on="rf_id", right_on=key, how="semi"))
                 if len(found) >= LEAST_SHARE * shared:
                     return method, found
             is_stretch = len(found) >= LEAST_SHARE * len(events)
