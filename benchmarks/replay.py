@@ -4,11 +4,13 @@ Each model is recorded here and now. Real steps, with no profiler, and replays t
 so that a slow spell of the machine hits both alike. The ratio is the median of the rounds' own,
 and the target is 0.85 to 1.15.
 
-By default glibc hands freed pages back or keeps them according to the heap's history, which differs
-between two processes. So all is measured twice: as it is, and with both made to keep their pages.
+A replay keeps the memory that it frees. The real step hands it back or not as glibc sees fit, and
+its page faults are shown beside what the replay says of them. So all is measured twice: as it is,
+and with the real step made to keep its pages too.
 """
 
 import os
+import resource
 import statistics
 import subprocess
 import sys
@@ -79,19 +81,25 @@ def accuracy(name: str, step: Step, replayer: Replayer) -> list[list[object]]:
         settings = Settings(device="cpu", threads=torch.get_num_threads(), iterations=PASSES)
         real: list[float] = []
         replayed: dict[str, list[float]] = {files: [] for files in chosen}
-        runs = {}
+        runs, faults = {}, []
         for turn in range(ROUNDS):
-            real.append(statistics.median([seconds(step) for _ in range(1 + PASSES)][1:]))
+            step()
+            before = resource.getrusage(resource.RUSAGE_SELF).ru_minflt
+            real.append(statistics.median([seconds(step) for _ in range(PASSES)]))
+            faults.append((resource.getrusage(resource.RUSAGE_SELF).ru_minflt - before) // PASSES)
             order = deque(chosen)
-            order.rotate(turn)  # What ran just before leaves its mark on the allocator.
+            order.rotate(turn)  # What ran just before leaves its mark on the caches.
             for files in order:
                 runs[files] = replayer.replay(chosen[files], settings)
                 replayed[files].append(statistics.median(runs[files].samples_ns) / 1e9)
     truth = statistics.median(real)
+    print(f"{name}: {min(faults):,} to {max(faults):,} page faults in a real step.")
+    print(*(f"Its replay says: {note}" for note in runs["both"].notes), "", sep="\n")
     return [
         [
             *(name, files, f"{run.ops.ran:,} of {run.ops.selected:,}", f"{truth * 1e3:.1f} ms"),
             f"{statistics.median(replayed[files]) * 1e3:.1f} ms",
+            f"{min(replayed[files]) * 1e3:.1f} to {max(replayed[files]) * 1e3:.1f} ms",
             f"{statistics.median(map(truediv, replayed[files], real)):.2f}",
         ]
         for files, run in runs.items()
@@ -116,7 +124,8 @@ def main() -> None:
     with Replayer() as replayer:
         rows = accuracy("transformer", transformer(), replayer)
         rows += accuracy("convnet", convnet(), replayer)
-    print_table(["Model", "Replayed from", "Ops run", "Real step", "Replayed step", "Ratio"], rows)
+    titles = ["Model", "Replayed from", "Ops run", "Real step", "Replayed step", "Range", "Ratio"]
+    print_table(titles, rows)
     if not keeps_pages:
         print_table(["First replay", "Later ones, in the warm worker", "Ratio"], [start_up()])
         again = [sys.executable, "-m", __spec__.name]

@@ -48,7 +48,7 @@ _OPTIONS = (
         "--iterations", type=int, metavar="N", help=f"Timed passes: {Settings.iterations}."
     ),
     click.option("--seed", type=int, metavar="N", help="For the made-up contents of tensors."),
-    click.option("--tf32/--no-tf32", default=None, help="Allow TF32. By default, as torch does."),
+    click.option("--tf32/--no-tf32", default=None, help="Allow TF32. By default, as recorded."),
     click.option("--autotune/--no-autotune", default=None, help="Let cuDNN try its algorithms."),
     click.option("--mode", type=click.Choice(MODES), help="Only compute, or only communication."),
     click.option("--python", metavar="PATH", help="Run in this interpreter; it needs only torch."),

@@ -233,7 +233,7 @@ class ReplayPane(Pane):
         return [
             paragraph(f"{words.account(run)}; {words.against_recording(run)}", width),
             *(paragraph(note, width, theme.WARNING) for note in run.notes),
-            paragraph(words.machine(run), width, theme.DIM),
+            paragraph(f"{words.machine(run)}. {words.OPS_ONLY}.", width, theme.DIM),
         ]
 
 

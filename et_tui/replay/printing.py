@@ -16,7 +16,8 @@ def print_run(run: Run, out: Output, *, each_call: bool, top: int) -> None:
         return
     passes = len(run.samples_ns)
     out.line(f"{run.selection}: {words.timing(run)}", bold=True)
-    out.line(f"The median of {passes:,} pass{'es' * (passes != 1)} on {words.machine(run)}.")
+    count = "1 pass" if passes == 1 else f"{passes:,} passes"
+    out.line(f"The median of {count} on {words.machine(run)}. {words.OPS_ONLY}.")
     out.line(f"{words.account(run)}; {words.against_recording(run)}.")
     for note in run.notes:
         out.line(f"Note: {note}")

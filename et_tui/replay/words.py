@@ -14,6 +14,8 @@ if TYPE_CHECKING:
 
     from et_engine.replay.run import Heading
 
+OPS_ONLY = "Python and autograd are left out"
+
 
 def times(ratio: float | None) -> str:
     return units.UNKNOWN if ratio is None else f"{units.figure(ratio)}×"

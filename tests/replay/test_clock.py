@@ -5,7 +5,7 @@ from types import SimpleNamespace
 import pytest
 import torch
 
-from et_engine.replay.worker import timing
+from et_engine.replay.worker import collectives, timing
 from et_engine.replay.worker.inputs import Inputs
 from et_engine.replay.worker.program import Program, Step
 
@@ -60,3 +60,27 @@ def test_a_pass_lasts_until_the_last_kernel_ends(stream):
     whole = timing.CudaClock().whole(kernels(stream, 1_000_000, 2_000_000))
     # The second launch hides behind the first kernel.
     assert whole == pytest.approx(LAUNCH_NS + 1_000_000 + 2_000_000, abs=EVENT_NS)
+
+
+def test_a_collective_is_not_charged_for_a_peer_that_spins_longer(stream, monkeypatch):
+    peer, transfer = SimpleNamespace(free=0), 40_000
+
+    def spin(cycles):
+        peer.free = max(peer.free, stream.host) + cycles  # Its clock runs at half the rate.
+        stream.queue(cycles // 2)
+
+    def all_reduce(tensor, group, async_op=False):
+        if tensor == "on the GPU":
+            stream.free = max(stream.free, peer.free)
+            stream.queue(transfer)
+            peer.free = stream.free
+        return SimpleNamespace(wait=lambda: None)
+
+    nccl = SimpleNamespace(all_reduce=all_reduce, get_world_size=lambda group: 2)
+    nccl.is_available = nccl.is_initialized = lambda: True
+    monkeypatch.setattr(collectives, "dist", nccl)
+    monkeypatch.setattr(torch, "zeros", lambda size, device: device and "on the GPU")
+    args = ["all_reduce", ["on the GPU"], "the group"]
+    steps = [Step(at, collectives.start, args, ["group"], works=[]) for at in range(30)]
+    program = Program(steps, Inputs([], torch.device("cuda")))
+    assert timing.CudaClock().each(program)[1] == [transfer] * 30

@@ -40,6 +40,7 @@ UNKNOWN_DTYPE = ""
 NO_ARGUMENTS = "its arguments were not recorded"
 
 _OVERLOAD = re.compile(r"\w+::\w+(?:\.(\w+))?\(")
+_TENSOR_TYPE = re.compile(r"Tensor\((\w*)")
 _MOST_DIMENSIONS = 64
 _DEEPEST_LIST = 4
 
@@ -166,9 +167,16 @@ def _literal(text: Any) -> Any:
         return None
 
 
+def tensors_by_position(call: Call, entry: EtNode) -> dict[int, Tensor]:
+    """The inputs as the ET's observer numbers them, which is with the undefined tensors."""
+    kinds = (kind for value in entry.inputs for kind in _TENSOR_TYPE.findall(value.type))
+    positions = (at for at, kind in enumerate(kinds) if kind != "nullptr")
+    return dict(zip(positions, tensors_in(call.args), strict=False))
+
+
 def recorded_ranges(call: Call, entry: EtNode) -> list[tuple[Tensor, int, int]]:
     """The least and greatest value of each integer input for which the ET saved them."""
-    tensors = list(tensors_in(call.args))
+    tensors = tensors_by_position(call, entry)
     try:
         ranges = json.loads(entry.attrs.get("tensor_range") or "{}").items()
         return [(tensors[int(at)], int(low), int(high)) for at, (low, high) in ranges]

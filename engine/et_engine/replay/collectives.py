@@ -10,7 +10,8 @@ from copy import copy
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from et_engine.replay.arguments import inner_ops
+from et_engine.replay.batches import batch_messages
+from et_engine.replay.comms_metadata import metadata_of
 from et_engine.replay.plan import Draft
 from et_engine.replay.protocol import Call, Collective, Lost, Tensor, flatten, tensors_in
 
@@ -85,8 +86,12 @@ def match_collectives(drafts: list[Draft]) -> None:
                 groups[group][worker].append(side)
     for members in groups.values():
         _match_group(list(members.values()))
-    for sides in messages.values():
-        _match_messages(sides["isend"], sides["irecv"], len(drafts))
+    pairs = [
+        pair
+        for sides in messages.values()
+        for pair in _match_messages(sides["isend"], sides["irecv"], len(drafts))
+    ]
+    batch_messages([draft.calls for draft in drafts], pairs)
 
 
 def _read(worker: int, draft: Draft, call: Call) -> tuple[Any, _Side]:
@@ -111,10 +116,7 @@ def _group_of(draft: Draft, call: Call) -> tuple[str, int, int, int | None]:
     """The group's name, first rank, stride and size. Gloo records none: then it is the world."""
     trace = draft.share.trace
     world = trace.header(draft.share.rank).get("distributedInfo", {}).get("world_size")
-    notes = [op for op in inner_ops(trace, call.node) if trace.name(op) == "record_param_comms"]
-    facts = {}
-    for args, entry in zip(trace.kineto_args(notes[:1]), trace.et_nodes(notes[:1]), strict=True):
-        facts = {**args, **(entry.attrs if entry else {})}
+    facts = metadata_of(trace, call.node)
     name = facts.get("pg_name", facts.get("Process Group Name", ""))
     start = facts.get("global_rank_start", facts.get("Global rank start", 0))
     stride = facts.get("global_rank_stride", facts.get("Global rank stride", 1))
@@ -219,7 +221,11 @@ def _amounts_agree(function: str, forms: list[Form]) -> bool:
     return expects == [list(column) for column in zip(*sends, strict=True)]
 
 
-def _match_messages(sends: list[_Side], receives: list[_Side], workers: int) -> None:
+def _match_messages(
+    sends: list[_Side], receives: list[_Side], workers: int
+) -> list[tuple[Call, Call]]:
+    """Pair the nth send of a route with its nth receive, and skip what is left over."""
+    pairs = []
     for send, receive in zip(sends, receives, strict=False):
         same = [[(t.dtype, _numel(t)) for t in tensors_in(s.tensors)] for s in (send, receive)]
         if same[0] != same[1] or send.worker == receive.worker:
@@ -229,9 +235,11 @@ def _match_messages(sends: list[_Side], receives: list[_Side], workers: int) -> 
             side.call.collective = Collective(side.function, list(range(workers)), peer)
             side.call.args, side.call.outputs = side.tensors, []
             side.call.reason = "its time is that of starting the transfer"
+        pairs.append((send.call, receive.call))
     for side in (*sends, *receives):
         if side.call.collective is None:
             _skip(side.call, "the other end of this message is not in the replay")
+    return pairs
 
 
 def _skip(call: Call, reason: str) -> None:

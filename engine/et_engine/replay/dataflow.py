@@ -12,7 +12,7 @@ from itertools import accumulate
 from typing import Any
 
 from et_engine.replay.indices import narrowed
-from et_engine.replay.protocol import ITEM_SIZES, Buffer, Call, Plan, Tensor, tensors_in
+from et_engine.replay.protocol import ITEM_SIZES, MESSAGES, Buffer, Call, Plan, Tensor, tensors_in
 
 _KEEPS_VALUES = {f"aten::{op}" for op in ("to", "_to_copy", "clone", "contiguous", "reshape")}
 _KEEPS_VALUES |= {f"aten::{op}" for op in ("flatten", "pin_memory", "repeat")}
@@ -127,8 +127,10 @@ def _look_alike(call: Call, tensor: Tensor, seen: Counter[Any]) -> tuple[Any, ..
     """Stands in for a storage id where none was recorded.
 
     Like tensors of different calls share a buffer, since one each would take many times the memory
-    that the recording did. What an op may write is kept apart from what others only read.
+    that the recording did. What an op may write is kept apart from what others only read, and
+    so is each message, or an op would wait for a transfer that it has nothing to do with.
     """
-    key = (tensor.extent, tensor.place, str(tensor.indices), call.name.endswith("_"))
+    message = call.node if call.name in MESSAGES else None
+    key = (tensor.extent, tensor.place, str(tensor.indices), call.name.endswith("_"), message)
     seen[key] += 1
     return (*key, seen[key])

@@ -7,24 +7,26 @@ from pathlib import Path
 import numpy as np
 
 from et_engine import units
-from et_engine.replay.arguments import calls_at, inner_ops, recorded_ranges, storages_in
+from et_engine.replay.arguments import calls_at, inner_ops, storages_in
+from et_engine.replay.comms_metadata import rebuild_collectives
 from et_engine.replay.dataflow import wire
 from et_engine.replay.guesses import complete
-from et_engine.replay.indices import is_integral, mark_indices, narrowed
+from et_engine.replay.indices import mark_indices
+from et_engine.replay.placement import place
 from et_engine.replay.protocol import (
     CASTABLE,
-    ITEM_SIZES,
+    MESSAGES,
     NOT_ATEN,
     Call,
-    Device,
-    Indices,
     Plan,
     Settings,
     Tensor,
     tensors_in,
 )
+from et_engine.replay.saved_integers import Saved, use_saved_integers
 from et_engine.replay.selection import Share, ops_of
-from et_engine.schema import GPU_WORK, NONE, Ints, Kind, among
+from et_engine.replay.tracing import skip_traced
+from et_engine.schema import GPU_WORK, NONE, Ints, among
 from et_engine.trace import Trace
 
 _STRIDES_LOOK_BACK = 5000  # ET ids before the selection in which a view may have been made.
@@ -48,8 +50,7 @@ class Draft:
     scratch: dict[int, set[int]]
     """By node, the storages that were allocated within that op."""
     on_gpu: bool
-    saved: dict[tuple[int, int], list[float]] = field(default_factory=dict)
-    """The recorded contents of inputs, by node and position among its tensors."""
+    saved: Saved = field(default_factory=dict)
 
 
 def draft(share: Share, settings: Settings, custom_ops: list[str], files: list[Path]) -> Draft:
@@ -57,6 +58,7 @@ def draft(share: Share, settings: Settings, custom_ops: list[str], files: list[P
     trace = share.trace
     ops = ops_of(share, custom_ops)
     calls = calls_at(trace, ops)
+    rebuild_collectives(trace, calls)
     if settings.mode != "both":
         calls = [c for c in calls if c.name.startswith("c10d::") == (settings.mode == "comm")]
     for call in calls:
@@ -65,18 +67,20 @@ def draft(share: Share, settings: Settings, custom_ops: list[str], files: list[P
         elif not call.name.startswith(("aten::", "c10d::")) and call.name not in custom_ops:
             call.status = "skipped"
             call.reason = NOT_ATEN
+    skip_traced(trace, share.rank, calls)
     complete(trace, calls)
     _infer_strides(trace, share.rank, calls)
     on_gpu = launched_gpu_work(trace, share.rank)
     on_gpu |= any(t.place == "device" for c in calls for t in tensors_in([c.args, c.outputs]))
     result = Draft(share, ops, calls, {call.node: _scratch(trace, call) for call in calls}, on_gpu)
     for call in calls:
-        _place(trace, call, on_gpu)
         mark_indices(call)
+    folders = (file.parent / f"{file.name.split('.json')[0]}_resources" for file in files)
+    result.saved = use_saved_integers(trace, calls, [each for each in folders if each.is_dir()])
+    for call in calls:
+        place(trace, call, on_gpu)
         if settings.dtype:
             _cast(call, settings.dtype)
-    folders = (file.parent / f"{file.name.split('.json')[0]}_resources" for file in files)
-    _use_recorded_integers(result, [folder for folder in folders if folder.is_dir()])
     return result
 
 
@@ -116,6 +120,8 @@ def launched_gpu_work(trace: Trace, rank: int) -> bool:
 def _scratch(trace: Trace, call: Call) -> set[int]:
     """Autograd keeps some of these, and a backward op then reads what no selected op returned."""
     if trace.col.et_event[call.node] == NONE or trace.col.size[call.node] == 1:
+        return set()
+    if call.name in MESSAGES:  # What lies beneath one only overlaps it.
         return set()
     entries = filter(None, trace.et_nodes(inner_ops(trace, call.node)))
     return {s for e in entries for s in storages_in(e, "outputs") - storages_in(e, "inputs")}
@@ -163,41 +169,6 @@ def _cast(call: Call, dtype: str) -> None:
         is_kept = dtype != "float64" and any(tensor is kept for kept in statistics)
         if tensor.dtype in CASTABLE and not is_number and not is_kept:
             tensor.recorded_dtype, tensor.dtype = tensor.dtype, dtype
-
-
-def _place(trace: Trace, call: Call, on_gpu: bool) -> None:
-    """Settle which tensors stay on the host if the replay runs on a GPU."""
-    tensors = list(tensors_in([call.args, call.outputs]))
-    if not on_gpu:  # Then the user who asks for a GPU wants all of it there.
-        placed: list[Tensor | Device] = [arg for arg in call.args if isinstance(arg, Device)]
-        for item in (*tensors, *placed):
-            item.place = "unknown"
-        return
-    below = slice(call.node, call.node + int(trace.col.size[call.node]))
-    copies = trace.col.name[below][trace.col.kind[below] == Kind.MEMCPY]
-    pinned = any("Pinned" in trace.names[code] for code in copies)
-    for tensor in tensors:
-        if tensor.place == "host" and pinned:
-            tensor.place = "pinned"
-        elif tensor.place == "unknown" and not tensor.shape:  # Such as an optimizer's step count.
-            tensor.place = "unknown" if trace.col.device_total[call.node] else "host"
-
-
-def _use_recorded_integers(draft: Draft, resources: list[Path]) -> None:
-    calls = [call for call in draft.calls if any(map(is_integral, tensors_in(call.args)))]
-    entries = draft.share.trace.et_nodes([call.node for call in calls])
-    for call, entry in zip(calls, entries, strict=True):
-        if entry is None or type(entry.id) is not int:
-            continue
-        for tensor, low, high in recorded_ranges(call, entry):
-            if is_integral(tensor):
-                tensor.indices = narrowed(tensor.indices, Indices(low, high + 1))
-        for position, tensor in enumerate(tensors_in(call.args)):
-            for folder in resources if is_integral(tensor) else ():
-                file = folder / f"nid_{entry.id}_tid_{position}.dat"
-                size = np.prod(tensor.shape, dtype=object) * ITEM_SIZES[tensor.dtype]
-                if file.is_file() and file.stat().st_size == size:
-                    draft.saved[call.node, position] = np.fromfile(file, tensor.dtype).tolist()
 
 
 def _give_contents(plan: Plan, tensor: Tensor, data: list[float]) -> None:

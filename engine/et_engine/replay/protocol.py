@@ -33,11 +33,19 @@ DTYPE_CODES = {
     15: "bfloat16",
     23: "float8_e5m2",
     24: "float8_e4m3fn",
+    25: "float8_e5m2fnuz",
+    26: "float8_e4m3fnuz",
+    27: "uint16",
+    28: "uint32",
+    29: "uint64",
+    44: "float8_e8m0fnu",
 }
 """How a trace writes a `dtype` argument."""
 CASTABLE = ("float32", "bfloat16", "float16", "float64")
 """The dtypes that `Settings.dtype` replaces, and can be."""
 MODES = ("both", "compute", "comm")
+MESSAGES = ("c10d::send", "c10d::recv_", "c10d::recv_any_source_")
+"""The ops between two ranks."""
 NOT_ATEN = "not an ATen op; pass --import with the module that registers it"
 
 _TYPES: dict[str, type] = {}
@@ -146,6 +154,14 @@ class Collective:
     members: list[int]
     """The workers that take part."""
     options: dict[str, Any] = field(default_factory=dict)
+    batched: bool = False
+    """A send or receive that starts in one batch with the next, which follows it at once."""
+    deferred: bool = False
+    """One that must wait for the next one's batch under NCCL, though other ops lie between."""
+
+    @property
+    def is_message(self) -> bool:
+        return self.function in ("isend", "irecv")
 
 
 @_sendable
@@ -196,7 +212,7 @@ class Settings:
     iterations: int = 5
     seed: int = 0
     tf32: bool | None = None
-    """Allow TF32 in matrix products and convolutions. By default, as torch has it."""
+    """Allow TF32 in matrix products and convolutions. By default, as the recording did."""
     autotune: bool = False
     """Let cuDNN try its algorithms, as `torch.backends.cudnn.benchmark` does."""
     mode: str = "both"
@@ -215,11 +231,21 @@ class Settings:
 
 @_sendable
 @dataclass
+class Recorded:
+    """What the trace shows of how its ops ran. None where it does not tell."""
+
+    on_gpu: bool = False
+    tf32_matmul: bool | None = None
+    tf32_convolution: bool | None = None
+
+
+@_sendable
+@dataclass
 class Probe:
     """Asks for the `Environment` in which these settings would run."""
 
     settings: Settings
-    prefer_gpu: bool
+    recorded: Recorded
     index: int = 0
     """This worker's place among the workers of a run."""
     workers: int = 1
@@ -286,6 +312,10 @@ class Result:
     starved: float = 0
     """The share of the timed passes that the worker spent waiting for a core."""
     script: str | None = None
+    faulting_ns: int = 0
+    """On a CPU, the time of a pass in which freed memory goes back to the system."""
+    faults: int = 0
+    """How many more page faults that pass took than a timed one."""
 
 
 @_sendable

@@ -1,5 +1,6 @@
 """Put the workers' results beside the recording, and say what the numbers do and do not mean."""
 
+import re
 import secrets
 import sys
 from collections import Counter
@@ -10,17 +11,29 @@ from itertools import compress
 import msgspec
 import numpy as np
 
+from et_engine import units
 from et_engine.analysis.peaks import devices_used
 from et_engine.replay.arguments import timed_with_other_shapes
 from et_engine.replay.plan import Draft, launched_gpu_work
-from et_engine.replay.protocol import Environment, Outcome, Result, Settings, tensors_in
+from et_engine.replay.protocol import (
+    MESSAGES,
+    Environment,
+    Outcome,
+    Recorded,
+    Result,
+    Settings,
+    tensors_in,
+)
 from et_engine.replay.run import Counts, Machine, Op, Run
-from et_engine.replay.selection import Selection, beneath
+from et_engine.replay.selection import Selection, beneath, named
+from et_engine.replay.tracing import TRACED
 from et_engine.schema import GPU_WORK, among
 
 _BUSY = 0.1
 _NOISY = 0.2
 _TRIVIAL_SPREAD_NS = 100_000
+_TRIVIAL_FAULTS = 256
+_COMPILED_GRAPH = re.compile(r"CompiledFunction(Backward)?$|## Call CompiledFxGraph")
 
 
 def assemble(
@@ -28,6 +41,7 @@ def assemble(
     drafts: list[Draft],
     results: list[Result],
     settings: Settings,
+    how: Recorded,
     environment: Environment,
     estimated_bytes: int,
 ) -> Run:
@@ -43,8 +57,9 @@ def assemble(
     passes = zip(*(result.samples_ns for result in results), strict=True)
     samples = [max(ranks) for ranks in passes] if timed else []
     same_kind, other_device = _compare_devices(drafts[0], environment)
+    unlike = other_device or _compare_tf32(how, environment)
     trace = drafts[0].share.trace
-    notes = [*filter(None, [other_device]), *_noise(samples, results)]
+    notes = [*filter(None, [unlike]), *_page_faults(samples, results), *_noise(samples, results)]
     notes += _notes(drafts, ops, environment, same_kind)
     if reshaped:
         notes.append(
@@ -77,7 +92,7 @@ def assemble(
         op_sum_ns=sum(timed) if timed else None,
         recorded_ns=recorded if both else None,
         ratio=replayed / recorded if same_kind and recorded else None,
-        comparable=bool(both) and other_device is None,
+        comparable=bool(both) and unlike is None,
         estimated_bytes=estimated_bytes,
         notes=notes,
         calls=ops,
@@ -97,14 +112,14 @@ def _ops(draft: Draft, result: Result) -> list[Op]:
     on_device = launched_gpu_work(trace, rank)
     times = frame["device_total_ns" if on_device else "dur_ns"]
     ops = []
-    for call, outcome, recorded, source_id in zip(
-        draft.calls, result.outcomes, times, frame["source_id"], strict=True
+    for call, name, outcome, recorded, source_id in zip(
+        draft.calls, frame["name"], result.outcomes, times, frame["source_id"], strict=True
     ):
-        # On the host, a collective's span is only its launch.
-        is_launch = call.name.startswith("c10d::") and not on_device
+        # On the host, a collective's span is only its launch. Of a message, only that is timed.
+        is_launch = call.name in MESSAGES or (call.name.startswith("c10d::") and not on_device)
         ops.append(
             Op(
-                *(call.node, rank, call.name, outcome.status, _reason(call.reason, outcome)),
+                *(call.node, rank, name, outcome.status, _reason(call.reason, outcome)),
                 median_ns=_median(outcome.samples_ns),
                 spread_ns=_spread(outcome.samples_ns),
                 recorded_ns=None if is_launch else recorded,
@@ -123,6 +138,19 @@ def _drop_times_of_other_shapes(draft: Draft, ops: list[Op]) -> int:
     for op in compress(ops, differ):
         op.recorded_ns = None
     return sum(differ)
+
+
+def _page_faults(samples: list[int], results: list[Result]) -> list[str]:
+    """The one cost of the ops themselves that a replay cannot know, with its size here."""
+    faults = max(result.faults for result in results)
+    if faults < _TRIVIAL_FAULTS:
+        return []
+    took = max(result.faulting_ns for result in results)
+    cost = f"and {units.duration(took)}" if took > (_median(samples) or 0) else "but no longer"
+    return [
+        "Timed with freed memory kept; a trace does not tell if the program's was. "
+        f"Without that, a pass takes {faults:,} more page faults {cost}."
+    ]
 
 
 def _noise(samples: list[int], results: list[Result]) -> list[str]:
@@ -171,6 +199,18 @@ def _compare_devices(draft: Draft, environment: Environment) -> tuple[bool, str 
     return True, differs if model and model != environment.device_name else None
 
 
+def _compare_tf32(recorded: Recorded, environment: Environment) -> str | None:
+    uses = {
+        "matrix products": (recorded.tf32_matmul, environment.tf32_matmul),
+        "convolutions": (recorded.tf32_convolution, environment.tf32_convolution),
+    }
+    for use, (then, now) in uses.items():
+        if then is not None and then != now:
+            was = "with TF32 and replayed without" if then else "without TF32 and replayed with"
+            return f"The {use} were recorded {was} it, so the times do not compare."
+    return None
+
+
 def _notes(
     drafts: list[Draft], ops: list[Op], environment: Environment, same_kind: bool
 ) -> list[str]:
@@ -190,11 +230,19 @@ def _notes(
         notes.append("16-bit floats are very slow on many CPUs: try --dtype float32.")
     if not_finite := sum(not op.finite for op in ops):
         notes.append(f"{not_finite:,} ops gave infinities or NaNs, which can change their time.")
+    if any(op.reason == TRACED for op in ops):
+        notes.append("torch.compile was compiling. The ops that it only traced are skipped.")
+    if graphs := sum(map(_compiled_graphs, drafts)):
+        notes.append(
+            f"Kernels that torch.compile generated are not in the time: only the ATen ops of its "
+            f"graphs ran ({graphs:,} in the selection)."
+        )
     if outside := sum(map(_gpu_work_outside_ops, drafts)):
         notes.append(
             f"{outside:,} GPU events belong to no op, as in a CUDA graph, and did not run."
         )
-    if environment.device == "cpu" and drafts[0].on_gpu and any("c10d::" in op.name for op in ops):
+    communicates = any(call.collective for draft in drafts for call in draft.calls)
+    if environment.device == "cpu" and drafts[0].on_gpu and communicates:
         notes.append("Collectives ran on gloo over loopback, which says nothing about NCCL.")
     return notes
 
@@ -215,7 +263,16 @@ def _observer_was_on(draft: Draft) -> bool:
     )
 
 
+def _compiled_graphs(draft: Draft) -> int:
+    trace, ids = draft.share.trace, draft.share.ids
+    graphs = ids[named(trace, ids, _COMPILED_GRAPH.match)]
+    return int((~beneath(trace, trace.col.parent[graphs], graphs)).sum())
+
+
 def _gpu_work_outside_ops(draft: Draft) -> int:
     trace, ids = draft.share.trace, draft.share.ids
     work = ids[among(trace.col.kind[ids], GPU_WORK)]
-    return int((~beneath(trace, work, draft.ops)).sum())
+    owners = draft.ops
+    if any(call.name in MESSAGES for call in draft.calls):  # A batch's kernel follows its ops.
+        owners = np.union1d(owners, ids[named(trace, ids, lambda name: name == "nccl:coalesced")])
+    return int((~beneath(trace, work, owners)).sum())

@@ -21,15 +21,18 @@ from et_engine.replay.protocol import (
     Environment,
     Plan,
     Probe,
+    Recorded,
     Report,
     Request,
     Result,
     Settings,
     tensors_in,
 )
+from et_engine.replay.recorded import how_recorded
 from et_engine.replay.report import assemble
 from et_engine.replay.run import Run
 from et_engine.replay.selection import Selection
+from et_engine.replay.tracing import TRACED
 from et_engine.writers.files import writing
 
 _START_SECONDS = 300  # Importing torch from a cold network drive takes minutes.
@@ -82,15 +85,16 @@ class Replayer:
         self.warm_up(settings, max(len(selection.shares), 1))  # They start while we plan.
         custom_ops = []
         if settings.imports:
-            custom_ops = self._probe(settings, 1, False, progress)[0].custom_ops
+            custom_ops = self._probe(settings, 1, Recorded(), progress)[0].custom_ops
         progress("Planning", 0, 0)
         drafts = _drafts(selection, settings, custom_ops)
-        environments = self._probe(settings, len(drafts), drafts[0].on_gpu, progress)
+        recorded = how_recorded(drafts)
+        environments = self._probe(settings, len(drafts), recorded, progress)
         free = int(min(each.free_bytes for each in environments) * _SHARE_OF_FREE_MEMORY)
         limit = settings.memory_limit or free
         plans = _plans(drafts, settings, limit, environments[0], bool(export or profile))
         with tempfile.TemporaryDirectory(prefix="et-tui-") as scratch:
-            job = _Job(settings, drafts[0].on_gpu, limit, Path(scratch), progress)
+            job = _Job(settings, recorded, limit, Path(scratch), progress)
             job.script, job.profile = export is not None, profile is not None
             results = [self._run(job, ranks) for ranks in zip(*plans, strict=True)]
             for worker, each in enumerate(drafts):
@@ -105,6 +109,7 @@ class Replayer:
             drafts,
             [_joined(pieces) for pieces in zip(*results, strict=True)],
             settings,
+            recorded,
             environments[0],
             max(part.peak_bytes for rank in plans for part in rank),
         )
@@ -115,9 +120,9 @@ class Replayer:
         return run
 
     def _probe(
-        self, settings: Settings, count: int, on_gpu: bool, progress: Progress
+        self, settings: Settings, count: int, recorded: Recorded, progress: Progress
     ) -> list[Environment]:
-        probes = [Probe(settings, on_gpu, index, count) for index in range(count)]
+        probes = [Probe(settings, recorded, index, count) for index in range(count)]
         try:
             return self._ask(probes, settings, _START_SECONDS, progress)
         except WorkerLost as lost:
@@ -138,7 +143,7 @@ class Replayer:
                     fix = "Select fewer ops, or raise --timeout or --memory-limit."
                     raise TraceError(f"The replay worker {lost.what}{where}.", fix) from None
                 _fail_with_its_like(call, plans, f"the worker {lost.what}")
-            self._probe(job.settings, len(plans), job.on_gpu, job.progress)
+            self._probe(job.settings, len(plans), job.recorded, job.progress)
         raise AssertionError("The last try returns or raises.")
 
     def _ask(
@@ -168,9 +173,9 @@ class _Job:
     """What the requests of one replay have in common."""
 
     def __init__(
-        self, settings: Settings, on_gpu: bool, limit: int, scratch: Path, progress: Progress
+        self, settings: Settings, recorded: Recorded, limit: int, scratch: Path, progress: Progress
     ) -> None:
-        self.settings, self.on_gpu, self.limit = settings, on_gpu, limit
+        self.settings, self.recorded, self.limit = settings, recorded, limit
         self.scratch, self.progress = scratch, progress
         self.script = self.profile = False
         self._meetings = 0
@@ -227,8 +232,12 @@ def _drafts(selection: Selection, settings: Settings, custom_ops: list[str]) -> 
     if not drafts:
         what = "collectives" if settings.mode == "comm" else "ops"
         raise TraceError(f"There are no {what} to replay in {selection.label}.")
-    if all(call.reason == NO_ARGUMENTS for each in drafts for call in each.calls):
+    calls = [call for each in drafts for call in each.calls]
+    computing = [c for c in calls if not c.name.startswith("c10d::") and c.reason != TRACED]
+    if all(call.reason == NO_ARGUMENTS for call in computing or calls):
         fix = "Record with record_shapes=True, or open an Execution Trace of the same run."
+        if any(call.will_run for call in calls):
+            fix += " Its collectives can be replayed with --mode comm."
         raise NotRecorded("This trace does not hold the arguments of its ops.", fix)
     match_collectives(drafts)
     return drafts
@@ -268,4 +277,7 @@ def _joined(pieces: Sequence[Result]) -> Result:
     outcomes = [outcome for piece in pieces for outcome in piece.outcomes]
     passes = zip(*(piece.samples_ns for piece in pieces), strict=True)
     starved = max(piece.starved for piece in pieces)
-    return Result(outcomes, [sum(each) for each in passes], starved)
+    joined = Result(outcomes, [sum(each) for each in passes], starved)
+    joined.faulting_ns = sum(piece.faulting_ns for piece in pieces)
+    joined.faults = sum(piece.faults for piece in pieces)
+    return joined

@@ -11,7 +11,8 @@ from et_engine.analysis.scope import Scope
 from et_engine.errors import TraceError
 from et_engine.job import Job
 from et_engine.replay.arguments import calls_at
-from et_engine.replay.protocol import CASTABLE, Lost, Tensor
+from et_engine.replay.comms_metadata import COMMS_OP, describes_collective
+from et_engine.replay.protocol import CASTABLE, MESSAGES, Lost, Tensor
 from et_engine.replay.run import Run, frame_of
 from et_engine.replay.store import located
 from et_engine.schema import CALLS, DEVICE, Ints, Kind, Mask
@@ -22,7 +23,8 @@ MOST_RANKS = 64
 
 # Functional collectives only wrap a `c10d::` call, which is what gets replayed.
 _FOREIGN = re.compile(r"(?!_?c10d_functional|profiler::)\w+::\w+|triton_\w*")
-_COMMUNICATION_SPAN = re.compile(r"(gloo|nccl):\w+")
+# The span of a send or a receive stays open until it is waited for, over ops that are not its own.
+_COLLECTIVE_SPAN = re.compile(r"(gloo|nccl):(?!send|recv)\w+")
 
 
 @dataclass(frozen=True)
@@ -83,9 +85,12 @@ def of_nodes(trace: Trace, nodes: Ints | Sequence[int], label: str | None = None
         names = {trace.name(root) for root in roots[:1000].tolist()}
         label = f"{len(roots):,} nodes" if len(names) != 1 else names.pop()
         label += f" ×{len(roots):,}" if len(roots) > 1 and not names else ""
+    messages = roots[_are_messages(trace, roots)]  # What lies beneath one only overlaps it.
+    roots = np.setdiff1d(roots, messages)
     roots = roots[_outermost(trace, roots)]
     sizes = trace.col.size[roots].astype(np.int64)
     ids = np.repeat(roots - (np.cumsum(sizes) - sizes), sizes) + np.arange(sizes.sum())
+    ids = np.union1d(ids, messages)
     return _by_rank(trace, label, ids)
 
 
@@ -107,9 +112,11 @@ def of_critical_path(trace: Trace, scope: Scope) -> Selection:
     scope = scope.one_rank(trace)
     on_path = critical_path(trace, scope).segments["node"].drop_nulls().to_numpy()
     ids = scope.ids(trace)
-    ops = ids[_named(trace, ids, lambda name: name.startswith(("aten::", "c10d::")))]
-    ops = ops[_outermost(trace, ops)]
-    crossed = _contain(trace, ops, np.sort(on_path))
+    ops = ids[named(trace, ids, lambda name: name.startswith(("aten::", "c10d::")))]
+    messages = ops[_are_messages(trace, ops)]
+    ops = np.setdiff1d(ops, messages)
+    ops = np.union1d(ops[_outermost(trace, ops)], messages)
+    crossed = contain(trace, ops, np.sort(on_path))
     return of_nodes(trace, ops[crossed], f"critical path of {scope.describe(trace)}")
 
 
@@ -134,19 +141,34 @@ def ops_of(share: Share, custom_ops: Collection[str] = ()) -> Ints:
     """
     trace, ids = share.trace, share.ids
     ops = ids[trace.col.kind[ids] == Kind.OP]
-    runs = _named(trace, ops, lambda n: n.startswith(("aten::", "c10d::")) or n in custom_ops)
-    whole = ops[runs]
-    _check_size(int(_outermost(trace, whole).sum()))
-    whole = whole[~_contain(trace, whole, _under_autocast(trace, whole))]
+    runs = named(trace, ops, lambda n: n.startswith(("aten::", "c10d::")) or n in custom_ops)
+    is_message = _are_messages(trace, ops)
+    messages, whole = ops[is_message], ops[runs & ~is_message]
+    _check_size(int(_outermost(trace, whole).sum()) + len(messages))
+    whole = whole[~contain(trace, whole, _under_autocast(trace, whole))]
     covering = whole
     if trace.has_times:  # An ET alone can show the main thread's ops beneath a gloo thread's span.
-        covering = np.union1d(whole, ids[_named(trace, ids, _COMMUNICATION_SPAN.fullmatch)])
+        covering = np.union1d(whole, ids[named(trace, ids, _COLLECTIVE_SPAN.fullmatch)])
     covering = covering[_outermost(trace, covering)]
-    foreign = ops[~runs & _named(trace, ops, _FOREIGN.fullmatch)]
+    foreign = ops[~runs & named(trace, ops, _FOREIGN.fullmatch)]
     foreign = foreign[~beneath(trace, foreign, covering)]
     found = np.union1d(np.intersect1d(covering, whole), foreign[_outermost(trace, foreign)])
+    others = np.union1d(messages, _bare_collectives(trace, ops))
+    found = np.union1d(found, others[~beneath(trace, others, np.intersect1d(covering, whole))])
     order = trace.col.start if trace.has_times else trace.col.source_id
     return found[np.argsort(order[found], kind="stable")]
+
+
+def _are_messages(trace: Trace, ids: Ints) -> Mask:
+    return named(trace, ids, lambda name: name in MESSAGES)
+
+
+def _bare_collectives(trace: Trace, ops: Ints) -> Ints:
+    """The collectives, sends and receives that have their metadata but no `c10d::` op."""
+    notes = ops[named(trace, ops, lambda name: name == COMMS_OP)]
+    parents = trace.col.parent[notes]
+    notes = notes[~named(trace, parents, lambda n: n.startswith("c10d::") or n == COMMS_OP)]
+    return notes[np.array([describes_collective(trace, n) for n in notes.tolist()], np.bool_)]
 
 
 def _under_autocast(trace: Trace, ops: Ints) -> Ints:
@@ -204,7 +226,7 @@ def _check_size(count: int) -> None:
         raise TraceError(cause, "Select one step, or a subtree.")
 
 
-def _named(trace: Trace, ids: Ints, test: Callable[[str], object]) -> Mask:
+def named(trace: Trace, ids: Ints, test: Callable[[str], object]) -> Mask:
     codes = trace.col.name[ids]
     return np.isin(codes, [code for code in np.unique(codes).tolist() if test(trace.names[code])])
 
@@ -215,7 +237,7 @@ def _outermost(trace: Trace, ids: Ints) -> Mask:
     return ids >= np.concatenate(([0], reach))[:-1]
 
 
-def _contain(trace: Trace, ids: Ints, others: Ints) -> Mask:
+def contain(trace: Trace, ids: Ints, others: Ints) -> Mask:
     """Which of `ids` have one of the ascending `others` in their subtree."""
     return np.searchsorted(others, ids + trace.col.size[ids]) > np.searchsorted(others, ids)
 

@@ -11,7 +11,9 @@ from et_engine.replay.protocol import CASTABLE, DTYPE_CODES, Call, Device, Lost,
 from et_engine.replay.worker.policy import STRING_ARGUMENTS, Refused, overloads
 
 _ENUMS: dict[str, dict[int, Any]] = {
-    "ScalarType": {code: getattr(torch, name) for code, name in DTYPE_CODES.items()},
+    "ScalarType": {
+        code: getattr(torch, name) for code, name in DTYPE_CODES.items() if hasattr(torch, name)
+    },
     "Layout": {0: torch.strided},
     "MemoryFormat": {
         0: torch.contiguous_format,
@@ -25,6 +27,7 @@ _LITERALS: dict[type, tuple[str, ...]] = {
     int: ("int", "SymInt", "number", *_ENUMS),
     float: ("float", "number"),
     str: ("str",),
+    Device: ("Device",),
 }
 _GUESSES = {"number": 1, "float": 0.1, "bool": False}
 _SMALLEST_EPS = 1e-8

@@ -34,23 +34,40 @@ def process_groups(request: Request, probe: Probe, device: torch.device) -> Iter
         timeout=limit,
     )
     try:
+        if device.type == "cuda":  # NCCL connects on first use, and needs all ranks for that.
+            meet(device=device)
         yield {tuple(members): dist.new_group(members, limit) for members in request.groups}
     finally:
         dist.destroy_process_group()
 
 
-def meet() -> None:
-    """Wait for the other workers, so that a pass starts on all at once."""
-    if dist.is_available() and dist.is_initialized() and dist.get_world_size() > 1:
-        dist.all_reduce(torch.zeros(1))
+def meet(group: Any = None, device: torch.device | None = None) -> None:
+    """Wait for the group's other workers. On a GPU it is the current stream that waits."""
+    if dist.is_available() and dist.is_initialized() and dist.get_world_size(group) > 1:
+        dist.all_reduce(torch.zeros(1, device=device), group=group)
+
+
+class Outbox:
+    """Gathers sends and receives, and starts them as one batch.
+
+    They go through the default group, so under NCCL they never queue behind a collective.
+    """
+
+    def __init__(self) -> None:
+        self._held: list[Any] = []
+
+    def post(self, function: str, tensors: list[Any], *, peer: int, hold: bool) -> list[Any]:
+        self._held += [dist.P2POp(getattr(dist, function), tensor, peer) for tensor in tensors]
+        if hold:
+            return []
+        batch, self._held = self._held, []
+        return dist.batch_isend_irecv(batch)
 
 
 def start(function: str, *parts: list[Any], **options: Any) -> list[Any]:
     """Start a collective on each part of a call, and return what there is to wait for."""
-    if function not in ("isend", "irecv"):
-        options["async_op"] = True
     calls = zip(*parts, strict=True) if parts else [()]
-    return [getattr(dist, function)(*tensors, **options) for tensors in calls]
+    return [getattr(dist, function)(*tensors, **options, async_op=True) for tensors in calls]
 
 
 def start_alone(function: str, *parts: list[Any], **options: Any) -> list[Any]:

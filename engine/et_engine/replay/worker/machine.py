@@ -32,7 +32,7 @@ def configure(probe: Probe) -> Environment:
         raise Unavailable(cause, "Pass --python with an interpreter that has it.") from error
     device = _device(probe, workers)
     torch.set_num_threads(settings.threads or max(_DEFAULT_THREADS // workers, 1))
-    tf32 = _DEFAULT_TF32 if settings.tf32 is None else (settings.tf32, settings.tf32)
+    tf32 = _tf32(probe)
     torch.backends.cuda.matmul.allow_tf32, torch.backends.cudnn.allow_tf32 = tf32
     torch.backends.cudnn.benchmark = settings.autotune
     if device.type == "cuda":
@@ -52,11 +52,20 @@ def configure(probe: Probe) -> Environment:
     )
 
 
+def _tf32(probe: Probe) -> list[bool]:
+    """For products and for convolutions: as asked, else as recorded, else as torch has it."""
+    recorded = probe.recorded.tf32_matmul, probe.recorded.tf32_convolution
+    return [
+        next(choice for choice in (probe.settings.tf32, then, default) if choice is not None)
+        for then, default in zip(recorded, _DEFAULT_TF32, strict=True)
+    ]
+
+
 def _device(probe: Probe, workers: int) -> torch.device:
     """Each worker of a run has a GPU of its own, counting up from the one that was named."""
     asked = probe.settings.device
     gpus = torch.cuda.device_count() if asked != "cpu" else 0
-    if asked == "cpu" or (asked is None and not (probe.prefer_gpu and gpus >= workers)):
+    if asked == "cpu" or (asked is None and not (probe.recorded.on_gpu and gpus >= workers)):
         return torch.device("cpu")
     first = torch.device(asked or "cuda").index or 0
     if first + workers > gpus:

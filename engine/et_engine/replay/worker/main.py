@@ -50,11 +50,12 @@ def _listen(source: BinaryIO, requests: queue.Queue[bytes]) -> None:
 def _serve(requests: queue.Queue[bytes], send: Callable[[object], None]) -> None:
     import torch
 
-    from et_engine.replay.worker import machine
+    from et_engine.replay.worker import machine, pages
     from et_engine.replay.worker.rehearsal import DeviceLost, describe
     from et_engine.replay.worker.session import replay
 
     machine.volunteer_for_oom_killer()
+    pages.keep()
     gc.freeze()  # Or each collection would go through all that torch has imported.
     while True:
         message = decode(requests.get())
@@ -67,6 +68,7 @@ def _serve(requests: queue.Queue[bytes], send: Callable[[object], None]) -> None
                 result = replay(message, probe, device, send)
                 gc.collect()
                 torch.cuda.empty_cache()  # An idle worker must not sit on the GPU's memory.
+                pages.trim()
                 send(result)
         except machine.Unavailable as error:
             send(Refusal(*error.args))

@@ -28,6 +28,7 @@ from et_engine.replay.worker.inputs import Inputs, Ref, geometry
 from et_engine.replay.worker.policy import Refused
 from et_engine.replay.worker.program import Program, Step, refs_in, resolve
 from et_engine.replay.worker.substitutes import SUBSTITUTES
+from et_engine.replay.worker.versions import adapted
 
 _UNINITIALISED = ("aten::empty", "aten::new_empty")
 
@@ -61,6 +62,8 @@ class Rehearsal:
         self._steps: list[Step] = []
         self._unwritten: set[int] = set()  # Buffers that were allocated and hold nothing yet.
         self._in_flight: dict[int, list[Step]] = defaultdict(list)  # Collectives, by buffer.
+        self._outbox = collectives.Outbox()
+        self._receiving: set[int] = set()  # The buffers of the receives that it holds.
 
     def run(self, report: Callable[[Report], None]) -> Program:
         last_reader = {t.slot: at for at, c in enumerate(self.calls) for t in tensors_in(c.args)}
@@ -81,7 +84,9 @@ class Rehearsal:
     def _rehearse(self, at: int, call: Call) -> Outcome:
         try:
             if call.collective is not None:
-                return self._collective(at, call)
+                run = self._message if call.collective.is_message else self._collective
+                return run(at, call)
+            call = adapted(call)
             return self._op(at, call, bind(call, self.device, self.dtype))
         except Refused as refusal:
             return Outcome("skipped", str(refusal))
@@ -162,13 +167,34 @@ class Rehearsal:
         args = [call.collective.function, *parts, *options.values()]
         step = Step(at, collectives.start, args, list(options), works=[])
         step.works = self._execute(step, call)
-        if step.blocks:
-            step.finish()
+        step.finish()
         self._steps.append(step)
         for tensor in tensors_in(call.args):
             if call.status == "ran":  # A smaller group fills only part of its output.
                 self._unwritten.discard(tensor.buffer)
             self._in_flight[tensor.buffer].append(step)
+        return Outcome(call.status, call.reason)
+
+    def _message(self, at: int, call: Call) -> Outcome:
+        """Later ops wait for a receive. None waits for a send, which leaves its tensor as it is."""
+        message = call.collective
+        assert message is not None
+        (tensors,) = self._refs(call.args, fresh=False, reads=False, written=True, reshapes=False)
+        if message.function == "irecv":
+            for ref in refs_in(tensors):
+                self.inputs.will_write(self.slots[ref.slot])
+            self._receiving |= {tensor.buffer for tensor in tensors_in(call.args)}
+        (peer,) = message.options.values()
+        hold = message.batched or (message.deferred and self.device.type == "cuda")
+        args = [message.function, tensors, peer, hold]
+        step = Step(at, self._outbox.post, args, ["peer", "hold"], works=[])
+        step.works = self._execute(step, call)
+        self._steps.append(step)
+        if not hold:
+            for buffer in self._receiving:
+                self._in_flight[buffer].append(step)
+            self._unwritten -= self._receiving
+            self._receiving = set()
         return Outcome(call.status, call.reason)
 
     def _execute(self, step: Step, call: Call) -> Any:

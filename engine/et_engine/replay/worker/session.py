@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import gc
 import re
+import statistics
 from collections.abc import Callable
 from pathlib import Path
 from time import perf_counter_ns
@@ -11,7 +12,7 @@ from time import perf_counter_ns
 import torch
 
 from et_engine.replay.protocol import Probe, Report, Request, Result, Settings
-from et_engine.replay.worker import collectives, machine
+from et_engine.replay.worker import collectives, machine, pages
 from et_engine.replay.worker.program import Program
 from et_engine.replay.worker.rehearsal import Rehearsal
 from et_engine.replay.worker.script import script
@@ -20,6 +21,7 @@ from et_engine.replay.worker.timing import CudaClock, HostClock
 # With ops this long, reading the clock around each adds under 1% to a pass.
 _LONG_OP_NS = 200_000
 _LONG_PASS_NS = 2_000_000_000
+_FAULTING_PASSES = 3
 
 
 def replay(
@@ -41,7 +43,10 @@ def replay(
         at_once = is_long and device.type == "cpu" and probe.workers == 1
         gc.disable()
         try:
-            _measure(program, clock, settings, at_once, result, report)
+            faults = _measure(program, clock, settings, at_once, result, report)
+            if device.type == "cpu" and pages.IS_GLIBC:
+                count = 1 if at_once else min(settings.iterations, _FAULTING_PASSES)
+                _measure_faulting(program, clock, count, faults, result, report)
         finally:
             gc.enable()
         if request.profile is not None:
@@ -60,20 +65,48 @@ def _measure(
     at_once: bool,
     result: Result,
     report: Callable[[Report], None],
-) -> None:
-    """Fill in the result's samples. With `at_once`, one pass times the sequence and its ops."""
+) -> int:
+    """Fill in the result's samples, and return the fewest page faults that a pass took.
+
+    With `at_once`, one pass times the sequence and its ops.
+    """
     for done in range(settings.warmup):
         report(Report("Warming up", done, settings.warmup))
         clock.whole(program)
     began, waited = perf_counter_ns(), machine.waited_for_cpu_ns()
+    faults = []
     for done in range(settings.iterations):  # In turn, so that a slow spell hits both alike.
         report(Report("Timing", done, settings.iterations))
         whole = None if at_once else clock.whole(program)
+        before = pages.faults()
         together, each = clock.each(program)
+        faults.append(pages.faults() - before)
         result.samples_ns.append(together if whole is None else whole)
         for step, ns in zip(program.steps, each, strict=True):
             result.outcomes[step.call].samples_ns.append(ns)
     result.starved = (machine.waited_for_cpu_ns() - waited) / (perf_counter_ns() - began)
+    return min(faults)
+
+
+def _measure_faulting(
+    program: Program,
+    clock: HostClock,
+    count: int,
+    usual_faults: int,
+    result: Result,
+    report: Callable[[Report], None],
+) -> None:
+    """Time passes of a process that hands all freed memory back, as the recorded one may have."""
+    times, faults = [], []
+    with pages.handed_back():
+        for done in range(count):
+            report(Report("Timing page faults", done, count))
+            pages.trim()
+            before = pages.faults()
+            times.append(clock.whole(program))
+            faults.append(pages.faults() - before)
+    result.faulting_ns = statistics.median_low(times)
+    result.faults = max(statistics.median_low(faults) - usual_faults, 0)
 
 
 def _profile(program: Program, clock: HostClock, path: Path) -> None:

@@ -87,8 +87,11 @@ def attention_backward(query: Tensor, key: Tensor, value: Tensor, out: Tensor, *
 def flash_attention(query: Tensor, key: Tensor, value: Tensor, is_causal: bool, **_: Any) -> Any:
     if query.dim() != 4:
         raise NotImplementedError("sequences of varying length have no portable form")
+    groups = query.shape[2] // key.shape[2]
+    if groups > 1:  # torch 2.4 has no `enable_gqa`.
+        key, value = key.repeat_interleave(groups, 2), value.repeat_interleave(groups, 2)
     heads_first = (tensor.transpose(1, 2) for tensor in (query, key, value))
-    output = aten.scaled_dot_product_attention(*heads_first, is_causal=is_causal, enable_gqa=True)
+    output = aten.scaled_dot_product_attention(*heads_first, is_causal=is_causal)
     return output.transpose(1, 2), *[None] * 4
 
 

@@ -30,7 +30,10 @@ class HostClock:
         slots, marks, began = program.inputs.slots, [], perf_counter_ns()
         for step in program.steps:
             args, keywords = step.arguments(slots)
-            start = self.start()
+            if step.blocks:
+                start = self.start_together(keywords["group"], program.inputs.device)
+            else:
+                start = self.start()
             result = step.callee(*args, **keywords)
             if step.blocks:
                 collectives.wait(result)
@@ -46,6 +49,11 @@ class HostClock:
 
     def start(self) -> Any:
         return perf_counter_ns()
+
+    def start_together(self, group: Any, device: torch.device) -> Any:
+        """Start once all ranks are here, or a collective's time would be the wait for the last."""
+        collectives.meet(group, device)
+        return self.stop()
 
     def stop(self) -> Any:
         return perf_counter_ns()
@@ -83,10 +91,18 @@ class CudaClock(HostClock):
         collectives.meet()
 
     def start(self) -> Any:
+        self._hold()
+        return self.stop()
+
+    def start_together(self, group: Any, device: torch.device) -> Any:
+        """Each rank spins by its own clock, so the streams meet after that, on the device."""
+        self._hold()
+        return super().start_together(group, device)
+
+    def _hold(self) -> None:
         if perf_counter_ns() - self._held_at > self._RENEW_NS or self._held.query():
             torch.cuda._sleep(self._HOLD_CYCLES)
             self._held, self._held_at = self.stop(), perf_counter_ns()
-        return self.stop()
 
     def stop(self) -> Any:
         event = torch.cuda.Event(enable_timing=True)
