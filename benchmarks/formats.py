@@ -9,10 +9,10 @@ from benchmarks.harness import ET_TUI, JSON_LOAD, measure, print_table, workload
 def main() -> None:
     rows = []
     with tempfile.TemporaryDirectory() as folder:
-        out = f"{folder}/out"
+        out = ["-o", f"{folder}/out", "--force"]
         commands = {
-            "et": [["validate"], ["tensors"], ["convert", "--to", "graphml", "-o", out]],
-            "1m": [["convert", "--to", to, "-o", out] for to in ("parquet", "collapsed", "chrome")],
+            "et": [["validate"], ["tensors"], ["convert", "--to", "graphml", *out]],
+            "1m": [["convert", "--to", to, *out] for to in ("parquet", "collapsed", "chrome")],
         }
         for name, listed in commands.items():
             peer = measure([sys.executable, "-c", JSON_LOAD, workload(name)])
