@@ -201,7 +201,7 @@ def test_converted_files_beside_their_inputs_are_not_counted_twice(samples):
         assert run("convert", samples / "ddp", "--to", form, "-o", folder / name).exit_code == 0
     result = run_json("summary", folder)
     assert result["counts"] == expected
-    assert "another format: a.0.et, a.1.et, a_plus.0.json, a_plus.1.json" in result["warnings"][0]
+    assert result["warnings"] == []
     for path in folder.glob("*.kineto.json.gz"):
         path.unlink()
     kept = [r.main.label for group in open_job([folder]).recordings.values() for r in group]
