@@ -1,112 +1,158 @@
-"""Record a program that does not know of us, by finding where its steps end."""
+"""Record a program that does not know of us, by finding where its steps begin and end."""
 
 from __future__ import annotations
 
 import atexit
+import multiprocessing.util
 import sys
 import threading
 from collections.abc import Callable
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
+from pathlib import Path
 from typing import Any
 
 import torch
-from torch.autograd.profiler import record_function
-from torch.nn.modules.module import register_module_forward_pre_hook
-from torch.optim.optimizer import register_optimizer_step_post_hook
+from torch.nn.modules.module import (
+    register_module_forward_pre_hook,
+    register_module_parameter_registration_hook,
+)
+from torch.optim.optimizer import Optimizer, register_optimizer_step_post_hook
 
+from .patches import wrap
 from .recorder import Recorder
 
 
-def arm(step_on: str, stop: bool, **options: Any) -> None:
-    """Wait for the first step. A process that takes none, such as a launcher, is left alone."""
-    if step_on == "exit":
-        options["steps"] = None
-        atexit.register(Recorder(**options).__enter__().__exit__)
-        return
-    hooks = ExitStack()
-    recorder: Recorder | None = None
+def arm(step_on: str, stop: bool, silence: str | None, **options: Any) -> None:
+    """Wait for the first step. A process that takes none, such as a launcher, is left alone.
 
-    def step_ended() -> None:
-        nonlocal recorder
-        if recorder is None:
-            recorder = Recorder(**options).__enter__()
-            atexit.register(recorder.__exit__)
-        recorder.step()
-        if recorder.done:
-            hooks.close()
-            if stop:
-                sys.exit(0)
-
-    boundary = _Boundary(step_ended, hooks)
-    (_watch_optimizer if step_on == "optimizer" else _watch_model)(boundary.reached, hooks)
-
-
-def _watch_optimizer(reached: Callable[[], None], hooks: ExitStack) -> None:
-    """Of several optimizers, the first that steps sets the pace."""
-    first: list[int] = []
-
-    def stepped(optimizer: object, *_: object) -> None:
-        first[:] = first or [id(optimizer)]
-        if first == [id(optimizer)]:
-            reached()
-
-    hooks.callback(register_optimizer_step_post_hook(stepped).remove)
-
-
-def _watch_model(reached: Callable[[], None], hooks: ExitStack) -> None:
-    """The model is the first module with parameters to be called."""
-
-    def called(module: torch.nn.Module, _: object) -> None:
-        if next(module.parameters(), None) is not None:
-            search.remove()
-            hooks.callback(module.register_forward_hook(lambda *_: reached()).remove)
-
-    search = register_module_forward_pre_hook(called)
-
-
-class _Boundary:
-    """Puts off the end of a step until the annotations that were opened within it have closed.
-
-    The optimizer's hook runs inside at least one. A step that ended there would cut it in two.
+    `silence` is a folder to delete once a line has been printed, for `et-tui record` to see.
     """
+    if step_on == "exit":
+        options.update(steps=None, replace=True)
+    _Automatic(stop, silence, **options).watch(step_on)
 
-    def __init__(self, step_ended: Callable[[], None], hooks: ExitStack) -> None:
-        self._step_ended = step_ended
-        self._threads = threading.local()
+
+class _Automatic(Recorder):
+    """A recorder that is entered, stepped and left by hooks."""
+
+    def __init__(self, stop: bool, silence: str | None, **options: Any) -> None:
+        super().__init__(**options)
+        self._stops_program, self._silence = stop, silence
+        self._has_begun = self._has_modules = False
+        self._optimizer: int | None = None
+        self._next_forward = ExitStack()
         self._floor = 0  # Annotations that stay open around the whole loop.
-        self._lowest: int | None = None  # The least depth since the end was reached, if it was.
+        self._lowest: int | None = (
+            None  # The least depth since a step's end was reached, if it was.
+        )
         self._thread: int | None = None
-        self._is_stepping = False
-        for name, change in (("__enter__", 1), ("__exit__", -1)):
-            original = getattr(record_function, name)
-            setattr(record_function, name, self._counting(original, change))
-            hooks.callback(setattr, record_function, name, original)
 
-    def reached(self) -> None:
-        depth = getattr(self._threads, "depth", 0)
+    def watch(self, step_on: str) -> None:
+        self._install()
+        self._hooks.callback(self._next_forward.close)
+        if step_on == "exit":
+            self._enter()
+        elif step_on == "forward":
+            self._search = register_module_forward_pre_hook(self._module_called)
+            self._hooks.callback(self._search.remove)
+        else:
+            self._hooks.callback(
+                register_module_parameter_registration_hook(self._saw_module).remove
+            )
+            self._hooks.callback(register_optimizer_step_post_hook(self._optimizer_stepped).remove)
+            wrap(self._hooks, Optimizer, "__init__", self._making_optimizer)
+
+    def _enter(self, at_a_boundary: bool = True) -> None:
+        if self._has_begun:
+            return
+        self._has_begun = True
+        with self._guard():
+            atexit.register(self.__exit__)
+            if multiprocessing.parent_process():  # One that was forked ends without `atexit`.
+                multiprocessing.util.Finalize(None, self.__exit__, exitpriority=0)
+            self._begin(at_a_boundary)
+
+    def _report(self, why: str) -> None:
+        super()._report(why)
+        if self._silence:
+            with suppress(OSError):
+                Path(self._silence).rmdir()
+
+    def _saw_module(self, *_: object) -> None:
+        self._has_modules = True
+
+    def _making_optimizer(self, make: Callable[..., None], *args: Any, **keywords: Any) -> None:
+        """The first step begins with the next forward pass, or now if there is no module."""
+        make(*args, **keywords)
+        if not self._has_modules:
+            self._enter()
+        elif not self._has_begun:
+            with self._guard():
+                self._termination.install()  # Training may go on in a thread that cannot.
+            self._at_next_forward(self._enter)
+
+    def _at_next_forward(self, action: Callable[[], None]) -> None:
+        """Torch's own hook for all modules makes `torch.compile` warn."""
+
+        def calling(call: Callable[..., Any], /, *args: Any, **keywords: Any) -> Any:
+            if not torch.compiler.is_compiling() and torch.is_grad_enabled() and not _in_backward():
+                self._next_forward.close()
+                action()
+            return call(*args, **keywords)
+
+        self._next_forward.close()
+        wrap(self._next_forward, torch.nn.Module, "__call__", calling)
+
+    def _optimizer_stepped(self, optimizer: object, *_: object) -> None:
+        """Of several optimizers, the first that steps sets the pace."""
+        self._optimizer = self._optimizer or id(optimizer)
+        if self._optimizer != id(optimizer):
+            return
+        if _in_backward():  # Autograd would undo a profiler's start or stop on its way out.
+            self._at_next_forward(self._reached)
+        else:
+            self._reached()
+
+    def _module_called(self, module: torch.nn.Module, _: object) -> None:
+        """The model is the first module with parameters to be called."""
+        if next(module.parameters(), None) is not None:
+            self._search.remove()
+            self._hooks.callback(module.register_forward_hook(lambda *_: self._reached()).remove)
+            self._enter()
+
+    def _reached(self) -> None:
+        """Put off the end of a step until the annotations that were opened within it have closed.
+
+        The optimizer's hook runs inside at least one. A step that ended there would cut it in two.
+        """
         if self._lowest is not None:
             self._floor = self._lowest  # A whole step went by and it never got lower.
-        self._thread, self._lowest = threading.get_ident(), depth
-        self._check(depth)
+            self._missed_step()
+        self._thread, self._lowest = threading.get_ident(), self._annotations.depth
+        self._annotated()
 
-    def _counting(self, original: Callable[..., Any], change: int) -> Callable[..., Any]:
-        def counted(*args: Any) -> Any:
-            result = original(*args)
-            if not self._is_stepping:  # The profiler's own annotation of a step does not count.
-                self._threads.depth = depth = getattr(self._threads, "depth", 0) + change
-                if self._thread == threading.get_ident():
-                    self._check(depth)
-            return result
+    def _missed_step(self) -> None:
+        """Two steps now lie under one mark, so what has been recorded of them is no use."""
+        with self._guard():
+            if not self._is_elsewhere():
+                self._stop()
+                self._step += 1
 
-        return counted
-
-    def _check(self, depth: int) -> None:
-        if self._lowest is None:
+    def _annotated(self) -> None:
+        if self._lowest is None or self._thread != threading.get_ident():
             return
-        self._lowest = min(self._lowest, depth)
-        if depth <= self._floor:
-            self._lowest, self._is_stepping = None, True
-            try:
-                self._step_ended()
-            finally:
-                self._is_stepping = False
+        self._lowest = min(self._lowest, self._annotations.depth)
+        if self._annotations.depth <= self._floor:
+            self._lowest = None
+            self._step_ended()
+
+    def _step_ended(self) -> None:
+        self._next_forward.close()
+        self._enter(at_a_boundary=False)
+        self.step()
+        if self.done and self._stops_program and not self._is_cut_short:
+            sys.exit(0)
+
+
+def _in_backward() -> bool:
+    return torch._C._current_graph_task_id() != -1

@@ -2,29 +2,26 @@
 
 from __future__ import annotations
 
-import gzip
-import json
 import os
 import shutil
 import sys
 import tempfile
+import threading
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
-from typing import Any
 
 import torch
 import torch.distributed as dist
-from torch.profiler import ExecutionTraceObserver
 
-_INDEXED_OPS = (
-    *("embedding", "embedding_bag", "index", "index_put_", "index_select", "index_add_"),
-    *("gather", "scatter", "scatter_", "scatter_add", "scatter_add_", "cross_entropy_loss"),
-)
-_SAVE_INDICES = {
-    "ENABLE_PYTORCH_EXECUTION_TRACE_SAVE_INTEGRAL_TENSOR_RANGE": "1",
-    "ENABLE_PYTORCH_EXECUTION_TRACE_SAVE_INTEGRAL_TENSOR_DATA": ",".join(
-        f"aten::{op}" for op in _INDEXED_OPS
-    ),
-}
+from . import files, ranges
+from .other_profilers import OtherProfilers
+from .sessions import KinetoSession, ObserverSession, uses_gpu
+from .signals import Termination, in_a_fork
+
+_FIRST_STEPS = 2
+"""How many of the skipped steps are profiled, in case the program gets no further."""
+_OWN_PROFILER = "The program ran a profiler of its own."
 
 
 class Recorder:
@@ -35,170 +32,379 @@ class Recorder:
     `together` both cover the same steps. With `steps=None` both cover the whole block.
 
     `stacks` adds Python frames, `memory` allocations, and `indices` the contents of index tensors.
+    With `replace=False` an earlier recording of this rank is left alone.
+
+    Whatever goes wrong in recording raises nothing: one line on standard error says what it was.
     """
 
     def __init__(
         self,
         folder: str | os.PathLike[str] = "trace",
         *,
-        steps: int | None = 2,
+        steps: int | None = 5,
         skip: int = 2,
         together: bool = False,
         stacks: bool = False,
         memory: bool = False,
         indices: bool = False,
+        replace: bool = True,
     ) -> None:
-        if steps is not None and (steps < 1 or skip < 1):
-            raise ValueError("steps and skip must be at least 1.")
+        if steps is not None and (steps < 1 or skip < 0):
+            raise ValueError("steps must be at least 1, and skip at least 0.")
         self.paths: list[Path] = []
         """The traces written so far."""
         self.done = False
         self._folder = Path(folder).absolute()
-        self._together, self._indices = together or steps is None, indices
-        self._timed = range(1) if steps is None else range(skip, skip + steps)
-        self._described = self._timed
-        if not self._together:
-            self._described = range(self._timed.stop, self._timed.stop + len(self._timed))
         self._is_whole = steps is None
-        self._gave_way = False
+        self._steps, self._skip = steps or 1, 0 if self._is_whole else skip
+        self._together = together or self._is_whole
+        self._stacks, self._memory, self._indices, self._replace = stacks, memory, indices, replace
         self._step = 0
-        self._rank = int(os.environ.get("RANK") or 0)
-        self._observer: ExecutionTraceObserver | None = None
-        schedule = steps and torch.profiler.schedule(
-            wait=skip - 1, warmup=1, active=steps, repeat=1
-        )
-        self._profiler = torch.profiler.profile(
-            schedule=schedule or None,
-            on_trace_ready=self._timing_ended,
-            record_shapes=True,
-            with_stack=stacks,
-            with_modules=stacks,
-            profile_memory=memory,
-            experimental_config=torch._C._profiler._ExperimentalConfig(
-                enable_cuda_sync_events=True
-            ),
-        )
+        self._rank = 0
+        self._first: KinetoSession | None = None  # The first steps, stopped and not yet written.
+        self._kineto: KinetoSession | None = None
+        self._et: ObserverSession | None = None
+        self._mark: object = None  # The open annotation of this step.
+        self._timed = self._described = range(0)  # The whole steps in the files.
+        self._notes: list[str] = []
+        self._is_cut_short = False  # By something other than the program's end.
+        self._is_displaced = False  # Another thread's profiler has taken Kineto from ours.
+        self._is_forking = False
+        self._scratch: Path | None = None
+        self._lock = threading.RLock()
+        self._hooks = ExitStack()
 
     def __enter__(self) -> Recorder:
-        self._folder.mkdir(parents=True, exist_ok=True)
-        self._scratch = tempfile.TemporaryDirectory(prefix=".recording-", dir=self._folder)
-        self._note_rank()
-        if self._is_whole:
-            self._observe()
-        self._profiler.start()
+        self._install()
+        with self._guard():
+            self._others.find_running()
+            self._begin()
         return self
 
     def __exit__(self, *error: object) -> None:
-        if not self.done:
-            self._finish(is_early=not self._is_whole)
+        with self._guard():
+            if self.done:
+                self._release()
+            elif self._is_elsewhere():
+                self._finish_in_a_fork(self._how_it_ended())
+            else:
+                self._finish(self._how_it_ended())
 
     def step(self) -> None:
         """An iteration has ended."""
-        if self.done or self._is_whole:
-            return
-        self._step += 1
+        with self._guard():
+            if self.done:
+                self._release()
+            elif not self._is_whole:
+                self._end_step()
+                if not self.done:
+                    self._begin_step()
+
+    # The schedule.
+
+    def _install(self) -> None:
+        self._termination = Termination(self._terminated)
+        self._others = OtherProfilers(self._hooks, self._give_way)
+        self._annotations = ranges.OpenAnnotations(self._hooks, self._annotated)
+        os.register_at_fork(after_in_child=self._forked)
+
+    def _annotated(self) -> None:
+        """The program has entered or left an annotation."""
+
+    def _begin(self, at_a_boundary: bool = True) -> None:
         self._note_rank()
-        if self._step == self._described.stop:
-            self._finish(is_early=False)
+        self._folder.mkdir(parents=True, exist_ok=True)
+        tempfile.TemporaryFile(dir=self._folder).close()
+        self._scratch = Path(tempfile.mkdtemp(prefix="et-tui-recording-"))
+        self._termination.install()
+        if at_a_boundary:
+            self._begin_step()
+
+    def _begin_step(self) -> None:
+        if self._others.is_any_running:
+            if _OWN_PROFILER not in self._notes:
+                self._notes.append(_OWN_PROFILER)
             return
-        if self._together and self._step == self._described.start:
-            self._observe()
-        self._profiler.step()
+        step, is_due = self._step, self._step >= self._skip
+        if not self.paths:
+            if self._kineto is None and (step == 0 or step >= self._skip - 1):
+                self._kineto = KinetoSession(self._stacks, self._memory)
+            if self._kineto and not self._kineto.is_running and (step == 0 or is_due):
+                self._annotations.end_all()
+                self._kineto.start(step)
+        if self._et is None and (self.paths or (self._together and is_due)):
+            self._annotations.end_all()
+            self._et = ObserverSession(self._raw("et"), self._indices, step)
+        if not self._is_whole and (self._et or (self._kineto and self._kineto.is_running)):
+            self._mark = ranges.begin(f"ProfilerStep#{step}")
+
+    def _end_step(self) -> None:
+        if self._is_elsewhere():
+            raise RuntimeError("a step ended in another thread than it began in")
+        self._drop_if_displaced()
+        self._note_rank()
+        self._end_mark()
+        self._step += 1
+        kineto = self._kineto if self._kineto and self._kineto.is_running else None
+        for session in (kineto, self._et):
+            if session:
+                session.steps = range(session.steps.start, self._step)
+        if self._et and len(self._et.steps) == self._steps:
+            self._finish()
+        elif kineto and kineto.steps.start < self._skip:
+            if self._step == min(self._skip, _FIRST_STEPS):
+                self._stop()
+                self._first = kineto
+        elif kineto and len(kineto.steps) == self._steps:
+            self._stop()
+            self._write_kineto(kineto)
+
+    def _end_mark(self) -> None:
+        mark, self._mark = self._mark, None
+        if mark is not None:
+            ranges.end(mark)
+
+    def _stop(self, wait_for_device: bool = True) -> None:
+        """Stop whatever runs. The caller writes it, if it is wanted."""
+        self._drop_if_displaced()
+        kineto, et, self._kineto, self._et = self._kineto, self._et, None, None
+        with ExitStack() as stops:
+            if kineto:
+                kineto.join()
+                stops.callback(kineto.stop, wait_for_device)
+            if et:
+                stops.callback(et.stop)
+            if kineto or et:
+                self._annotations.end_all()
+            self._end_mark()
+
+    def _is_elsewhere(self) -> bool:
+        """Whether Kineto runs in another thread, which may be using it at this moment."""
+        if self._kineto is None or not self._kineto.is_running:
+            return False
+        thread = self._kineto.thread
+        return thread is not threading.current_thread() and thread.is_alive()
 
     def _note_rank(self) -> None:
         """Asked often, since the process group may come late and be gone before the end."""
         if dist.is_available() and dist.is_initialized():
             self._rank = dist.get_rank()
+        elif not self._rank and os.environ.get("RANK", "").isdecimal():
+            self._rank = int(os.environ["RANK"])
 
-    def _timing_ended(self, profiler: Any) -> None:
-        """Called between two steps' annotations, so an observer started here sees the next."""
-        if self._step >= self._timed.start:
-            self._note_rank()
-            profiler.export_chrome_trace(str(self._raw("kineto")))
-            if self._is_whole and self._path("kineto").exists():
-                # A launcher such as torchrun passes for rank 0, and ends after the real one.
-                self._gave_way = not _has_ops(self._raw("kineto"))
-                if self._gave_way:
-                    return
-            self._path("et").unlink(missing_ok=True)  # An earlier recording's would not link.
-            self._publish("kineto")
-            if not self._together and not self.done:
-                self._observe()
+    # What may come between.
 
-    def _observe(self) -> None:
-        self._observer = ExecutionTraceObserver()
-        if self._indices:
-            self._raw("et").with_name("et_resources").mkdir()
-        added = _SAVE_INDICES.keys() - os.environ.keys() if self._indices else set()
-        os.environ.update({name: _SAVE_INDICES[name] for name in added})
-        self._observer.register_callback(str(self._raw("et")))  # The only reader of those.
-        for name in added:
-            del os.environ[name]
-        self._observer.start()
+    @contextmanager
+    def _guard(self) -> Iterator[None]:
+        """All of the recorder's work runs within this, so that no failure reaches the program."""
+        with self._termination.put_off(), self._lock, self._others.ours():
+            try:
+                yield
+            except Exception as error:
+                self._fail(error)
 
-    def _finish(self, is_early: bool) -> None:
+    def _fail(self, error: Exception) -> None:
+        if not self.done:
+            self.done = self._is_cut_short = True
+            is_plain = isinstance(error, OSError) and error.strerror
+            cause = str(error) if is_plain else f"{type(error).__name__}: {error}"
+            self._report(f"Recording failed, and the program runs on ({cause}).")
+        with suppress(Exception):
+            self._release()
+
+    def _give_way(self) -> None:
+        """Keep the timed steps if there are any. Otherwise begin anew when the way is clear."""
+        with self._guard():
+            if self._is_elsewhere():
+                self._is_displaced = True
+                if self._et:
+                    self._et.stop()
+                    self._et = None
+            elif self.done:
+                self._release()
+            elif self._scratch is None:
+                pass  # No step has begun.
+            elif self._is_whole or self.paths or self._has_timed_steps():
+                self._is_cut_short = True
+                self._finish()
+            else:
+                kineto = self._kineto
+                self._stop()
+                if kineto and kineto.steps:
+                    self._first = kineto
+
+    def _has_timed_steps(self) -> bool:
+        steps = self._kineto.steps if self._kineto else range(0)
+        return bool(steps) and steps.start >= self._skip
+
+    def _drop_if_displaced(self) -> None:
+        if self._is_displaced and self._kineto:
+            kineto, self._kineto, self._is_displaced = self._kineto, None, False
+            kineto.abandon()
+            self._annotations.end_all()
+            self._notes[:] = [_OWN_PROFILER]
+
+    def _terminated(self, is_fatal: bool) -> None:
+        """Stopping Kineto amid an op is unsafe, so a copy of the process does it where it can.
+
+        A copy cannot reach the GPU's records.
+        """
+        with self._guard():
+            if self.done or self._scratch is None:
+                return
+            self._is_cut_short = True
+            why = f"SIGTERM came in step {self._step}." if not self._is_whole else "SIGTERM came."
+            if uses_gpu() and (is_fatal or not self._is_elsewhere()):
+                self._finish(why, wait_for_device=False)
+            else:
+                self._finish_in_a_fork(why)
+
+    def _finish_in_a_fork(self, why: str) -> None:
+        def finish() -> None:
+            if self._et:
+                self._et.resume()
+            try:
+                self._finish(why, wait_for_device=False)
+            except Exception as error:
+                self._fail(error)
+
+        if self._et:  # The two processes share its file.
+            self._et.pause()
+        self._is_forking = True
+        try:
+            has_finished = in_a_fork(finish)
+        finally:
+            self._is_forking = False
         self.done = True
-        with self._scratch:
-            self._profiler.stop()
-            if self._observer is not None:
-                self._observer.unregister_callback()
-                if is_early and not self._together:
-                    _drop_last_step(self._raw("et"))
-                if not self._gave_way and (self._together or self._step > self._described.start):
-                    self._publish("et")
-                    self._publish_indices()
-        if not self._gave_way:
-            outcome = self._outcome(is_early)
-            print(f"et-tui: rank {self._rank}: {outcome}", file=sys.stderr, flush=True)
+        self.paths = [*filter(Path.exists, map(self._path, (files.KINETO, files.ET)))]
+        self._remove_scratch()
+        if not has_finished:
+            self._report(f"{why} Saving what had been recorded failed.")
 
-    def _outcome(self, is_early: bool) -> str:
-        def steps(planned: range) -> str:
-            first, last = planned.start, min(planned.stop - 1, self._step)
-            last -= is_early and last == self._step and last > first
-            return f"step {first}" if first == last else f"steps {first} to {last}"
+    def _forked(self) -> None:
+        """A child, such as a data loader's worker, neither records nor writes our files."""
+        if self._is_forking:
+            return
+        self._lock = threading.RLock()
+        self._termination.remove()
+        if self._scratch is None:
+            return  # No step has begun, so the child may be the one that trains.
+        if self._kineto and self._kineto.is_running:
+            torch.autograd.profiler._is_profiler_enabled = False
+            if self._kineto.thread is threading.current_thread():
+                self._annotations.end_all()
+                self._kineto.abandon()
+                if self._stacks:
+                    sys.setprofile(None)
+        if self._et:
+            self._et.abandon()
+        self.done, self._kineto, self._et, self._scratch = True, None, None, None
 
-        early = f"The program ended after {self._step} of {self._described.stop} steps. " * is_early
+    # The end.
+
+    def _how_it_ended(self) -> str:
+        if self._is_whole:
+            return ""
+        planned = self._skip + self._steps * (1 if self._together else 2)
+        if self._notes:
+            return f"The program ended after {self._step} steps."
+        return f"The program ended after {self._step} of {planned} steps."
+
+    def _finish(self, why: str = "", wait_for_device: bool = True) -> None:
+        self._drop_if_displaced()
+        self._note_rank()
+        if self._others.is_any_running:
+            self._notes[:] = [_OWN_PROFILER]
+        kineto = self._kineto if self._kineto and self._kineto.is_running else None
+        et, is_mid_step = self._et, self._mark is not None
+        self._stop(wait_for_device)
+        is_launcher = not self._write_kineto(kineto) if kineto or self._first else False
+        if et and self.paths and (et.steps or self._together):
+            self._write_et(et, is_mid_step)
+        self.done = True
+        if not is_launcher:
+            self._report(why)
+        self._release()
+
+    def _release(self) -> None:
+        """Leave the process as we found it, as soon as this is the thread that can."""
+        self._remove_scratch()
+        if not self._is_elsewhere():
+            self._first = None
+            with self._hooks:
+                self._termination.remove()
+                self._stop(wait_for_device=False)
+
+    def _remove_scratch(self) -> None:
+        if self._scratch:
+            shutil.rmtree(self._scratch, ignore_errors=True)
+
+    def _write_kineto(self, last: KinetoSession | None) -> bool:
+        """False if it is not worth the file that it would replace."""
+        first, self._first = self._first, None
+        sessions = [last] if last and last.steps else [*filter(None, (first, last))]
+        texts = [session.export(self._raw("kineto")) for session in sessions]
+        text = files.join_kineto(*texts) if len(texts) > 1 else texts[0]
+        timed = sessions[0].steps
+        for session in sessions if timed else ():
+            text = files.unmark_step(text, session.steps.stop)
+        target = self._path(files.KINETO)
+        if self._is_whole and target.exists() and b'"cpu_op"' not in text:
+            return False  # A launcher such as torchrun passes for rank 0, and ends last.
+        if uses_gpu() and b'"kernel"' not in text:
+            self._notes.append("Kineto saw no kernel; KINETO_LOG_LEVEL=2 may show why.")
+        files.publish(text, target, self._replace)
+        self.paths.append(target)
+        self._timed = timed
+        for kind in (files.ET, files.RESOURCES) if self._replace else ():
+            files.remove(self._path(kind))  # An earlier recording's would not link.
+        return True
+
+    def _write_et(self, et: ObserverSession, is_mid_step: bool) -> None:
+        text = et.export()
+        if is_mid_step and not self._together:
+            text = files.drop_last_step(text)  # It would match no step that was timed.
+        elif is_mid_step and self._timed:
+            text = files.unmark_step(text, et.steps.stop)
+        if et.resources:
+            files.publish_folder(et.resources, self._path(files.RESOURCES), self._replace)
+        files.publish(text, self._path(files.ET), self._replace)
+        self.paths.append(self._path(files.ET))
+        self._described = et.steps
+
+    def _report(self, why: str) -> None:
+        line = " ".join(f"rank {self._rank}: {' '.join([*self._notes, why])}".split())
+        line = f"et-tui: {line} {self._outcome()}\n"
+        with suppress(OSError, ValueError, AttributeError):
+            if sys.stderr is sys.__stderr__:
+                # Text left in a full disk's buffer would change the program's exit status.
+                os.write(2, line.encode(errors="replace"))
+            else:
+                sys.stderr.write(line)
+
+    def _outcome(self) -> str:
         if not self.paths:
-            return f"{early}Nothing was recorded."
-        wrote = f"{early}Wrote {' and '.join(map(str, self.paths))}."
-        if self._together:
-            covered = "the whole run" if self._is_whole else steps(self._timed)
-            return f"{wrote} Both cover {covered}, so the ET's observer has inflated the times."
+            return "Nothing was recorded."
+        wrote = f"Wrote {' and '.join(map(str, self.paths))}."
+        timed = _spell(self._timed) if self._timed else f"the start of step {self._timed.start}"
+        if self._is_whole:
+            timed = "the run until then" if self._is_cut_short else "the whole run"
         if len(self.paths) == 1:
-            return f"{wrote} It times {steps(self._timed)}. There is no Execution Trace."
+            return f"{wrote} It times {timed}. There is no Execution Trace."
+        if self._together:
+            return f"{wrote} Both cover {timed}, so the ET's observer has inflated the times."
         return (
-            f"{wrote} The times are from {steps(self._timed)}, without the ET's observer; "
-            f"the ET describes {steps(self._described)}."
+            f"{wrote} The times are from {timed}, without the ET's observer; "
+            f"the ET describes {_spell(self._described)}."
         )
 
     def _raw(self, kind: str) -> Path:
-        return Path(self._scratch.name, f"{kind}.json")
+        assert self._scratch is not None
+        return self._scratch / f"{kind}.json"
 
     def _path(self, kind: str) -> Path:
-        return self._folder / f"rank-{self._rank}.{kind}.json.gz"
-
-    def _publish(self, kind: str) -> None:
-        packed = self._raw(kind).with_suffix(".gz")
-        with self._raw(kind).open("rb") as text, gzip.open(packed, "wb", compresslevel=3) as out:
-            shutil.copyfileobj(text, out)
-        self.paths.append(packed.replace(self._path(kind)))
-
-    def _publish_indices(self) -> None:
-        target = self._folder / f"rank-{self._rank}.et_resources"
-        shutil.rmtree(target, ignore_errors=True)
-        if self._indices:
-            self._raw("et").with_name("et_resources").rename(target)
+        return files.path_of(self._folder, self._rank, kind)
 
 
-def _has_ops(kineto: Path) -> bool:
-    with kineto.open("rb") as lines:
-        return any(b'"cpu_op"' in line for line in lines)
-
-
-def _drop_last_step(path: Path) -> None:
-    """What follows the last whole step is not an iteration, and would match none that was timed."""
-    trace = json.loads(path.read_text(errors="replace"), strict=False)
-    steps = [node["id"] for node in trace["nodes"] if node["name"].startswith("ProfilerStep#")]
-    end = max(steps, default=0)
-    trace["nodes"] = [node for node in trace["nodes"] if node["id"] < end]
-    path.write_text(json.dumps(trace, indent=1))
+def _spell(steps: range) -> str:
+    return f"step {steps[0]}" if len(steps) == 1 else f"steps {steps[0]} to {steps[-1]}"

@@ -8,7 +8,6 @@ from et_engine.errors import TraceError
 from et_tui.cli.options import reports
 from et_tui.cli.output import Output, warn
 
-_STEPS = click.IntRange(1)
 _WORD = click.Path(readable=False)  # Any word passes, and the shell offers files.
 
 
@@ -23,8 +22,10 @@ _WORD = click.Path(readable=False)  # Any word passes, and the shell offers file
     metavar="FOLDER",
     help="Where the traces go: ./trace.",
 )
-@click.option("--steps", type=_STEPS, default=2, metavar="N", help="Steps to record: 2.")
-@click.option("--skip", type=_STEPS, default=2, metavar="N", help="Steps to let pass first: 2.")
+@click.option("--steps", type=click.IntRange(1), default=5, metavar="N", help="Steps to record: 5.")
+@click.option(
+    "--skip", type=click.IntRange(0), default=2, metavar="N", help="Steps to let pass first: 2."
+)
 @click.option(
     "--step-on",
     type=click.Choice(["optimizer", "forward", "exit"]),
@@ -36,8 +37,11 @@ _WORD = click.Path(readable=False)  # Any word passes, and the shell offers file
 @click.option("--memory", is_flag=True, help="Add allocations.")
 @click.option("--indices", is_flag=True, help="Save the contents of index tensors, for replay.")
 @click.option("--stop", is_flag=True, help="End the program once it has been recorded.")
+@click.option("--force", is_flag=True, help="Replace an earlier recording in the folder.")
 @reports(csv=False)
-def command(program: tuple[str, ...], folder: Path, out: Output, **options: Any) -> None:
+def command(
+    program: tuple[str, ...], folder: Path, force: bool, out: Output, **options: Any
+) -> None:
     """Run a PyTorch program unchanged, and record a Kineto trace and an ET that link.
 
     Kineto times some steps, and the Execution Trace then describes as many more, since its
@@ -49,35 +53,44 @@ def command(program: tuple[str, ...], folder: Path, out: Output, **options: Any)
       et-tui record -o ddp --stop -- torchrun --nproc-per-node 8 train.py
       et-tui record --step-on forward -- ~/env/bin/python serve.py
     """
-    from et_engine.job import open_job
-    from et_engine.recording.launch import recordings_in, run_recorded
+    from et_engine.recording.launch import recording_in, run_recorded
 
-    if recordings_in(folder):
-        raise TraceError(f"{folder} already holds a recording.", "Pass another folder to -o.")
     if program[0].endswith(".py") and not Path(program[0]).is_file():
         raise TraceError(f"There is no script {program[0]}.")
+    if not force and (earlier := recording_in(folder)):
+        raise TraceError(
+            f"{folder} already holds a recording: {earlier[0].name}.",
+            "Pass another folder to -o, or --force to replace it.",
+        )
     try:
-        folder.mkdir(parents=True, exist_ok=True)
-        status = run_recorded(program, {"folder": str(folder.absolute()), **options}, out.as_json)
+        run = run_recorded(program, folder, {**options, "replace": force}, out.as_json)
     except OSError as error:
         raise TraceError(f"Cannot use {error.filename}: {error.strerror}.") from error
-    if paths := recordings_in(folder):
-        job = open_job(paths)
-        try:
-            share = job.alone(job.ranks[0]).link_share
-        except TraceError as error:
-            fix = "The steps differ from one another: record with --together."
-            raise TraceError(error.message, fix) from error
-        if out.as_json:
-            out.json({"paths": paths, "ranks": job.ranks, "link_share": share, "status": status})
-        else:
-            linked = "" if share is None else f"{share:.1%} of the ET's nodes link. "
-            out.line(f"{linked}Open it with: et-tui {shlex.quote(str(folder))}")
-    elif status:
+    if not (run.paths or run.has_reported):
+        if not run.status:
+            raise TraceError(
+                "Nothing was recorded: the program took no step.",
+                "Pass --step-on forward (inference) or --step-on exit (all of it).",
+            )
         warn("The program failed before anything was recorded.")
-    else:
-        raise TraceError(
-            "Nothing was recorded: the program took too few steps.",
-            "Lower --skip, or pass --step-on forward (inference) or --step-on exit (all of it).",
-        )
-    click.get_current_context().exit(status)
+    if out.as_json:
+        ranks, share = _look_at(run.paths)
+        out.json({"paths": run.paths, "ranks": ranks, "link_share": share, "status": run.status})
+    elif run.paths:
+        out.line(f"Open it with: et-tui {shlex.quote(str(folder))}")
+    click.get_current_context().exit(run.status)
+
+
+def _look_at(paths: list[Path]) -> tuple[list[int], float | None]:
+    """The ranks, and the share of the first one's ET that links. The program's status stands."""
+    from et_engine.job import open_job
+
+    ranks: list[int] = []
+    try:
+        if paths:
+            job = open_job(paths)
+            ranks = job.ranks
+            return ranks, job.alone(ranks[0]).link_share
+    except (TraceError, OSError) as error:
+        warn(f"The recording is saved, but did not open: {error}")
+    return ranks, None

@@ -10,10 +10,12 @@ import json
 import os
 import sys
 import types
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 _HERE = Path(__file__).parent
+_OPTIONS = json.loads(os.environ.get("ET_TUI_RECORD", "{}"))
 
 
 class _AfterTorch:
@@ -30,7 +32,10 @@ class _AfterTorch:
             def execute_and_arm(module: types.ModuleType) -> None:
                 execute(module)
                 sys.meta_path.remove(self)
-                _arm()
+                try:
+                    _arm()
+                except Exception as error:  # Such as a torch that lacks what we use.
+                    _report(error)
 
             spec.loader.exec_module = execute_and_arm
         return spec
@@ -41,7 +46,15 @@ def _arm() -> None:
     package = sys.modules["_et_tui_recording"] = types.ModuleType("_et_tui_recording")
     package.__path__ = [str(_HERE.parent)]
     automatic = importlib.import_module("_et_tui_recording.automatic")
-    automatic.arm(**json.loads(os.environ["ET_TUI_RECORD"]))
+    automatic.arm(**_OPTIONS)
+
+
+def _report(error: Exception) -> None:
+    cause = " ".join(f"{type(error).__name__}: {error}".split())
+    with suppress(OSError):
+        os.write(2, f"et-tui: Recording failed, and the program runs on ({cause}).\n".encode())
+        if _OPTIONS["silence"]:
+            Path(_OPTIONS["silence"]).rmdir()
 
 
 def _run_the_shadowed_sitecustomize() -> None:
@@ -51,6 +64,6 @@ def _run_the_shadowed_sitecustomize() -> None:
         spec.loader.exec_module(importlib.util.module_from_spec(spec))
 
 
-if "ET_TUI_RECORD" in os.environ:
+if _OPTIONS:
     sys.meta_path.insert(0, _AfterTorch())
     _run_the_shadowed_sitecustomize()

@@ -1,0 +1,73 @@
+"""Tidy the text that torch wrote, and put it in the recording's folder."""
+
+from __future__ import annotations
+
+import errno
+import gzip
+import os
+import re
+import shutil
+import tempfile
+from pathlib import Path
+
+KINETO, ET, RESOURCES = "kineto.json.gz", "et.json.gz", "et_resources"
+_EVENTS = b'"traceEvents": ['
+_BACKWARD_FLOW = re.compile(rb'"id": (\d+)(?=,[^{}]*"cat": "fwdbwd")')
+_NODE = re.compile(rb'\{\s*"id": (\d+), "name": "(ProfilerStep#)?')
+
+
+def path_of(folder: Path, rank: int, kind: str) -> Path:
+    return folder / f"rank-{rank}.{kind}"
+
+
+def publish(text: bytes, target: Path, replace: bool) -> None:
+    """The file appears whole or not at all. One that is replaced keeps its mode."""
+    with tempfile.TemporaryDirectory(prefix=".recording-", dir=target.parent) as scratch:
+        packed = Path(scratch, "packed")
+        packed.write_bytes(gzip.compress(text, compresslevel=3))
+        _refuse_unless(replace, target)
+        if target.exists():
+            shutil.copymode(target, packed)
+        packed.replace(target)
+
+
+def publish_folder(source: Path, target: Path, replace: bool) -> None:
+    with tempfile.TemporaryDirectory(prefix=".recording-", dir=target.parent) as scratch:
+        copy = Path(shutil.move(source, scratch))
+        _refuse_unless(replace, target)
+        remove(target)
+        copy.rename(target)
+
+
+def remove(path: Path) -> None:
+    if path.is_dir() and not path.is_symlink():
+        shutil.rmtree(path)
+    else:
+        path.unlink(missing_ok=True)
+
+
+def unmark_step(text: bytes, step: int) -> bytes:
+    """A step that never ended would spoil every mean, so it becomes a plain annotation."""
+    return text.replace(b'"ProfilerStep#%d"' % step, b'"After step %d"' % (step - 1))
+
+
+def join_kineto(first: bytes, second: bytes) -> bytes:
+    """One trace with the events of both. Each numbers its forward-to-backward flows from 1."""
+    offset = max(map(int, _BACKWARD_FLOW.findall(first)), default=0)
+    events = second[second.index(_EVENTS) + len(_EVENTS) :]
+    events = _BACKWARD_FLOW.sub(lambda flow: b'"id": %d' % (int(flow[1]) + offset), events)
+    return first[: first.rindex(b"]", 0, first.rindex(b'"traceName"'))] + b"," + events
+
+
+def drop_last_step(et: bytes) -> bytes:
+    """Nodes are numbered as they begin, so all from the last step's own number on are its."""
+    nodes = list(_NODE.finditer(et))
+    end = max(int(node[1]) for node in nodes if node[2])
+    stops = [*(node.start() for node in nodes[1:]), len(et)]  # The root is last, and stays.
+    kept = (et[n.start() : stop] for n, stop in zip(nodes, stops, strict=True) if int(n[1]) < end)
+    return et[: nodes[0].start()] + b"".join(kept)
+
+
+def _refuse_unless(replace: bool, target: Path) -> None:
+    if not replace and os.path.lexists(target):
+        raise FileExistsError(errno.EEXIST, os.strerror(errno.EEXIST), str(target))
