@@ -198,10 +198,20 @@ def by_rank(recordings: Sequence[Recording], warnings: list[str]) -> dict[int, l
     """Group recordings by rank. A rank can have several, from different stretches of time."""
     ranks: dict[int, list[Recording]] = {}
     unranked: dict[frozenset[str], list[Recording]] = {}
+    spanning = {  # An ET over several profiler cycles lends its rank to each.
+        (pid, step.step): each.et.rank
+        for each in recordings
+        if each.et and each.main.rank is None
+        for pid in each.et.pids
+        for step in each.et.part.steps
+    }
     for recording in recordings:
         rank = recording.main.rank
         if rank is None and recording.et:
             rank = recording.et.rank
+        elif rank is None:
+            places = itertools.product(recording.main.pids, recording.main.part.steps)
+            rank = next((spanning[p, s.step] for p, s in places if (p, s.step) in spanning), None)
         group = (
             unranked.setdefault(frozenset(recording.main.pids), [])
             if rank is None

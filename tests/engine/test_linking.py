@@ -169,10 +169,11 @@ def test_what_agrees_is_linked_around_a_recompile():
     assert "has other ops than were timed" in trace.warnings[0]
 
 
-def test_one_et_goes_to_every_cycle_that_it_covers():
+@pytest.mark.parametrize("name", ["et", "pytorch_et_0"])
+def test_one_et_goes_to_every_cycle_that_it_covers(name):
     ops = iteration(8)
     first, second = timed({1: ops}, first_id=1), timed({3: ops}, first_id=6, start=10**6)
-    trace = et_engine.load(folder_of(a=first, b=second, et=described({1: ops, 3: ops})))
+    trace = et_engine.load(folder_of(a=first, b=second, **{name: described({1: ops, 3: ops})}))
     assert trace.nodes.filter(name="aten::mm")["source_id"].to_list() == [101, 107]
     assert trace.warnings == []
 
