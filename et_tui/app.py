@@ -1,6 +1,5 @@
 """Start the app. Nothing here imports Polars or numpy, so the first picture does not wait."""
 
-import gc
 import locale
 import os
 import signal
@@ -13,7 +12,7 @@ from types import FrameType
 from typing import TYPE_CHECKING
 
 from et_engine.progress import Progress
-from et_tui import startup
+from et_engine.workers import tuning
 from et_tui.screens.loading import Load, Loading
 from et_tui.shell import Shell
 from et_tui.terminal import Terminal
@@ -49,10 +48,9 @@ def run_screen(label: str, load: Load, *, ascii_only: bool = False) -> int:
     """Show progress while `load` runs, then the screen that it makes, until the user quits."""
 
     def prepare(progress: Progress) -> Callable[[Shell], View]:
-        startup.import_numpy()
+        tuning.import_numpy()
         build = load(progress)
-        gc.freeze()  # Or a full collection, over all those modules, would stall a key now and then.
-        gc.set_threshold(50_000)
+        tuning.tune_loaded_app()
         return build
 
     _claim_the_terminal()
@@ -75,7 +73,7 @@ def _claim_the_terminal() -> None:
     if not os.isatty(0):  # The trace may be coming down this pipe.
         sys.stdin = os.fdopen(os.dup(0))
         os.dup2(os.open(os.ttyname(1), os.O_RDONLY | os.O_NOCTTY), 0)
-    if not os.isatty(2):
+    if not sys.stderr.isatty():
         sys.__stderr__ = sys.__stdout__  # type: ignore[misc]
 
 

@@ -1,16 +1,23 @@
-"""Import numpy at the least cost."""
+"""Set up the command's process, before it does any work."""
 
-import importlib
-import os
+import signal
+import sys
 
-_BLAS_THREADS = "OPENBLAS_NUM_THREADS"
+from et_engine.workers.tuning import import_numpy
+
+__all__ = ["import_numpy", "leave_on_signals", "prepare_streams"]
 
 
-def import_numpy() -> None:
-    """Without the thread on every core that OpenBLAS would start, and that would spin unused."""
-    if _BLAS_THREADS not in os.environ:
-        os.environ[_BLAS_THREADS] = "1"
-        try:
-            importlib.import_module("numpy")
-        finally:
-            del os.environ[_BLAS_THREADS]  # Or a replay's torch would inherit it.
+def leave_on_signals() -> None:
+    """Leave as on any other error, so that scratch files go when the connection does."""
+    for number in (signal.SIGHUP, signal.SIGTERM):
+        if signal.getsignal(number) == signal.SIG_DFL:  # Under nohup it is ignored, and stays so.
+            signal.signal(number, lambda received, _: sys.exit(128 + received))
+
+
+def prepare_streams() -> None:
+    if getattr(sys.stdout, "write_through", False):
+        # Under PYTHONUNBUFFERED, the part of a write that no longer fits the disk is lost unsaid.
+        sys.stdout = open(1, "w", 1, sys.stdout.encoding, closefd=False)  # noqa: SIM115
+    for stream in (sys.stdout, sys.stderr):
+        stream.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]

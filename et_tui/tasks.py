@@ -6,7 +6,7 @@ from collections.abc import Callable, Hashable
 from functools import partial
 from typing import Any, Generic, ParamSpec, TypeVar
 
-from et_engine.errors import Cancelled, TraceError
+from et_engine.errors import Cancelled, TraceError, exhaustion
 
 T = TypeVar("T")
 P = ParamSpec("P")
@@ -49,7 +49,7 @@ class Tasks:
     def __init__(
         self, post: Callable[[Callable[[], object]], None], report: Callable[[TraceError], object]
     ) -> None:
-        self.faults: list[Exception] = []
+        self.faults: list[BaseException] = []
         """Bugs met in tasks. They cost only their own pane, and are printed at exit."""
         self._post, self._report = post, report
         self._known: OrderedDict[Hashable, Task[Any]] = OrderedDict()
@@ -114,9 +114,12 @@ class Tasks:
             error = refusal
         except Cancelled:
             error = TraceError("Cancelled.")
-        except Exception as fault:
-            self.faults.append(fault)
-            error = TraceError(f"A bug in et-tui: {fault!r}.", "Its traceback is printed at exit.")
+        except BaseException as fault:  # A panic in Polars is no `Exception`.
+            if not (error := exhaustion(fault)):
+                self.faults.append(fault)
+                error = TraceError(
+                    f"A bug in et-tui: {fault!r}.", "Its traceback is printed at exit."
+                )
         self._post(partial(self._finish, task, value, error))
 
     def _finish(self, task: Task[Any], value: object, error: TraceError | None) -> None:

@@ -15,6 +15,7 @@ from textual.geometry import Region
 from textual.strip import Strip
 from textual.widget import Widget
 
+from et_engine.errors import exhaustion
 from et_tui import repaint
 from et_tui.shell import Shell
 from et_tui.widgets.glyphs import to_ascii
@@ -75,6 +76,14 @@ class Terminal(App[None], inherit_bindings=False):
 
     def on_mount(self) -> None:
         self.app_resume_signal.subscribe(self, lambda _: self._surface.refresh())
+
+    def _handle_exception(self, error: Exception) -> None:
+        """Textual's own prints a traceback, which running out of memory does not deserve."""
+        if exhausted := exhaustion(error):
+            self.shell.failure = exhausted
+            self.exit()
+        else:
+            super()._handle_exception(error)
 
     def post(self, action: Callable[[], object]) -> None:
         with suppress(RuntimeError):  # A task may end after the app has.

@@ -7,6 +7,7 @@ so that reading starts sooner and the processes that read many ranks never load 
 import importlib
 import sys
 import threading
+from contextlib import suppress
 from typing import TYPE_CHECKING
 
 __all__ = ["pl", "preload"]
@@ -25,5 +26,11 @@ else:
 def preload() -> None:
     """Import Polars in a thread, for a caller that is about to wait for other processes."""
     if "polars" not in sys.modules:
-        modules = "polars", "numpy.ma"  # Polars imports the second at its first numpy array.
-        threading.Thread(target=lambda: [*map(importlib.import_module, modules)]).start()
+        with suppress(RuntimeError):  # No thread could start.
+            threading.Thread(target=_import_polars).start()
+
+
+def _import_polars() -> None:
+    with suppress(Exception):  # Whoever needs it will meet the error again, and report it.
+        importlib.import_module("polars")
+        importlib.import_module("numpy.ma")  # Polars imports it at its first numpy array.

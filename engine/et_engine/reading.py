@@ -2,14 +2,15 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from et_engine.errors import WHAT_WE_READ, TraceError
+from et_engine.errors import WHAT_WE_READ, TraceError, exhaustion
 from et_engine.index import cache
-from et_engine.parallel.tasks import local_executor, run_each
 from et_engine.progress import Progress, silent
 from et_engine.sources import Source
+from et_engine.workers.tasks import executor_for, map_in_order
 
 if TYPE_CHECKING:
     from concurrent.futures import Executor
@@ -35,6 +36,8 @@ def read(
             indexed.in_memory = None  # Only summaries travel.
             cache.trim(frozenset([indexed.location]))  # Nobody else looks after this machine's.
     except TraceError as error:
+        if exhausted := exhaustion(error):
+            raise exhausted from None
         return error
     return sources
 
@@ -46,19 +49,27 @@ def read_all(
     readings: dict[Path, Reading] = {}
     files = [path for path in dict.fromkeys(paths) if path != cache.STDIN and path.is_file()]
     if cluster:
-        calls = [(path.absolute(), True, True) for path in files]
-        readings |= zip(files, run_each(cluster, read, calls, "reading", progress), strict=True)
+        readings |= _read_on(cluster, files, progress, digest=True, remote=True)
     elif len(files) > 1:
         readings |= {path: found for path in files if (found := _cached(path))}
         cold = sorted((path for path in files if path not in readings), key=_seconds, reverse=True)
-        with local_executor([_seconds(path) for path in cold]) as pool:
+        with executor_for([_seconds(path) for path in cold]) as pool:
             if pool:
-                calls = [(path, len(files) > 2, False) for path in cold]
-                readings |= zip(cold, run_each(pool, read, calls, "reading", progress), strict=True)
+                readings |= _read_on(pool, cold, progress, digest=len(files) > 2, remote=False)
     rest = [path for path in dict.fromkeys(paths) if path not in readings]
     for at, path in enumerate(rest):
         readings[path] = read(path, progress=_share(progress, at, len(rest)))
     return readings
+
+
+def _read_on(
+    executor: "Executor", files: list[Path], progress: Progress, *, digest: bool, remote: bool
+) -> dict[Path, Reading]:
+    paths = [path.absolute() for path in files] if remote else files
+    task = partial(read, digest=digest, remote=remote)
+    # Readings are small, so a long file need not hold up those behind it.
+    readings = map_in_order(task, paths, executor, "reading", progress, ahead=len(paths))
+    return dict(zip(files, readings, strict=True))
 
 
 def _cached(path: Path) -> Reading | None:

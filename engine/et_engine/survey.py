@@ -1,6 +1,7 @@
 """Compare all ranks of a job, however many, with no table open in this process for long."""
 
 from collections.abc import Sequence
+from functools import partial
 from typing import TYPE_CHECKING
 
 import polars as pl
@@ -10,9 +11,9 @@ from et_engine.analysis.ranks.digest import Digest, unpacked
 from et_engine.analysis.ranks.overview import Ranks, side_by_side
 from et_engine.job import Job
 from et_engine.link.merge import base_time
-from et_engine.parallel.tasks import local_executor, run_each
 from et_engine.progress import Progress, silent
 from et_engine.sources import Source
+from et_engine.workers.tasks import executor_for, map_in_order
 
 if TYPE_CHECKING:
     from concurrent.futures import Executor
@@ -44,10 +45,9 @@ def _digests(sources: list[Source], progress: Progress) -> list[bytes]:
     known = [source.known_digest() for source in sources]
     lacking = [source for source, digest in zip(sources, known, strict=True) if digest is None]
     seconds = [_SECONDS_A_FILE + source.part.size / _NODES_A_SECOND for source in lacking]
-    with local_executor(seconds) as pool:
-        calls = [(source,) for source in lacking]
-        made = iter(run_each(pool, Source.digested, calls, "comparing ranks", progress))
-    return [digest or next(made) for digest in known]
+    with executor_for(seconds) as pool:
+        made = map_in_order(Source.digested, lacking, pool, "comparing ranks", progress)
+        return [digest or next(made) for digest in known]
 
 
 def what_held_up(
@@ -57,10 +57,8 @@ def what_held_up(
     compared = [rank, *ranks.peers(rank, _PEERS)]
     held = [set(ranks.cells.filter(rank=each)["step"].drop_nulls()) for each in compared]
     steps = sorted(set.intersection(*held))
-    calls = [
-        ([r.main for r in job.recordings[each] if not r.is_capture], steps) for each in compared
-    ]
-    own, *peers = run_each(cluster, _own_times, calls, "comparing ranks", silent)
+    sources = [[r.main for r in job.recordings[each] if not r.is_capture] for each in compared]
+    own, *peers = map_in_order(partial(_own_times, steps=steps), sources, cluster)
     late_ns = ranks.rows.filter(rank=rank)["late_ns"].item() or 0
     return meanwhile(own, peers or [own], len(steps), round(_LEAST_SHARE * late_ns))
 

@@ -1,21 +1,27 @@
 """The `et-tui` command: finds the subcommand, and turns errors into one line and exit code 2."""
 
-import atexit
 import difflib
-import gc
+import errno
 import importlib
 import os
 import pkgutil
 import signal
 import sys
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import Any, NoReturn
 
 import click
 
-from et_engine.errors import TraceError
+from et_engine.errors import TraceError, exhaustion
 from et_engine.text import inert
+from et_engine.workers import tuning
+from et_tui import startup
 from et_tui.cli import commands
+
+_NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 
 
 class _Commands(click.Group):
@@ -46,7 +52,8 @@ class _Commands(click.Group):
             if near and not ctx.resilient_parsing and not Path(args[0]).exists():
                 ctx.fail(f"{args[0]!r} is neither a command nor a file. Did you mean {near[0]}?")
             args = ["open", *args]
-        return super().parse_args(ctx, args)
+        with _errors_as_exits():  # `--help` prints here.
+            return super().parse_args(ctx, args)
 
     def shell_complete(self, ctx: click.Context, incomplete: str) -> list[Any]:
         from click.shell_completion import CompletionItem
@@ -58,17 +65,52 @@ class _Commands(click.Group):
         return words + [CompletionItem(file.name) for file in files]
 
     def invoke(self, ctx: click.Context) -> Any:
-        try:
+        with _errors_as_exits():
             return super().invoke(ctx)
-        except TraceError as error:
-            click.echo(f"et-tui: {inert(str(error))}", err=True)
-            ctx.exit(2)
-        except KeyboardInterrupt:
-            ctx.exit(128 + signal.SIGINT)
-        except BrokenPipeError:
-            # As after `| head`. Click would exit 1, which means a failed check.
-            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-            ctx.exit(128 + signal.SIGPIPE)
+
+
+@contextmanager
+def _errors_as_exits() -> Iterator[None]:
+    """Click would exit 1 on all of these, which means a failed check."""
+    try:
+        try:
+            yield
+        finally:
+            sys.stdout.flush()
+    except KeyboardInterrupt:
+        sys.exit(128 + signal.SIGINT)
+    except BrokenPipeError:  # As after `| head`.
+        _discard(1)
+        sys.exit(128 + signal.SIGPIPE)
+    except (SystemExit, click.exceptions.Exit):
+        raise
+    except BaseException as error:  # A panic in Polars is no `Exception`.
+        if exhausted := exhaustion(error):
+            _fail(exhausted)
+        if isinstance(error, TraceError):
+            _fail(error)
+        if isinstance(error, OSError) and error.errno in _NO_ROOM:
+            _discard(1)
+            _fail(TraceError(f"Cannot write {error.filename or 'the output'}: {error.strerror}."))
+        raise
+
+
+def _fail(error: TraceError) -> NoReturn:
+    try:
+        click.echo(f"et-tui: {inert(str(error))}", err=True)
+    except OSError:
+        _discard(sys.stderr.fileno())
+    sys.exit(2)
+
+
+def _discard(descriptor: int) -> None:
+    """Or Python would try again, as it leaves, to write what is buffered."""
+    os.dup2(os.open(os.devnull, os.O_WRONLY), descriptor)
+
+
+def _report_thread_error(failure: threading.ExceptHookArgs) -> None:
+    if not exhaustion(failure.exc_value):  # That is for whoever waits on the thread to say.
+        threading.__excepthook__(failure)
 
 
 @click.group(
@@ -93,13 +135,14 @@ def cli() -> None:
 
 
 def main() -> None:
-    gc.set_threshold(500_000)  # More than the imports make, or a tenth of starting goes on these.
-    sys.setswitchinterval(0.001)  # Neither a key nor a reader must wait long for another thread.
-    # Leave as on any other error, so that scratch files go when the connection does.
-    for number in (signal.SIGHUP, signal.SIGTERM):
-        if signal.getsignal(number) == signal.SIG_DFL:  # Under nohup it is ignored, and stays so.
-            signal.signal(number, lambda received, _: sys.exit(128 + received))
-    atexit.register(gc.freeze)  # Or leaving spends a tenth of a second on last collections.
-    for stream in (sys.stdout, sys.stderr):
-        stream.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
-    cli(prog_name="et-tui")
+    with _errors_as_exits():
+        # A recorded program gets our own signals and descriptors, with nobody in between.
+        if sys.platform == "linux" and tuning.is_capped() and sys.argv[1:2] != ["record"]:
+            from et_tui.cli.supervisor import supervise
+
+            supervise()
+        startup.leave_on_signals()
+        startup.prepare_streams()
+        threading.excepthook = _report_thread_error
+        tuning.tune_command()
+        cli(prog_name="et-tui")

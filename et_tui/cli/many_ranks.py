@@ -27,7 +27,7 @@ def surveyed(
     request: Request, scheduler: str | None
 ) -> Iterator[tuple["Job", "Ranks", "Executor | None"]]:
     """Open a job, print its warnings and compare its ranks. The cluster lasts for the block."""
-    from et_engine.parallel.cluster import cluster_executor
+    from et_engine.workers.cluster import cluster_executor
 
     with nullcontext() if scheduler is None else cluster_executor(scheduler) as cluster:
         job = request.job(cluster)

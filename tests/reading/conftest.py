@@ -1,6 +1,6 @@
 import pytest
 
-from et_engine.readers import archives, batches, crew, pieces, repair
+from et_engine.readers import archives, batches, pieces, repair
 
 
 @pytest.fixture
@@ -18,18 +18,19 @@ def small_pieces(monkeypatch):
 
 @pytest.fixture
 def answers(monkeypatch):
-    """Have other processes decode even a small file. Lists their answers: empty for a refusal."""
-    given, submit = [], crew.Crew.submit
+    """Have workers decode even a small file. Lists the answers awaited: None for a refusal."""
+    given, result_of = [], batches.result_of
 
-    def recorded(self, block):
-        given.append(submit(self, block))
+    def recorded(*args):
+        given.append(result_of(*args))
         return given[-1]
 
     monkeypatch.setattr(batches, "BLOCK", 5000)
     monkeypatch.setattr(batches, "BLOCKS_ALONE", 1)
-    monkeypatch.setattr(crew, "size", lambda: 2)
-    monkeypatch.setattr(crew.Crew, "submit", recorded)
-    return lambda: [future.result() for future in given if not future.cancelled()]
+    monkeypatch.setattr(batches, "BLOCKS_WHILE_STARTING", 0)
+    monkeypatch.setattr(batches, "result_of", recorded)
+    monkeypatch.setenv("ET_TUI_WORKERS", "2")
+    return lambda: given
 
 
 @pytest.fixture

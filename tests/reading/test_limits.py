@@ -8,7 +8,8 @@ import zstandard
 
 import et_engine
 from et_engine import TraceError
-from et_engine.readers import limits
+from et_engine.readers import limits, repair
+from et_engine.readers.json_stream import UNREADABLE
 from tests.build import (
     et_roots,
     et_text,
@@ -39,12 +40,15 @@ def bomb(start, filler, gib=16):
 @pytest.mark.parametrize(
     ("start", "filler", "said"),
     [
-        (b'{"traceEvents": [{"ph": "X", "name": "', b"a", "an entry over 64 MiB"),
-        (b'{"traceEvents": [', b" ", "an entry over 64 MiB"),
+        (b'{"traceEvents": [{"ph": "X", "name": "', b"a", "an entry over 16 MiB"),
+        (b'{"traceEvents": [', b" ", "an entry over 16 MiB"),
         (b'{"traceEvents": [', entry("kineto", 0, item=b"x" * 2000) + b",", "1000 times its size"),
-        (b'{"schemaVersion": 1, "note": "', b"a", "its first event"),
+        (b'{"schemaVersion": 1, "note": "', b"a", "has a header over 16 MiB"),
+        (b'{"note": "', b"a", "or has a header over 16 MiB"),
+        (clean("kineto", 1).rpartition(b"]")[0] + b'], "note": "', b"a", "a header over 16 MiB"),
+        (b'{"traceEvents": [{"ph": "X", "args": {"a": [', b"[],", "an entry over 16 MiB"),
     ],
-    ids=["name", "space", "events", "header"],
+    ids=["name", "space", "events", "header", "unknown header", "tail", "lists"],
 )
 def test_a_file_that_unpacks_to_gigabytes_is_refused_under_a_memory_cap(start, filler, said):
     done = limited("RLIMIT_DATA", MEMORY_CAP, "summary", bomb(start, filler))
@@ -67,6 +71,37 @@ def test_each_limit_is_named_when_it_is_passed(monkeypatch, limit, value, conten
     monkeypatch.setattr(limits, limit, value)
     with pytest.raises(TraceError, match=f"trace.json .*{said}"):
         et_engine.load(saved(content))
+
+
+def _holding(place, value):
+    if place == "header":
+        return clean("kineto", 2).replace(b"{", b'{"deviceProperties": %s,' % value, 1)
+    return document(place, entry(place, 0) + b"," + entry(place, 1, value=value))
+
+
+@pytest.mark.parametrize("item", [b"[],", b"{},", b"0,", b'{"a":0},', b"nan,"])
+@pytest.mark.parametrize("place", ["kineto", "et", "header"])
+def test_too_many_values_are_refused_by_name(monkeypatch, place, item):
+    monkeypatch.setattr(limits, "EVENT_VALUES", 1000)
+    et_engine.load(saved(_holding(place, b"[" + item * 300 + b"0]")))
+    what = "a header" if place == "header" else "an entry"
+    with pytest.raises(TraceError, match=f"{what} of more than 1,000 values"):
+        et_engine.load(saved(_holding(place, b"[" + item * 1100 + b"0]")))
+
+
+@pytest.mark.parametrize("item", [b"[],", b'{"a":0},'])
+@pytest.mark.parametrize("form", ["kineto", "et"])
+def test_a_long_valid_entry_is_never_walked_by_the_repairs(monkeypatch, form, item):
+    monkeypatch.setattr(repair.Mender, "mend", None)
+    trace = et_engine.load(saved(_holding(form, b"[" + item * 100_000 + b"0]")))
+    assert [name for name, *_ in ops_of(trace)] == ["op0", "op1"]
+
+
+@pytest.mark.parametrize("form", ["kineto", "et"])
+def test_a_long_run_of_empty_entries_is_dropped_as_one(form):
+    trace = et_engine.load(saved(document(form, entry(form, 0) + b",{}" * 300_000)))
+    assert ops_of(trace) == [("op0", 7, "x")]
+    assert any(UNREADABLE in warning for warning in trace.warnings)
 
 
 @pytest.mark.parametrize("form", ["kineto", "et"])

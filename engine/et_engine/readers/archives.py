@@ -19,6 +19,7 @@ from typing import IO, Any, cast
 import zstandard
 from isal import igzip_lib, isal_zlib
 
+from et_engine.errors import exhaustion
 from et_engine.readers import limits
 
 CHUNK = 1 << 20
@@ -122,6 +123,8 @@ class Unwrapper:
                     raise limits.OverLimit(f"unpacks to over {limits.EXPANSION} times its size.")
                 yield chunk
         except _BROKEN as error:
+            if exhausted := exhaustion(error):  # Or a sound file would be cached as damaged.
+                raise exhausted from None
             self._faults.append(error)
 
 

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from et_engine.readers.batches import batches
-from et_engine.readers.et_batch import DECODER, Batch, batch_of
+from et_engine.readers.et_batch import DECODER, batch_of
 from et_engine.readers.json_stream import Document
 from et_engine.schema import Ints
 
@@ -29,7 +29,7 @@ def read_nodes(document: Document, keep: Callable[[bytes, int], None]) -> Nodes:
     codes: dict[str, int] = {}
     name, ids, parent_id = array("i"), array("q"), array("q")
     has_times = False
-    for batch in batches(document, DECODER, batch_of, Batch):
+    for batch in batches(document, DECODER, batch_of):
         for text, count in batch.texts:
             keep(text, count)
         code_of = np.array([codes.setdefault(each, len(codes)) for each in batch.names], np.int32)

@@ -1,4 +1,4 @@
-"""Decode a stretch of an Execution Trace into packed columns, here or as a process of its own."""
+"""Decode a stretch of an Execution Trace into packed columns, here or in a worker."""
 
 import itertools
 from array import array
@@ -54,7 +54,3 @@ def batch_of(decoded: Iterable[tuple[bytes, list[Node]]]) -> Batch:
         any(node.inclusive_dur is not None for node in nodes),
         texts,
     )
-
-
-if __name__ == "__main__":
-    pieces.serve(DECODER, batch_of)

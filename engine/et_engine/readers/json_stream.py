@@ -31,6 +31,10 @@ _LOOSE_BOUNDARY = re.compile(BOUNDARY.pattern.replace(rb"\s*+,\s*+", rb"[\s,]*+"
 _ARRAY_END = re.compile(rb'\}(?=[\s,]*+\]\s*+(?:,\s*+"|\}?\s*+\Z))')
 _FIELD_AT_FAULT = re.compile(r"at `\$\[0\]\.(\w+)(?:\.(\w+))?")
 _FIELDS = msgspec.json.Decoder(dict[str, msgspec.Raw])
+_EMPTY_ENTRIES = re.compile(rb"(?:[\s,]*+\{\s*+\}){3,}+")
+_LONG_ENTRY = 2048
+_ANY = msgspec.json.Decoder(msgspec.Raw)
+_TRAILING = re.compile(r"trailing characters \(byte (\d+)\)")
 
 
 class Document:
@@ -43,6 +47,8 @@ class Document:
         self._buffer, self._at, self._dropped = b"", 0, 0
         self.ended = False
         self._commas_due = 0
+        self._header_values = 0
+        self._searched_to = 0
         self.array = self._find_array()
         """The array's key, "" for a bare array, or None if the text is neither."""
 
@@ -101,6 +107,10 @@ class Document:
     def _position(self) -> int:
         return self._dropped + self._at
 
+    @property
+    def _is_full(self) -> bool:
+        return len(self._buffer) - self._at > limits.EVENT_BYTES
+
     def _note(self, text: str, position: int) -> None:
         self._notices.add(text, f"at byte {position:,}")
 
@@ -119,10 +129,9 @@ class Document:
 
     def _grow(self) -> bool:
         """Buffer more, for something that did not end within the buffer. False at the end."""
-        held = len(self._buffer) - self._at
-        if held > limits.EVENT_BYTES:
+        if self._is_full:
             raise limits.event_too_large(self._position)
-        return self._fill(min(4 * held, limits.EVENT_BYTES) + 1)
+        return self._fill(min(4 * (len(self._buffer) - self._at), limits.EVENT_BYTES) + 1)
 
     def _find_array(self) -> str | None:
         first = self.peek(1 << 16).lstrip()[:1]
@@ -143,12 +152,20 @@ class Document:
                 self.header.pop(found[1].decode(), None)
                 self._at = found.end()
                 return found[1].decode()
-            if len(self._buffer) > limits.EVENT_BYTES or not self._grow():
+            if not self._grow_header():
                 break
         return None
 
+    def _grow_header(self) -> bool:
+        if self._is_full:
+            raise limits.header_too_large()
+        return self._grow()
+
     def _read_fields(self, text: bytes, position: int) -> dict[str, Any] | None:
         """The object that is all of `text`, repaired if need be."""
+        self._header_values += limits.values_in(text)
+        if self._header_values > limits.EVENT_VALUES:
+            raise limits.too_many_header_values()
         with suppress(ValueError, RecursionError):
             fields: dict[str, Any] = json.loads(text)
             return fields
@@ -162,7 +179,7 @@ class Document:
         return None
 
     def _read_tail(self) -> None:
-        while self._grow():
+        while self._grow_header():
             pass
         tail = self._buffer[self._at :].strip()
         if not self.array and not tail:
@@ -205,9 +222,28 @@ class Document:
         self, boundary: re.Match[bytes] | None, decoder: Decoder[T]
     ) -> tuple[bytes, list[T]] | None:
         """Decode up to a boundary, and move there if that works."""
-        if boundary is None:
-            return None
-        end = boundary.start() + 1
+        return None if boundary is None else self._decode_until(boundary.start() + 1, decoder)
+
+    def _decode_long_entry(self, decoder: Decoder[T]) -> tuple[bytes, list[T]] | None:
+        """The entry ahead, if it is long and valid, though no guess found its end.
+
+        Such is the last of a file, and one with a list of objects. Repairs are slow on those.
+        """
+        while self._buffer.startswith(b"{", self._at):
+            try:
+                _ANY.decode(memoryview(self._buffer)[self._at :])
+                break
+            except (msgspec.DecodeError, RecursionError) as error:
+                if trailing := _TRAILING.search(str(error)):
+                    end = self._at + int(trailing[1]) - 1
+                    # A name with an unescaped `"}` can make the start of an entry look whole.
+                    is_whole = end - self._at > _LONG_ENTRY and self._buffer[end] in b",]"
+                    return self._decode_until(end, decoder) if is_whole else None
+                if "truncated" not in str(error) or not self._grow():
+                    break
+        return None
+
+    def _decode_until(self, end: int, decoder: Decoder[T]) -> tuple[bytes, list[T]] | None:
         text = pieces.as_array(self._buffer, self._at, end)
         try:
             entries = decoder.decode(text)
@@ -220,9 +256,12 @@ class Document:
         """Valid text for the entry ahead, or nothing if it has to be dropped."""
         position = self._position
         self._fill(pieces.PIECE)
-        while not (boundary := _LOOSE_BOUNDARY.search(self._buffer, self._at)) and self._grow():
-            pass
-        if piece := self._decode_to(boundary, decoder):
+        if empty := _EMPTY_ENTRIES.match(self._buffer, self._at):
+            self._at, self._commas_due = empty.end(), 1
+            self._note(UNREADABLE, position)
+            return b""
+        piece = self._decode_to(self._new_boundary(), decoder) or self._decode_long_entry(decoder)
+        if piece:
             return piece[0][1:-1]
         self._fill(2 * repair.REACH)
         while True:
@@ -242,10 +281,22 @@ class Document:
                 self._note(what, position)
             return text
 
+    def _new_boundary(self) -> re.Match[bytes] | None:
+        """The next boundary, unless it was tried for an earlier entry."""
+        if self._position < self._searched_to:
+            return None
+        while not (boundary := _LOOSE_BOUNDARY.search(self._buffer, self._at)):
+            if self._is_full or not self._grow():  # What fills it may be the header that follows.
+                break
+        self._searched_to = self._dropped + (boundary.start() if boundary else len(self._buffer))
+        return boundary
+
     def _drop_entry(self, position: int, why: str) -> bytes:
         rest = self._buffer, self._at
         if why != CUT_OFF and (end := _LOOSE_BOUNDARY.search(*rest) or _ARRAY_END.search(*rest)):
             self._at, self._commas_due = end.start() + 1, 1
+        elif self._is_full:
+            raise limits.event_too_large(position)
         else:
             self.ended, why = True, CUT_OFF
         self._note(why, position)

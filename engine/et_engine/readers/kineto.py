@@ -11,7 +11,7 @@ import numpy as np
 from et_engine.lazy import pl
 from et_engine.readers.batches import batches
 from et_engine.readers.json_stream import Document
-from et_engine.readers.kineto_batch import DECODER, FLOW, Batch, Key, batch_of
+from et_engine.readers.kineto_batch import DECODER, FLOW, Key, batch_of
 from et_engine.readers.pieces import raw_entries
 from et_engine.schema import Ints, Mask
 
@@ -60,7 +60,7 @@ def read_events(document: Document, keep: Callable[[bytes, int], None]) -> Event
     codes: dict[Key, int] = {}
     # These grow in place, where joining a list of arrays would need the memory twice.
     columns, seen = [array(code) for code in "iqqqi"], 0
-    for batch in batches(document, DECODER, batch_of, Batch):
+    for batch in batches(document, DECODER, batch_of):
         for text, count in batch.texts:
             keep(text, count)
         coded = np.frombuffer(batch.key, np.int32)

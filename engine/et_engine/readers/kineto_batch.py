@@ -1,6 +1,6 @@
 """Decode a stretch of Kineto events into packed columns.
 
-This is the hot loop of loading. It also runs as a process of its own, one for each core, and so
+This is the hot loop of loading. It also runs in the workers of the pool, and so
 imports nothing that is slow to load.
 """
 
@@ -115,7 +115,3 @@ def batch_of(decoded: Iterable[tuple[bytes, Sequence[object]]]) -> Batch:
 
 def _packed(code: str, values: Sequence[float]) -> bytes:
     return struct.Struct(f"{len(values)}{code}").pack(*values)  # Twice as quick as `array`.
-
-
-if __name__ == "__main__":
-    pieces.serve(DECODER, batch_of)

@@ -2,15 +2,17 @@
 
 from et_engine.errors import TraceError
 
-EVENT_BYTES = 64 << 20
+EVENT_BYTES = 16 << 20
 """One event, or the header."""
+EVENT_VALUES = 1_000_000
+"""Values in one event, or in the header. Each takes twenty times its text once it is decoded."""
 NESTING = 200
 """Brackets within one event. The call tree itself can be of any depth."""
 TEXT_BYTES = 256 << 30
 """One trace, decompressed."""
 EXPANSION = 1000
 """Decompressed bytes for each byte of the file, past the first `EXPANSION_GRACE`."""
-EXPANSION_GRACE = 256 << 20
+EXPANSION_GRACE = 32 << 20
 EVENTS = 1_000_000_000
 """Events in one trace; ids are 32 bits wide."""
 MEMBERS = 100_000
@@ -24,6 +26,31 @@ class OverLimit(TraceError):
 
     def __init__(self, message: str, fix: str = "Real traces stay far below that.") -> None:
         super().__init__(message, fix)
+
+
+class HeaderOverLimit(OverLimit):
+    """Met before any event, so the file may be no trace at all."""
+
+
+def values_in(text: bytes) -> int:
+    """About how many values JSON text holds: each follows a comma or a bracket."""
+    return sum(map(text.count, b",[{"))
+
+
+def has_too_many_values(text: bytes) -> bool:
+    return len(text) > EVENT_VALUES and values_in(text) > EVENT_VALUES
+
+
+def too_many_values() -> OverLimit:
+    return OverLimit(f"has an entry of more than {EVENT_VALUES:,} values.")
+
+
+def header_too_large() -> HeaderOverLimit:
+    return HeaderOverLimit(f"has a header over {EVENT_BYTES >> 20} MiB.")
+
+
+def too_many_header_values() -> HeaderOverLimit:
+    return HeaderOverLimit(f"has a header of more than {EVENT_VALUES:,} values.")
 
 
 def event_too_large(position: int) -> OverLimit:

@@ -4,21 +4,19 @@ A piece ends at a guessed boundary between two entries. The decoder confirms the
 inside a string or a nested object does not parse.
 """
 
-import gc
 import re
-import sys
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
-from typing import IO, Any, Generic, TypeVar
+from typing import Any, Generic, TypeVar
 
 import msgspec
 import zstandard
 
-from et_engine import processes
 from et_engine.errors import TraceError
 from et_engine.readers import limits
 
 T = TypeVar("T")
+B = TypeVar("B")
 Block = Sequence[bytes | memoryview]
 """Text in parts, which spares the copy that would join them."""
 
@@ -41,11 +39,17 @@ class Decoder(Generic[T]):
     """
 
     def __init__(self, entry: type[T], usual: object = None) -> None:
+        self._types = entry, usual
         self._any = _of_arrays(entry, strict=False)
         self._usual = _of_arrays(usual, strict=True) if usual else None
 
+    def __reduce__(self) -> tuple[object, ...]:
+        return Decoder, self._types
+
     def decode(self, text: bytes) -> list[T]:
         """Raises a ValueError for anything that needs repair."""
+        if limits.has_too_many_values(text):
+            raise limits.too_many_values()
         if not text.isascii():
             text.decode()  # msgspec does not look at the encoding of the fields that it skips.
         try:
@@ -70,11 +74,11 @@ def _of_arrays(entry: object, *, strict: bool) -> Callable[[bytes], list[Any]]:
     return msgspec.json.Decoder(list[entry], strict=strict).decode  # type: ignore[valid-type]
 
 
-def as_array(text: bytes, start: int, end: int) -> bytes:
+def as_array(text: bytes | memoryview, start: int, end: int) -> bytes:
     return b"".join((b"[", memoryview(text)[start:end], b"]"))
 
 
-def split(block: bytes, decoder: Decoder[T]) -> Iterator[tuple[bytes, list[T]]]:
+def split(block: bytes | memoryview, decoder: Decoder[T]) -> Iterator[tuple[bytes, list[T]]]:
     """The pieces of `block`, which is whole entries. Raises a ValueError if any does not parse."""
     start = 0
     while start < len(block):
@@ -88,27 +92,13 @@ def compressor() -> Callable[[bytes], bytes]:
     return zstandard.ZstdCompressor(level=-2).compress
 
 
-def send(pipe: IO[bytes], parts: Block) -> None:
-    """Send the parts as one message."""
-    pipe.write(sum(map(len, parts)).to_bytes(8))
-    pipe.writelines(parts)
-    pipe.flush()
-
-
-def receive(pipe: IO[bytes]) -> bytes:
-    """The next message; empty once the other end has gone."""
-    size = int.from_bytes(pipe.read(8))
-    message = pipe.read(size)
-    return message if len(message) == size else b""
-
-
-def serve(decoder: Decoder[T], pack: Callable[[Iterator[tuple[bytes, list[T]]]], object]) -> None:
-    """Answer each block on standard input with its batch, or with nothing if it needs repair."""
-    processes.keep_pages()
-    gc.disable()  # Nothing here makes a cycle.
-    while block := receive(sys.stdin.buffer):
-        try:
-            answer = msgspec.msgpack.encode(pack(split(block, decoder)))
-        except (ValueError, OverflowError, TraceError):
-            answer = b""
-        send(sys.stdout.buffer, [answer])
+def decode_block(
+    decoder: Decoder[T],
+    pack: Callable[[Iterator[tuple[bytes, list[T]]]], B],
+    block: bytes | memoryview,
+) -> B | None:
+    """A worker's task: the batch of a block, or None if the block needs repair or is refused."""
+    try:
+        return pack(split(block, decoder))
+    except (ValueError, OverflowError, TraceError):
+        return None

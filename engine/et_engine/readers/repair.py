@@ -60,6 +60,7 @@ class Mender:
     text: bytes
     at: int
     repairs: set[str] = field(default_factory=set)
+    _values: int = 0
 
     def mend(self) -> bytes:
         """Valid JSON for the object. Leaves `at` just after it."""
@@ -96,6 +97,9 @@ class Mender:
             if closing:
                 self.at += 1
                 return opener + b",".join(items) + closer
+            self._values += 1
+            if self._values > limits.EVENT_VALUES:
+                raise limits.too_many_values()
             items.append(self._member(depth) if opener == b"{" else self._value(depth, None))
 
     def _member(self, depth: int) -> bytes:

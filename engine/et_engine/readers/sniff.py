@@ -9,10 +9,12 @@ from et_engine.errors import WHAT_WE_READ, TraceError
 from et_engine.notices import Notices
 from et_engine.readers.archives import CHECKPOINT, Stream
 from et_engine.readers.json_stream import Document
+from et_engine.readers.limits import HeaderOverLimit
 
+_TRACE_START = rb'\s*\{\s*"schema(Version)?"'
 _LOOKALIKES = {
     rb"\s*\Z": "is empty.",
-    rb'\s*\{\s*"schema(Version)?"': "ends before its first event.",
+    _TRACE_START: "ends before its first event.",
     rb"NVIDIA Tegra Profiler Report|NVIDIA Nsight|QDSTRM": "is an Nsight Systems report.",
     rb"NVR\0": "is an Nsight Compute report.",
     rb"SQLite format 3": "is an SQLite database, such as Nsight Systems and rocprof export.",
@@ -48,7 +50,13 @@ def open_document(stream: Stream, notices: Notices) -> tuple[Format, Document]:
     if (encoding := json.detect_encoding(stream.head)) != "utf-8":
         text = codecs.iterdecode(chunks, encoding, errors="replace")
         chunks = (part.encode() for part in text)
-    document = Document(chunks, notices)
+    try:
+        document = Document(chunks, notices)
+    except HeaderOverLimit as error:
+        if re.match(_TRACE_START, stream.head):
+            raise
+        either = f"is not a PyTorch trace, or {error.message}"
+        raise Foreign(_describe(stream.head, either), WHAT_WE_READ) from None
     ahead = document.peek(1 << 16)
     if document.array == "traceEvents" or (document.array == "" and b'"ph"' in ahead):
         return Format.KINETO, document
@@ -57,6 +65,6 @@ def open_document(stream: Stream, notices: Notices) -> tuple[Format, Document]:
     raise Foreign(_describe(stream.head), WHAT_WE_READ)
 
 
-def _describe(head: bytes) -> str:
+def _describe(head: bytes, otherwise: str = "is not a PyTorch trace.") -> str:
     fitting = (what for pattern, what in _LOOKALIKES.items() if re.match(pattern, head, re.DOTALL))
-    return next(fitting, "is not a PyTorch trace.")
+    return next(fitting, otherwise)

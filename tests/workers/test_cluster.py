@@ -1,4 +1,4 @@
-"""The same work in local processes and on a Dask cluster, which the tests start on loopback."""
+"""Work on a Dask cluster, which the tests start on loopback."""
 
 import os
 import signal
@@ -11,15 +11,9 @@ from pathlib import Path
 
 import pytest
 
-from et_engine.analysis.ranks.digest import unpacked
-from et_engine.errors import TraceError
-from et_engine.parallel import cluster, local, tasks
-from et_engine.progress import silent
-from et_engine.readers import crew
-from et_engine.reading import read
+from et_engine.workers import cluster
 from tests.build import run, run_json
 from tests.ranks.jobs import data_parallel, slow
-from tests.reading.shell import imported
 
 ROOT = Path(__file__).parents[2]
 
@@ -29,37 +23,7 @@ def new_job():
     return data_parallel(6, extra=slow(4), clock={2: 10**9}).folder()
 
 
-def test_local_processes_give_what_one_process_gives(monkeypatch):
-    monkeypatch.setenv("ET_TUI_WORKERS", "1")
-    alone = run_json("ranks", new_job())
-    submitted, submit = [], local.Processes.submit
-    monkeypatch.setattr(local.Processes, "submit", lambda *a: submitted.append(a) or submit(*a))
-    monkeypatch.setattr(tasks, "START_SECONDS", 0)
-    monkeypatch.setenv("ET_TUI_WORKERS", "2")
-    assert run_json("ranks", new_job()) == alone
-    assert len(submitted) == 6 and alone["straggler"] == 4
-
-
-def test_a_worker_starts_no_crew_and_its_death_is_one_clear_error():
-    with local.Processes(1) as processes:
-        assert tasks.run_each(processes, crew.size, [()], "", silent) == [0]
-        with pytest.raises(TraceError, match="ended with status 9"):
-            processes.submit(os._exit, 9).result()
-        assert processes.submit(abs, -3).result() == 3
-
-
-def test_a_worker_reads_and_sums_up_a_rank_without_polars(monkeypatch, tmp_path):
-    monkeypatch.setenv("ET_TUI_CACHE_DIR", str(tmp_path))
-    with local.Processes(1) as processes:
-        (source,) = processes.submit(
-            read, ROOT / "samples/ddp/rank-0.kineto.json.gz", True
-        ).result()
-        assert len(unpacked([source.digest]).calls) > 0
-        assert processes.submit(imported, "numpy").result()
-        assert not processes.submit(imported, "polars").result()
-
-
-class Cluster:
+class LoopbackCluster:
     """A scheduler and its workers, started as the docs say to."""
 
     def __init__(self, folder, stack):
@@ -67,7 +31,7 @@ class Cluster:
 
         self._folder, self._stack = folder, stack
         file = folder / "scheduler.json"
-        self._start("scheduler", "--port", "0", "--scheduler-file", file)
+        self.scheduler = self._start("scheduler", "--port", "0", "--scheduler-file", file)
         self.client = stack.enter_context(
             distributed.Client(scheduler_file=str(file), timeout=60, set_as_default=False)
         )
@@ -101,7 +65,7 @@ class Cluster:
 def dask(tmp_path):
     pytest.importorskip("distributed")
     with ExitStack() as stack:
-        yield Cluster(tmp_path, stack)
+        yield LoopbackCluster(tmp_path, stack)
 
 
 _DIES_AT_ITS_THIRD_FILE = """
@@ -131,6 +95,46 @@ def test_a_cluster_gives_the_local_results_even_if_a_worker_is_killed(dask, tmp_
         assert run_json(command, new_job(), "--scheduler", dask.address) == answer
     assert doomed.wait(30) == -signal.SIGKILL
     assert not list(own_cache.glob("*.index"))  # Every file was read by a worker.
+
+
+_STAYS_AT_ITS_FIRST_FILE = """
+import pathlib, time
+from et_engine.index import cache
+
+cache.index = lambda *args: pathlib.Path({mark!r}).touch() or time.sleep(600)
+"""
+_IMPATIENT = """
+from et_engine.workers import cluster
+from et_tui.cli.main import main
+cluster.WORKER_SECONDS = 2
+main()
+"""
+
+
+@pytest.mark.parametrize(
+    ("whom", "number", "said"),
+    [
+        ("worker", signal.SIGKILL, "lost its last worker"),
+        ("scheduler", signal.SIGKILL, "went away"),
+        ("scheduler", signal.SIGSTOP, "went away"),
+    ],
+)
+def test_losing_the_cluster_in_mid_job_is_one_line(dask, tmp_path, whom, number, said):
+    mark, preload = tmp_path / "began", tmp_path / "stays.py"
+    preload.write_text(_STAYS_AT_ITS_FIRST_FILE.format(mark=str(mark)))
+    worker = dask.add_worker("--preload", preload)
+    dask.client.close()
+    command = [sys.executable, "-c", _IMPATIENT, "ranks", new_job(), "--scheduler", dask.address]
+    with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as process:
+        while not mark.exists() and process.poll() is None:
+            time.sleep(0.05)
+        (worker if whom == "worker" else dask.scheduler).send_signal(number)
+        try:
+            errors = process.communicate(timeout=60)[1]
+        finally:
+            process.kill()
+    assert (process.returncode, errors.count("\n")) == (2, 1), errors
+    assert said in errors
 
 
 def test_a_cluster_without_workers_is_refused(dask, monkeypatch):

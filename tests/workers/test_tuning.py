@@ -6,8 +6,8 @@ import pytest
 
 _AFTER_NUMPY = """
 import os, sys
-from et_tui import startup
-startup.import_numpy()
+from et_engine.workers import tuning
+tuning.import_numpy()
 print(os.environ.get("OPENBLAS_NUM_THREADS"), len(os.listdir("/proc/self/task")))
 """
 

@@ -1,0 +1,1 @@
+"""Run functions in other processes: a pool on this machine, or a Dask cluster."""
