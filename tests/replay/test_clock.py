@@ -79,6 +79,7 @@ def test_a_collective_is_not_charged_for_a_peer_that_spins_longer(stream, monkey
     nccl = SimpleNamespace(all_reduce=all_reduce, get_world_size=lambda group: 2)
     nccl.is_available = nccl.is_initialized = lambda: True
     monkeypatch.setattr(collectives, "dist", nccl)
+    monkeypatch.setattr(torch.cuda, "_sleep", spin)
     monkeypatch.setattr(torch, "zeros", lambda size, device: device and "on the GPU")
     args = ["all_reduce", ["on the GPU"], "the group"]
     steps = [Step(at, collectives.start, args, ["group"], works=[]) for at in range(30)]

@@ -146,10 +146,10 @@ def _page_faults(samples: list[int], results: list[Result]) -> list[str]:
     if faults < _TRIVIAL_FAULTS:
         return []
     took = max(result.faulting_ns for result in results)
-    cost = f"and {units.duration(took)}" if took > (_median(samples) or 0) else "but no longer"
+    cost = units.duration(took) if took > (_median(samples) or 0) else "no longer"
     return [
         "Timed with freed memory kept; a trace does not tell if the program's was. "
-        f"Without that, a pass takes {faults:,} more page faults {cost}."
+        f"Without that, a pass takes {cost}, with {faults:,} more page faults."
     ]
 
 
