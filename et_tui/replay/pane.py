@@ -230,9 +230,10 @@ class ReplayPane(Pane):
                 paragraph(words.change(other, run), width),
                 paragraph(changed, width, theme.DIM),
             ]
+        first, *notes = words.paragraphs(run)
         return [
-            paragraph(f"{words.account(run)}; {words.against_recording(run)}", width),
-            *(paragraph(note, width, theme.WARNING) for note in run.notes),
+            paragraph(first, width),
+            *(paragraph(note, width, theme.WARNING) for note in notes),
             paragraph(f"{words.machine(run)}. {words.OPS_ONLY}.", width, theme.DIM),
         ]
 

@@ -6,6 +6,7 @@ from datetime import datetime
 from typing import TYPE_CHECKING
 
 from et_engine import units
+from et_engine.replay.protocol import PAGE_FAULTS
 from et_tui import columns
 from et_tui.columns import Column
 
@@ -102,6 +103,13 @@ def against_recording(run: "Heading") -> str:
     if (compared := round(run.ratio * run.recorded_ns)) != run.op_sum_ns:
         text += f", of which {units.duration(compared)} in ops with a recorded time"
     return f"{text}, recorded {recorded} ({times(run.ratio)})"
+
+
+def paragraphs(run: "Heading") -> list[str]:
+    """What became of the ops and what their time cannot know, and then each other note."""
+    unknown = [note for note in run.notes if note.startswith(PAGE_FAULTS)]
+    first = ". ".join([f"{account(run)}; {against_recording(run)}", *unknown])
+    return [first, *(note for note in run.notes if note not in unknown)]
 
 
 def machine(run: "Heading") -> str:

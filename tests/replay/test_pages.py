@@ -5,6 +5,7 @@ import re
 import pytest
 
 from et_engine.replay.worker import pages
+from et_tui.replay import words
 from tests.build import tensor
 from tests.replay.ets import call, et
 
@@ -12,7 +13,7 @@ pytestmark = pytest.mark.skipif(not pages.IS_GLIBC, reason="needs glibc")
 
 
 def faults_noted(run):
-    found = (re.search(r"([\d,]+) more page faults", note) for note in run.notes)
+    found = (re.search(r"^Page faults .* with ([\d,]+) of them", note) for note in run.notes)
     return [int(each[1].replace(",", "")) for each in found if each]
 
 
@@ -21,7 +22,9 @@ def test_timed_passes_keep_their_pages_and_a_note_has_the_cost_of_not_doing_so(r
     made = [tensor(10 + n, shape) for n in range(8)]
     calls = [call("aten::neg", tensor(1, shape), out=[each]) for each in made]
     calls += [call("aten::sum", each, None) for each in made]
-    (extra,) = faults_noted(replay(et(*calls), warmup=2, iterations=3))
+    run = replay(et(*calls), warmup=2, iterations=3)
+    (extra,) = faults_noted(run)
+    assert "Page faults" in words.paragraphs(run)[0]
     assert extra == pytest.approx(8 * 256, rel=0.25)
 
 

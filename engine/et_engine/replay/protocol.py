@@ -46,6 +46,8 @@ CASTABLE = ("float32", "bfloat16", "float16", "float64")
 MODES = ("both", "compute", "comm")
 MESSAGES = ("c10d::send", "c10d::recv_", "c10d::recv_any_source_")
 """The ops between two ranks."""
+PAGE_FAULTS = "Page faults are left out, as no trace shows them"
+"""How the note starts that is always shown with a run's time."""
 NOT_ATEN = "not an ATen op; pass --import with the module that registers it"
 
 _TYPES: dict[str, type] = {}

@@ -17,6 +17,7 @@ from et_engine.replay.arguments import timed_with_other_shapes
 from et_engine.replay.plan import Draft, launched_gpu_work
 from et_engine.replay.protocol import (
     MESSAGES,
+    PAGE_FAULTS,
     Environment,
     Outcome,
     Recorded,
@@ -147,10 +148,7 @@ def _page_faults(samples: list[int], results: list[Result]) -> list[str]:
         return []
     took = max(result.faulting_ns for result in results)
     cost = units.duration(took) if took > (_median(samples) or 0) else "no longer"
-    return [
-        "Timed with freed memory kept; a trace does not tell if the program's was. "
-        f"Without that, a pass takes {cost}, with {faults:,} more page faults."
-    ]
+    return [f"{PAGE_FAULTS}: with {faults:,} of them, a pass takes {cost}."]
 
 
 def _noise(samples: list[int], results: list[Result]) -> list[str]:
