@@ -115,6 +115,19 @@ def test_each_rank_under_torchrun_records_itself(script):
     assert script.with_name("finished").exists()
 
 
+def test_a_rank_that_torchrun_ends_keeps_its_steps(script):
+    fail = """
+if os.environ["RANK"] == "1":
+    sys.exit(3)
+torch.distributed.FileStore("never", 1).wait(["key"])
+"""
+    script.write_text(TRAIN + fail)
+    torchrun = [sys.executable, "-m", "torch.distributed.run", "--nproc-per-node", 2]
+    assert run("record", "--", *torchrun, "--master-addr", "127.0.0.1", script, 4).exit_code == 1
+    for rank in (0, 1):
+        assert steps_of(f"trace/rank-{rank}.kineto.json.gz") == [2, 3]
+
+
 def test_inference_steps_on_the_model_and_the_exit_status_is_passed_on(script):
     program = (
         "import torch\nm = torch.nn.Linear(2, 2)\nfor _ in range(9): m(torch.ones(2))\nexit(7)"

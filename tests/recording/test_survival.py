@@ -45,6 +45,11 @@ def test_a_short_program_gives_whole_steps(program, count, skip, steps):
     assert steps_of(KINETO) == trace.nodes.filter(name="aten::linear")["step"].to_list() == steps
 
 
+def test_an_annotation_around_the_loop_costs_no_step(program):
+    program("with record_function('epoch'): train(3)", skip=0)
+    assert et_engine.load("trace").nodes.filter(name="aten::linear")["step"].to_list() == [0, 1, 2]
+
+
 def test_skip_0_holds_without_a_module(program):
     text = "from et_engine.recording.automatic import arm\narm('optimizer', False, None, skip=0)\n"
     text += "w = torch.ones(2, requires_grad=True); sgd = torch.optim.SGD([w])\n"
@@ -55,6 +60,24 @@ def test_skip_0_holds_without_a_module(program):
 def test_an_optimizer_that_steps_within_backward(program):
     text = "model.weight.register_post_accumulate_grad_hook(lambda _: optimizer.step())\n"
     assert program(text + "for _ in range(14): model(torch.ones(8)).sum().backward()").status == 0
+    assert steps_of(KINETO) == [2, 3, 4, 5, 6]
+
+
+def test_steps_of_a_compiled_model_end_outside_it(program):
+    text = "fast = torch.compile(torch.nn.Sequential(model), backend='eager')\n"
+    ended = program(text + "for _ in range(13): fast(torch.ones(8))", step_on="forward")
+    assert (len(ended.lines), steps_of(KINETO)) == (1, [2, 3, 4, 5, 6])
+
+
+def test_compiled_steps_are_compiled_once_and_without_a_warning(program):
+    text = """
+forward = torch.compile(lambda x: model(x).sum(), backend="eager", fullgraph=True)
+update = torch.compile(lambda: optimizer.step(), backend="eager")
+for _ in range(13): forward(torch.ones(8)).backward(); update()
+print(torch._dynamo.utils.counters["stats"]["unique_graphs"], flush=True)
+"""
+    alone, ended = program(text, armed=False), program(text)
+    assert (ended.out, len(ended.lines)) == (alone.out, len(alone.lines) + 1), ended.lines
     assert steps_of(KINETO) == [2, 3, 4, 5, 6]
 
 
@@ -189,6 +212,13 @@ def test_sigterm_while_another_thread_trains(program):
     text = "done = threading.Event()\nwork = lambda: (train(4), done.set(), time.sleep(50))\n"
     ended = program(f"{text}threading.Thread(target=work).start(); done.wait(); {ASLEEP}")
     assert (ended.status, steps_of(KINETO)) == (-signal.SIGTERM, [2, 3])
+
+
+def test_sigterm_on_a_gpu_saves_in_the_process_itself(program):
+    pretend = "import et_engine.recording.recorder as r; r.uses_gpu = lambda: True\n"
+    ended = program(f"{pretend}r.in_a_fork = None; train(4)\n{BLOCKED}")
+    assert (ended.status, steps_of(KINETO)) == (-signal.SIGTERM, [2, 3])
+    assert "saw no kernel" in ours(ended)
 
 
 def test_a_forked_worker_dies_of_sigterm_and_leaves_the_recording_alone(program):
