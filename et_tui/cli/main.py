@@ -136,12 +136,12 @@ def cli() -> None:
 
 def main() -> None:
     with _errors_as_exits():
+        startup.leave_on_signals()
         # A recorded program gets our own signals and descriptors, with nobody in between.
         if sys.platform == "linux" and tuning.is_capped() and sys.argv[1:2] != ["record"]:
             from et_tui.cli.supervisor import supervise
 
             supervise()
-        startup.leave_on_signals()
         startup.prepare_streams()
         threading.excepthook = _report_thread_error
         tuning.tune_command()

@@ -4,6 +4,7 @@ import os
 import signal
 import subprocess
 import sys
+import time
 
 import psutil
 import pytest
@@ -108,8 +109,16 @@ def app(cap, *command):
     return Terminal("sh", "-c", f'ulimit -v {cap}; exec "$@"', "sh", *command, env=LOGIN_NODE)
 
 
-def test_the_app_opens_under_a_cap():
+def test_the_app_opens_under_a_cap_and_can_be_suspended():
     with app(2_000_000, ET_TUI, SAMPLE) as terminal:
+        terminal.wait_for("ProfilerStep")
+        terminal.send("ctrl+z")
+        deadline = time.monotonic() + 30
+        while psutil.Process(terminal.process.pid).status() != psutil.STATUS_STOPPED:
+            assert time.monotonic() < deadline
+            terminal.read(0.05)
+        terminal.drain()
+        terminal.process.send_signal(signal.SIGCONT)
         terminal.wait_for("ProfilerStep")
         terminal.send("q")
         assert terminal.exit_code() == 0
