@@ -215,7 +215,8 @@ def test_sigterm_while_another_thread_trains(program):
 
 
 def test_sigterm_on_a_gpu_saves_in_the_process_itself(program):
-    pretend = "import et_engine.recording.recorder as r; r.uses_gpu = lambda: True\n"
+    pretend = "from et_engine.recording import output as o, recorder as r\n"
+    pretend += "o.uses_gpu = r.uses_gpu = lambda: True\n"
     ended = program(f"{pretend}r.in_a_fork = None; train(4)\n{BLOCKED}")
     assert (ended.status, steps_of(KINETO)) == (-signal.SIGTERM, [2, 3])
     assert "saw no kernel" in ours(ended)

@@ -176,7 +176,7 @@ class _Automatic(Recorder):
     def _take_step(self) -> None:
         self._enter(at_a_boundary=False)
         self.step()
-        if self.done and self._stops_program and not self._is_cut_short:
+        if self.done and self._stops_program and not self._output.is_cut_short:
             sys.exit(0)
 
 

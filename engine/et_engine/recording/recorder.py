@@ -3,19 +3,17 @@
 from __future__ import annotations
 
 import os
-import shutil
 import sys
-import tempfile
 import threading
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
 import torch
-import torch.distributed as dist
 
-from . import files, ranges
+from . import ranges
 from .other_profilers import OtherProfilers
+from .output import RankOutput
 from .sessions import KinetoSession, ObserverSession, uses_gpu
 from .signals import Termination, in_a_fork
 
@@ -51,26 +49,21 @@ class Recorder:
     ) -> None:
         if steps is not None and (steps < 1 or skip < 0):
             raise ValueError("steps must be at least 1, and skip at least 0.")
-        self.paths: list[Path] = []
-        """The traces written so far."""
         self.done = False
-        self._folder = Path(folder).absolute()
         self._is_whole = steps is None
         self._steps, self._skip = steps or 1, 0 if self._is_whole else skip
         self._together = together or self._is_whole
-        self._stacks, self._memory, self._indices, self._replace = stacks, memory, indices, replace
+        self._stacks, self._memory, self._indices = stacks, memory, indices
+        self._output = RankOutput(Path(folder).absolute(), replace, self._together, self._is_whole)
+        self.paths = self._output.paths
+        """The traces written so far."""
         self._step = 0
-        self._rank = 0
         self._first: KinetoSession | None = None  # The first steps, stopped and not yet written.
         self._kineto: KinetoSession | None = None
         self._et: ObserverSession | None = None
         self._mark: object = None  # The open annotation of this step.
-        self._timed = self._described = range(0)  # The whole steps in the files.
-        self._notes: list[str] = []
-        self._is_cut_short = False  # By something other than the program's end.
         self._is_displaced = False  # Another thread's profiler has taken Kineto from ours.
         self._is_forking = False
-        self._scratch: Path | None = None
         self._lock = threading.RLock()
         self._hooks = ExitStack()
 
@@ -112,18 +105,15 @@ class Recorder:
         """The program has entered or left an annotation."""
 
     def _begin(self, at_a_boundary: bool = True) -> None:
-        self._note_rank()
-        self._folder.mkdir(parents=True, exist_ok=True)
-        tempfile.TemporaryFile(dir=self._folder).close()
-        self._scratch = Path(tempfile.mkdtemp(prefix="et-tui-recording-"))
+        self._output.open()
         self._termination.install()
         if at_a_boundary:
             self._begin_step()
 
     def _begin_step(self) -> None:
         if self._others.is_any_running:
-            if _OWN_PROFILER not in self._notes:
-                self._notes.append(_OWN_PROFILER)
+            if _OWN_PROFILER not in self._output.notes:
+                self._output.notes.append(_OWN_PROFILER)
             return
         step, is_due = self._step, self._step >= self._skip
         if not self.paths:
@@ -134,7 +124,7 @@ class Recorder:
                 self._kineto.start(step)
         if self._et is None and (self.paths or (self._together and is_due)):
             self._annotations.end_all()
-            self._et = ObserverSession(self._raw("et"), self._indices, step)
+            self._et = ObserverSession(self._output.raw("et"), self._indices, step)
         if not self._is_whole and (self._et or (self._kineto and self._kineto.is_running)):
             self._mark = ranges.begin(f"ProfilerStep#{step}")
 
@@ -142,7 +132,7 @@ class Recorder:
         if self._is_elsewhere():
             raise RuntimeError("a step ended in another thread than it began in")
         self._drop_if_displaced()
-        self._note_rank()
+        self._output.note_rank()
         self._end_mark()
         self._step += 1
         kineto = self._kineto if self._kineto and self._kineto.is_running else None
@@ -157,7 +147,8 @@ class Recorder:
                 self._first = kineto
         elif kineto and len(kineto.steps) == self._steps:
             self._stop()
-            self._write_kineto(kineto)
+            self._first = None
+            self._output.write_kineto(None, kineto)
 
     def _end_mark(self) -> None:
         mark, self._mark = self._mark, None
@@ -185,13 +176,6 @@ class Recorder:
         thread = self._kineto.thread
         return thread is not threading.current_thread() and thread.is_alive()
 
-    def _note_rank(self) -> None:
-        """Asked often, since the process group may come late and be gone before the end."""
-        if dist.is_available() and dist.is_initialized():
-            self._rank = dist.get_rank()
-        elif not self._rank and os.environ.get("RANK", "").isdecimal():
-            self._rank = int(os.environ["RANK"])
-
     # What may come between.
 
     @contextmanager
@@ -205,7 +189,7 @@ class Recorder:
 
     def _fail(self, error: Exception) -> None:
         if not self.done:
-            self.done = self._is_cut_short = True
+            self.done = self._output.is_cut_short = True
             is_plain = isinstance(error, OSError) and error.strerror
             cause = str(error) if is_plain else f"{type(error).__name__}: {error}"
             self._report(f"Recording failed, and the program runs on ({cause}).")
@@ -222,10 +206,10 @@ class Recorder:
                     self._et = None
             elif self.done:
                 self._release()
-            elif self._scratch is None:
+            elif self._output.scratch is None:
                 pass  # No step has begun.
             elif self._is_whole or self.paths or self._has_timed_steps():
-                self._is_cut_short = True
+                self._output.is_cut_short = True
                 self._finish()
             else:
                 kineto = self._kineto
@@ -242,7 +226,7 @@ class Recorder:
             kineto, self._kineto, self._is_displaced = self._kineto, None, False
             kineto.abandon()
             self._annotations.end_all()
-            self._notes[:] = [_OWN_PROFILER]
+            self._output.notes[:] = [_OWN_PROFILER]
 
     def _terminated(self, is_fatal: bool) -> None:
         """Stopping Kineto amid an op is unsafe, so a copy of the process does it where it can.
@@ -250,9 +234,9 @@ class Recorder:
         A copy cannot reach the GPU's records.
         """
         with self._guard():
-            if self.done or self._scratch is None:
+            if self.done or self._output.scratch is None:
                 return
-            self._is_cut_short = True
+            self._output.is_cut_short = True
             why = f"SIGTERM came in step {self._step}." if not self._is_whole else "SIGTERM came."
             if uses_gpu() and (is_fatal or not self._is_elsewhere()):
                 self._finish(why, wait_for_device=False)
@@ -276,8 +260,8 @@ class Recorder:
         finally:
             self._is_forking = False
         self.done = True
-        self.paths = [*filter(Path.exists, map(self._path, (files.KINETO, files.ET)))]
-        self._remove_scratch()
+        self._output.find_paths()
+        self._output.remove_scratch()
         if not has_finished:
             self._report(f"{why} Saving what had been recorded failed.")
 
@@ -287,7 +271,7 @@ class Recorder:
             return
         self._lock = threading.RLock()
         self._termination.remove()
-        if self._scratch is None:
+        if self._output.scratch is None:
             return  # No step has begun, so the child may be the one that trains.
         if self._kineto and self._kineto.is_running:
             torch.autograd.profiler._is_profiler_enabled = False
@@ -298,7 +282,7 @@ class Recorder:
                     sys.setprofile(None)
         if self._et:
             self._et.abandon()
-        self.done, self._kineto, self._et, self._scratch = True, None, None, None
+        self.done, self._kineto, self._et, self._output.scratch = True, None, None, None
 
     # The end.
 
@@ -306,21 +290,23 @@ class Recorder:
         if self._is_whole:
             return ""
         planned = self._skip + self._steps * (1 if self._together else 2)
-        if self._notes:
+        if self._output.notes:
             return f"The program ended after {self._step} steps."
         return f"The program ended after {self._step} of {planned} steps."
 
     def _finish(self, why: str = "", wait_for_device: bool = True) -> None:
         self._drop_if_displaced()
-        self._note_rank()
+        self._output.note_rank()
         if self._others.is_any_running:
-            self._notes[:] = [_OWN_PROFILER]
+            self._output.notes[:] = [_OWN_PROFILER]
         kineto = self._kineto if self._kineto and self._kineto.is_running else None
         et, is_mid_step = self._et, self._mark is not None
         self._stop(wait_for_device)
-        is_launcher = not self._write_kineto(kineto) if kineto or self._first else False
+        is_launcher = (
+            not self._output.write_kineto(self._first, kineto) if kineto or self._first else False
+        )
         if et and self.paths and (et.steps or self._together):
-            self._write_et(et, is_mid_step)
+            self._output.write_et(et, is_mid_step)
         self.done = True
         if not is_launcher:
             self._report(why)
@@ -328,83 +314,12 @@ class Recorder:
 
     def _release(self) -> None:
         """Leave the process as we found it, as soon as this is the thread that can."""
-        self._remove_scratch()
+        self._output.remove_scratch()
         if not self._is_elsewhere():
             self._first = None
             with self._hooks:
                 self._termination.remove()
                 self._stop(wait_for_device=False)
 
-    def _remove_scratch(self) -> None:
-        if self._scratch:
-            shutil.rmtree(self._scratch, ignore_errors=True)
-
-    def _write_kineto(self, last: KinetoSession | None) -> bool:
-        """False if it is not worth the file that it would replace."""
-        first, self._first = self._first, None
-        sessions = [last] if last and last.steps else [*filter(None, (first, last))]
-        texts = [session.export(self._raw("kineto")) for session in sessions]
-        text = files.join_kineto(*texts) if len(texts) > 1 else texts[0]
-        timed = sessions[0].steps
-        for session in sessions if timed else ():
-            text = files.unmark_step(text, session.steps.stop)
-        target = self._path(files.KINETO)
-        if self._is_whole and target.exists() and b'"cpu_op"' not in text:
-            return False  # A launcher such as torchrun passes for rank 0, and ends last.
-        if uses_gpu() and b'"kernel"' not in text:
-            self._notes.append("Kineto saw no kernel; KINETO_LOG_LEVEL=2 may show why.")
-        files.publish(text, target, self._replace)
-        self.paths.append(target)
-        self._timed = timed
-        for kind in (files.ET, files.RESOURCES) if self._replace else ():
-            files.remove(self._path(kind))  # An earlier recording's would not link.
-        return True
-
-    def _write_et(self, et: ObserverSession, is_mid_step: bool) -> None:
-        text = et.export()
-        if is_mid_step and not self._together:
-            text = files.drop_last_step(text)  # It would match no step that was timed.
-        elif is_mid_step and self._timed:
-            text = files.unmark_step(text, et.steps.stop)
-        if et.resources:
-            files.publish_folder(et.resources, self._path(files.RESOURCES), self._replace)
-        files.publish(text, self._path(files.ET), self._replace)
-        self.paths.append(self._path(files.ET))
-        self._described = et.steps
-
     def _report(self, why: str) -> None:
-        line = " ".join(f"rank {self._rank}: {' '.join([*self._notes, why])}".split())
-        line = f"et-tui: {line} {self._outcome()}\n"
-        with suppress(OSError, ValueError, AttributeError):
-            if sys.stderr is sys.__stderr__:
-                # Text left in a full disk's buffer would change the program's exit status.
-                os.write(2, line.encode(errors="replace"))
-            else:
-                sys.stderr.write(line)
-
-    def _outcome(self) -> str:
-        if not self.paths:
-            return "Nothing was recorded."
-        wrote = f"Wrote {' and '.join(map(str, self.paths))}."
-        timed = _spell(self._timed) if self._timed else f"the start of step {self._timed.start}"
-        if self._is_whole:
-            timed = "the run until then" if self._is_cut_short else "the whole run"
-        if len(self.paths) == 1:
-            return f"{wrote} It times {timed}. There is no Execution Trace."
-        if self._together:
-            return f"{wrote} Both cover {timed}, so the ET's observer has inflated the times."
-        return (
-            f"{wrote} The times are from {timed}, without the ET's observer; "
-            f"the ET describes {_spell(self._described)}."
-        )
-
-    def _raw(self, kind: str) -> Path:
-        assert self._scratch is not None
-        return self._scratch / f"{kind}.json"
-
-    def _path(self, kind: str) -> Path:
-        return files.path_of(self._folder, self._rank, kind)
-
-
-def _spell(steps: range) -> str:
-    return f"step {steps[0]}" if len(steps) == 1 else f"steps {steps[0]} to {steps[-1]}"
+        self._output.report(why)
