@@ -7,7 +7,7 @@ demo: .venv/ready
 	$(BIN)/et-tui demo
 
 test: .venv/ready
-	$(BIN)/pytest
+	$(BIN)/pytest --numprocesses auto --dist loadfile
 
 lint: .venv/ready
 	$(BIN)/ruff check .

@@ -13,13 +13,14 @@ import time
 from collections.abc import Callable
 from pathlib import Path
 
-import et_engine
 from benchmarks.harness import HTA, measure, peer_python, print_table, workload
-from et_engine import Scope, Trace
+from et_engine import Scope
 from et_engine.analysis.critical_path import CriticalPath, critical_path
-from et_engine.analysis.device import device_time
 from et_engine.analysis.gpu.breakdown import gpu_time
-from et_engine.analysis.hotspots import hotspots
+from et_engine.analysis.gpu.device import device_time
+from et_engine.analysis.hotspots.ranking import hotspots
+from et_engine.job.opening import open_job
+from et_engine.model.trace import RankTrace
 
 STEPS = 10
 ROUNDS = 5
@@ -52,15 +53,15 @@ os._exit(0)
 """
 
 
-def _paths(use: Callable[[CriticalPath], object]) -> Callable[[Trace], object]:
-    def run(trace: Trace) -> object:
+def _paths(use: Callable[[CriticalPath], object]) -> Callable[[RankTrace], object]:
+    def run(trace: RankTrace) -> object:
         steps = trace.steps["step"].sort()[:STEPS]
         return [use(critical_path(trace, Scope(step=step))) for step in steps]
 
     return run
 
 
-_ROWS: list[tuple[str, Callable[[Trace], object], str, bool]] = [
+_ROWS: list[tuple[str, Callable[[RankTrace], object], str, bool]] = [
     # What is timed, how, HTA's nearest analysis, and whether the two do the same work.
     ("Temporal breakdown", lambda trace: device_time(trace, Scope()), "temporal", True),
     ("The same, and by step, stream and cause", lambda t: gpu_time(t, Scope()), "temporal", False),
@@ -71,10 +72,10 @@ _ROWS: list[tuple[str, Callable[[Trace], object], str, bool]] = [
 ]
 
 
-def _seconds(file: Path, cache: Path, work: Callable[[Trace], object]) -> float:
+def _seconds(file: Path, cache: Path, work: Callable[[RankTrace], object]) -> float:
     for results in cache.glob("*.results"):
         shutil.rmtree(results)
-    trace = et_engine.load(file)
+    trace = open_job([file]).trace()
     began = time.perf_counter()
     work(trace)
     return time.perf_counter() - began

@@ -4,9 +4,9 @@ import sys
 
 from isal import igzip
 
-from et_engine.notices import Notices
-from et_engine.readers.json_stream import Document
-from et_engine.readers.kineto_batch import DECODER
+from et_engine.base.notices import Notices
+from et_engine.formats.json.stream import Document
+from et_engine.formats.kineto.batch import DECODER
 
 if __name__ == "__main__":
     with igzip.open(sys.argv[1]) as file:  # type: ignore[no-untyped-call]

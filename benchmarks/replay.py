@@ -26,6 +26,7 @@ from torch.nn import functional as F
 
 import et_engine
 from benchmarks.harness import ROOT, print_table
+from et_engine.job.opening import open_job
 from et_engine.replay import selection
 from et_engine.replay.protocol import Settings
 from et_engine.replay.runner import Replayer
@@ -75,7 +76,7 @@ def accuracy(name: str, step: Step, replayer: Replayer) -> list[list[object]]:
         kineto, et = recorder.paths
         traces = {"both": [kineto, et], "ET alone": [et], "Kineto alone": [kineto]}
         chosen = {
-            files: selection.of_scope(et_engine.load(*paths), et_engine.Scope())
+            files: selection.of_scope(open_job(paths).trace(), et_engine.Scope())
             for files, paths in traces.items()
         }
         settings = Settings(device="cpu", threads=torch.get_num_threads(), iterations=PASSES)
@@ -108,7 +109,7 @@ def accuracy(name: str, step: Step, replayer: Replayer) -> list[list[object]]:
 
 def start_up() -> list[object]:
     """One small op, from asking to the result."""
-    trace = et_engine.load(ROOT / "samples" / "cpu.et.json.gz")
+    trace = open_job([ROOT / "samples" / "cpu.et.json.gz"]).trace()
     one = selection.of_nodes(trace, [trace.nodes.filter(name="aten::gelu")["id"][0]])
     with Replayer() as replayer:
         first, *rest = (seconds(lambda: replayer.replay(one, Settings())) for _ in range(6))

@@ -8,6 +8,7 @@ import sys
 
 import et_engine
 from benchmarks.harness import SHARED, print_table, public_trace
+from et_engine.job.opening import open_job
 from et_engine.replay import selection
 from et_engine.replay.protocol import Settings
 from et_engine.replay.runner import Replayer
@@ -32,7 +33,7 @@ def main() -> None:
             name = str(path.relative_to(SHARED)).removeprefix("traces/")
             if sys.argv[1:] and not any(word in name for word in sys.argv[1:]):
                 continue
-            trace = et_engine.load(path)
+            trace = open_job([path]).trace()
             chosen = selection.of_scope(trace, et_engine.Scope(rank=trace.ranks[0]))
             run = replayer.replay(chosen, Settings(device="cpu", warmup=0, iterations=1))
             ops = [op for op in run.calls if op.name.startswith("aten::")]

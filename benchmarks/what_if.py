@@ -15,10 +15,10 @@ from pathlib import Path
 import torch
 from torch.profiler import ProfilerActivity, profile, record_function
 
-import et_engine
 from benchmarks.harness import print_table
 from et_engine import Scope
 from et_engine.analysis.critical_path import CriticalPath, critical_path
+from et_engine.job.opening import open_job
 
 ROUNDS = 15
 TOLERANCE = 0.10
@@ -59,7 +59,7 @@ def record(step: Callable[[dict[str, int]], None], repeats: dict[str, int]) -> C
             step(repeats)
     with tempfile.TemporaryDirectory() as folder:
         profiler.export_chrome_trace(file := str(Path(folder) / "trace.json"))
-        return critical_path(et_engine.load(file), Scope(annotation="step"))
+        return critical_path(open_job([file]).trace(), Scope(annotation="step"))
 
 
 def main() -> None:

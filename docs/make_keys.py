@@ -8,10 +8,10 @@ from collections.abc import Iterable
 from pathlib import Path
 
 import et_tui
-from et_tui.extend import features
-from et_tui.keys import Binding, shown_key
-from et_tui.screens.explorer import TREE
-from et_tui.state import OPS
+from et_tui.explorer.extend import features
+from et_tui.explorer.screen import TREE
+from et_tui.explorer.state import OPS
+from et_tui.toolkit.keys import Binding, shown_key
 
 PAGE = Path(__file__).with_name("keys.md")
 _MARKER = "<!-- The rest is written by `python -m docs.make_keys`. -->\n"

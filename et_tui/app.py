@@ -1,27 +1,17 @@
 """Start the app. Nothing here imports Polars or numpy, so the first picture does not wait."""
 
-import locale
-import os
-import signal
-import sys
-import traceback
 from collections.abc import Callable, Sequence
 from functools import partial
 from pathlib import Path
-from types import FrameType
 from typing import TYPE_CHECKING
 
-from et_engine.progress import Progress
-from et_engine.workers import tuning
-from et_tui.screens.loading import Load, Loading
-from et_tui.shell import Shell
-from et_tui.terminal import Terminal
-from et_tui.widgets.view import View
+from et_engine.base.progress import Progress
+from et_tui.toolkit.running import run_screen
+from et_tui.toolkit.shell import Shell
+from et_tui.toolkit.widgets.view import View
 
 if TYPE_CHECKING:
-    from et_engine.analysis.scope import Scope
-
-_SECONDS_TO_LEAVE = 5
+    from et_engine.model.scope import Scope
 
 
 def run(
@@ -36,59 +26,10 @@ def load_traces(
     paths: Sequence[str | Path], scope: "Scope", strict: bool, progress: Progress
 ) -> Callable[[Shell], View]:
     """Read the files, off the screen's thread. The result makes the main screen."""
-    from et_engine.job import open_job
+    from et_engine.analysis.ranks.digest import digest_of
+    from et_engine.job.opening import open_job
 
-    job = open_job(paths, strict=strict, progress=progress)
-    from et_tui.screens import opening  # Only now: Polars was imported while others read.
+    job = open_job(paths, strict=strict, progress=progress, digest=digest_of)
+    from et_tui.explorer import opening  # Only now: Polars was imported while others read.
 
     return opening.load(job, scope)
-
-
-def run_screen(label: str, load: Load, *, ascii_only: bool = False) -> int:
-    """Show progress while `load` runs, then the screen that it makes, until the user quits."""
-
-    def prepare(progress: Progress) -> Callable[[Shell], View]:
-        tuning.import_numpy()
-        build = load(progress)
-        tuning.tune_loaded_app()
-        return build
-
-    _claim_the_terminal()
-    _end_soon_after_a_hang_up()
-    terminal = Terminal(lambda shell: Loading(shell, label, prepare), ascii_only or not _utf8())
-    shell = terminal.shell
-    with shell.at_exit:
-        terminal.run()
-    for fault in shell.tasks.faults:
-        traceback.print_exception(fault)
-    if shell.tasks.faults:
-        return 1
-    if shell.failure:
-        raise shell.failure
-    return terminal.return_code or 0
-
-
-def _claim_the_terminal() -> None:
-    """Textual reads keys from descriptor 0 and draws on stderr. Either may have been redirected."""
-    if not os.isatty(0):  # The trace may be coming down this pipe.
-        sys.stdin = os.fdopen(os.dup(0))
-        os.dup2(os.open(os.ttyname(1), os.O_RDONLY | os.O_NOCTTY), 0)
-    if not sys.stderr.isatty():
-        sys.__stderr__ = sys.__stdout__  # type: ignore[misc]
-
-
-def _end_soon_after_a_hang_up() -> None:
-    """Textual's threads can outlive a terminal that is gone, one of them spinning on its input."""
-
-    def hung_up(number: int, frame: FrameType | None) -> None:
-        signal.alarm(_SECONDS_TO_LEAVE)
-        sys.exit(128 + number)
-
-    signal.signal(signal.SIGHUP, hung_up)  # Even under nohup: nobody can come back to this screen.
-
-
-def _utf8() -> bool:
-    """Whether the locale promises UTF-8. Python hides `LANG=C` by switching to UTF-8 itself."""
-    if sys.flags.utf8_mode and "PYTHONUTF8" not in os.environ:
-        return {"C", "POSIX"}.isdisjoint([os.environ.get("LC_ALL"), os.environ.get("LANG")])
-    return locale.getencoding().upper() == "UTF-8"

@@ -3,10 +3,6 @@
 import signal
 import sys
 
-from et_engine.workers.tuning import import_numpy
-
-__all__ = ["import_numpy", "leave_on_signals", "prepare_streams"]
-
 
 def leave_on_signals() -> None:
     """Leave as on any other error, so that scratch files go when the connection does."""

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from click.testing import CliRunner
 
-import et_engine
+from et_engine.job.opening import open_job
 
 PID = 100
 _FOLDER = tempfile.TemporaryDirectory(prefix="et-tui-tests-")
@@ -92,12 +92,21 @@ def saved(content, name="trace.json"):
     return path
 
 
+def open_rank(*paths, rank=None, strict=False):
+    """One rank of these files, as analyses take it."""
+    return open_job(paths, strict=strict).trace(rank)
+
+
+def job_of(*events, **header):
+    return open_job([saved(kineto_text(*events, **header))])
+
+
 def trace_of(*events, **header):
-    return et_engine.load(saved(kineto_text(*events, **header)))
+    return open_rank(saved(kineto_text(*events, **header)))
 
 
 def et_of(*nodes):
-    return et_engine.load(saved(et_text(*nodes, *et_roots())))
+    return open_rank(saved(et_text(*nodes, *et_roots())))
 
 
 def id_of(trace, name, instance=0):

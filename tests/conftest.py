@@ -3,6 +3,8 @@ from pathlib import Path
 import pytest
 from hypothesis import HealthCheck, settings
 
+pytest_plugins = [f"tests.fixtures.{name}" for name in ("paths", "reading", "replay", "training")]
+
 ROOT = Path(__file__).parent.parent
 
 settings.register_profile(

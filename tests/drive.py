@@ -4,12 +4,12 @@ import queue
 import time
 from contextlib import nullcontext
 
-from et_engine.analysis.scope import Scope
-from et_tui import theme
+from et_engine.model.scope import Scope
 from et_tui.app import load_traces
-from et_tui.screens.loading import Loading
-from et_tui.shell import Shell
-from et_tui.widgets.lines import plain
+from et_tui.toolkit import theme
+from et_tui.toolkit.loading import Loading
+from et_tui.toolkit.shell import Shell
+from et_tui.toolkit.widgets.lines import plain
 
 
 class App:

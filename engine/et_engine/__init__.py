@@ -3,15 +3,13 @@
 import pkgutil
 from typing import TYPE_CHECKING
 
-from et_engine.errors import NotRecorded, TraceError
+from et_engine.base.errors import NotRecorded, TraceError
 
 if TYPE_CHECKING:
     from et_engine.analysis.critical_path import CriticalPath
-    from et_engine.analysis.critical_path import restore as restore_path
-    from et_engine.analysis.scope import Scope
-    from et_engine.job import load
+    from et_engine.api import Trace, load, restore_path
+    from et_engine.model.scope import Scope
     from et_engine.recording.recorder import Recorder
-    from et_engine.trace import Trace
 
 __all__ = [
     "CriticalPath",
@@ -26,16 +24,16 @@ __all__ = [
 
 # Imported on first use: the replay worker and the recorder run where only torch is installed.
 _HOMES = {
-    "CriticalPath": "analysis.critical_path:CriticalPath",
-    "Recorder": "recording.recorder:Recorder",
-    "Scope": "analysis.scope:Scope",
-    "Trace": "trace:Trace",
-    "load": "job:load",
-    "restore_path": "analysis.critical_path:restore",
+    "CriticalPath": "analysis.critical_path",
+    "Recorder": "recording.recorder",
+    "Scope": "model.scope",
+    "Trace": "api",
+    "load": "api",
+    "restore_path": "api",
 }
 
 
 def __getattr__(name: str) -> object:
     if name not in _HOMES:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    return pkgutil.resolve_name(f"{__name__}.{_HOMES[name]}")
+    return pkgutil.resolve_name(f"{__name__}.{_HOMES[name]}:{name}")

@@ -1,61 +1,98 @@
-"""The analyses of the Python API, as methods of `Trace`. Each is imported when first called."""
+"""The Python API: `load`, and the `Trace` that it returns. docs/api.md describes it.
 
-from __future__ import annotations
+The rest of the engine never imports this. Analyses that are slow to import wait until called.
+"""
 
-from typing import TYPE_CHECKING, Any, cast
+import os
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
 
-from et_engine.analysis.scope import WHOLE, Scope
-from et_engine.lazy import pl
+import polars as pl
+
+from et_engine.analysis.listing import job_threads, job_tree
+from et_engine.job.across import across
+from et_engine.job.job import Job
+from et_engine.job.opening import open_job
+from et_engine.model.scope import WHOLE, Scope
+from et_engine.model.trace import RankTrace
 
 if TYPE_CHECKING:
     from et_engine.analysis.critical_path import CriticalPath
-    from et_engine.trace import Trace
 
 
-class Analyses:
+class Trace:
+    """The ranks of a job, however many. Make one with `et_engine.load`."""
+
+    def __init__(self, job: Job) -> None:
+        self._job = job
+        self.kind, self.has_times, self.ranks = job.kind, job.has_times, job.ranks
+
+    def __len__(self) -> int:
+        return self._job.size
+
+    def __repr__(self) -> str:
+        return f"<Trace {self._job.label!r}: {self.kind}, {len(self):,} nodes>"
+
     @property
-    def _trace(self) -> Trace:
-        return cast("Trace", self)
+    def warnings(self) -> list[str]:
+        """What was repaired, dropped or guessed."""
+        _ = self.link_share  # Linking has warnings of its own.
+        return self._job.warnings
+
+    @cached_property
+    def link_share(self) -> float | None:
+        """The share of the ET's nodes that found their Kineto event; None unless linked."""
+        if self.kind != "linked":
+            return None
+        counts = [pair for _, pair in across(self._job, WHOLE, _link_counts) if pair]
+        linked, total = (sum(pair[side] for pair in counts) for side in (0, 1))
+        return linked / total if total else None
+
+    @cached_property
+    def nodes(self) -> pl.DataFrame:
+        """The whole table, in memory. Prefer `tree` for a part of it."""
+        return pl.concat(place.in_job(rows) for place, rows in across(self._job, WHOLE, _nodes))
+
+    @cached_property
+    def steps(self) -> pl.DataFrame:
+        """One row for each step of each rank."""
+        return pl.concat(files.step_frame() for files in self._job.files.values())
 
     def tree(
         self, scope: Scope = WHOLE, *, depth: int | None = None, match: str | None = None
     ) -> pl.DataFrame:
         """The rows of `nodes` in a scope, down to `depth`, whose names fit the glob `match`."""
-        from et_engine.analysis.listing import tree
-
-        return tree(self._trace, scope, depth, match)
+        return job_tree(self._job, scope, depth, match)
 
     def threads(self, scope: Scope = WHOLE) -> pl.DataFrame:
         """The thread index: one row for each thread and stream, with the id of its root."""
-        from et_engine.analysis.listing import threads
-
-        return threads(self._trace, scope)
+        return job_threads(self._job, scope)
 
     def hotspots(
         self, scope: Scope = WHOLE, *, by: str = "op", rank_by: str | None = None
     ) -> pl.DataFrame:
         """Calls and times added up by name, costliest first."""
-        from et_engine.analysis.hotspots import hotspots
+        from et_engine.analysis.hotspots.across import job_hotspots
 
-        return hotspots(self._trace, scope, by, rank_by)
+        return job_hotspots(self._job, scope, by, rank_by)
 
     def findings(self, scope: Scope = WHOLE) -> pl.DataFrame:
         """What slows one rank, costliest first, each with its evidence and a suggestion."""
-        from et_engine.analysis.findings import findings
+        from et_engine.analysis.findings.across import job_diagnosis
 
-        return findings(self._trace, scope)
+        return job_diagnosis(self._job, scope).findings
 
-    def critical_path(self, scope: Scope = WHOLE) -> CriticalPath:
+    def critical_path(self, scope: Scope = WHOLE) -> "CriticalPath":
         """The chain of work that sets the length of the scope, in one rank."""
-        from et_engine.analysis.critical_path import critical_path
+        from et_engine.analysis.critical_path.across import job_path
 
-        return critical_path(self._trace, scope)
+        return job_path(self._job, scope)
 
     def sql(self, query: str, scope: Scope = WHOLE) -> pl.DataFrame:
         """The result of a query over the tables in docs/sql.md."""
-        from et_engine.sql.run import query as run
+        from et_engine.sql.across import job_query
 
-        return run(self._trace, scope, query)
+        return job_query(self._job, scope, query)
 
     def replay(self, scope: Scope = WHOLE, **settings: Any) -> pl.DataFrame:
         """Run the scope's ops with torch in a worker process: one row for each. Nothing is stored.
@@ -64,7 +101,33 @@ class Analyses:
         """
         from et_engine.replay.protocol import Settings
         from et_engine.replay.runner import Replayer
-        from et_engine.replay.selection import of_scope
+        from et_engine.replay.selection import of_job
 
         with Replayer() as replayer:
-            return replayer.replay(of_scope(self._trace, scope), Settings(**settings)).rows
+            return replayer.replay(of_job(self._job, scope), Settings(**settings)).rows
+
+
+def load(*paths: str | os.PathLike[str], rank: int | None = None, strict: bool = False) -> Trace:
+    """Open traces: files, archives or folders. A Kineto trace and an ET of one run are linked.
+
+    With `rank`, only that rank is opened. With `strict`, a damaged file is refused, not repaired.
+    """
+    job = open_job(paths, strict=strict)
+    job = job if rank is None else job.alone(rank)
+    job.trace()  # Files that cannot be linked are refused here, and not at some later call.
+    return Trace(job)
+
+
+def restore_path(file: str | os.PathLike[str], trace: Trace | None = None) -> "CriticalPath":
+    """Read what `CriticalPath.save` wrote. With `trace`, refuse the path of any other."""
+    from et_engine.analysis.critical_path.saved import restore, restore_in
+
+    return restore(file) if trace is None else restore_in(trace._job, file)[1]
+
+
+def _nodes(trace: RankTrace, _: Scope) -> pl.DataFrame:
+    return trace.frame(range(len(trace)))
+
+
+def _link_counts(trace: RankTrace, _: Scope) -> tuple[int, int] | None:
+    return trace.table.link_counts

@@ -4,37 +4,46 @@ import difflib
 import errno
 import importlib
 import os
-import pkgutil
 import signal
 import sys
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import cache
 from pathlib import Path
 from typing import Any, NoReturn
 
 import click
 
-from et_engine.errors import TraceError, exhaustion
-from et_engine.text import inert
+from et_engine.base.errors import TraceError, exhaustion
+from et_engine.base.text import inert
 from et_engine.workers import tuning
 from et_tui import startup
-from et_tui.cli import commands
 
 _NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
+
+
+@cache
+def _modules() -> dict[str, str]:
+    """The module of each command, found without importing any."""
+    root = Path(__file__).parent.parent
+    found = {path.stem: f"cli.commands.{path.stem}" for path in root.glob("cli/commands/[!_]*.py")}
+    for path in root.glob("subjects/*/*command.py"):
+        name = path.parent.name if path.stem == "command" else path.stem.removesuffix("_command")
+        found[name] = f"subjects.{path.parent.name}.{path.stem}"
+    return {name.replace("_", "-"): module for name, module in found.items()}
 
 
 class _Commands(click.Group):
     """Imports a command only when it is used, and takes anything else to be a trace to open."""
 
     def list_commands(self, ctx: click.Context) -> list[str]:
-        modules = pkgutil.iter_modules(commands.__path__)
-        return sorted(module.name.replace("_", "-") for module in modules)
+        return sorted(_modules())
 
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
-        if cmd_name not in self.list_commands(ctx):
+        if cmd_name not in _modules():
             return None
-        module = importlib.import_module(f"{commands.__name__}.{cmd_name.replace('-', '_')}")
+        module = importlib.import_module(f"et_tui.{_modules()[cmd_name]}")
         command: click.Command = module.command
         return command
 

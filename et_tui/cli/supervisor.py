@@ -14,7 +14,7 @@ from collections.abc import Callable
 from types import FrameType
 from typing import Any, NoReturn
 
-from et_engine.errors import Exhausted, exhaustion_in, no_memory
+from et_engine.base.errors import Exhausted, exhaustion_in, no_memory
 
 _Handler = Callable[[int, FrameType | None], object]
 

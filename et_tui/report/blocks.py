@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import polars as pl
 
-from et_tui.columns import Column
+from et_tui.toolkit.columns import Column
 
 
 @dataclass(frozen=True)
@@ -29,7 +29,7 @@ class Facts:
 
 
 @dataclass(frozen=True)
-class Table:
+class TableBlock:
     columns: list[Column]
     rows: list[list[str]]
 
@@ -42,7 +42,7 @@ class Picture:
     """The same drawn in characters."""
 
 
-Block = Heading | Paragraph | Facts | Table | Picture
+Block = Heading | Paragraph | Facts | TableBlock | Picture
 
 
 def reworded(block: Block, change: Callable[[str], str]) -> Block:
@@ -54,13 +54,13 @@ def reworded(block: Block, change: Callable[[str], str]) -> Block:
             return Paragraph(change(text), change(lead))
         case Facts(values):
             return Facts({key: change(text) for key, text in values.items()})
-        case Table(columns, rows):
-            return Table(columns, [[change(cell) for cell in row] for row in rows])
+        case TableBlock(columns, rows):
+            return TableBlock(columns, [[change(cell) for cell in row] for row in rows])
     return block
 
 
-def table(frame: pl.DataFrame, columns: Iterable[Column]) -> Table:
+def table(frame: pl.DataFrame, columns: Iterable[Column]) -> TableBlock:
     """The first of `columns`, and those of the rest that are not all blank or 0."""
     first, *rest = columns
     shown = [first, *(c for c in rest if c.key in frame and any(frame[c.key].to_list()))]
-    return Table(shown, [[c.format(row[c.key]) for c in shown] for row in frame.to_dicts()])
+    return TableBlock(shown, [[c.format(row[c.key]) for c in shown] for row in frame.to_dicts()])

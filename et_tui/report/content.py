@@ -6,33 +6,38 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
 
-from et_engine import bookmarks, units
 from et_engine.analysis.critical_path import critical_path
-from et_engine.analysis.findings import diagnose
+from et_engine.analysis.findings import Diagnosis
+from et_engine.analysis.findings.across import job_diagnosis
 from et_engine.analysis.gpu import gpu_time
 from et_engine.analysis.gpu.steps import step_times
-from et_engine.analysis.hotspots import hotspots
-from et_engine.analysis.memory import memory
-from et_engine.analysis.roofline import roofline
-from et_engine.analysis.scope import Scope
+from et_engine.analysis.hotspots.ranking import hotspots
+from et_engine.analysis.memory.usage import memory
+from et_engine.analysis.ranks.survey import survey, what_held_up
+from et_engine.analysis.roofline.bounds import roofline
 from et_engine.analysis.summary import summary
-from et_engine.errors import NotRecorded
-from et_engine.index.tree import Frames, Outline
-from et_engine.index.window import Timeline
-from et_engine.job import Job
-from et_engine.privacy import hosts_of_job, shareable, without_home
-from et_engine.survey import survey, what_held_up
-from et_engine.text import short_name
-from et_engine.trace import Trace
+from et_engine.base import units
+from et_engine.base.errors import NotRecorded
+from et_engine.base.privacy import shareable, without_home
+from et_engine.base.text import short_name
+from et_engine.browse import bookmarks
+from et_engine.browse.tree import Frames, Outline
+from et_engine.browse.window import Timeline
+from et_engine.job.across import scope_in_job
+from et_engine.job.job import Job
+from et_engine.model.scope import Scope
+from et_engine.model.trace import RankTrace
 from et_engine.writers.header import exported
-from et_tui import columns
 from et_tui.report import pictures
 from et_tui.report.blocks import Block, Facts, Heading, Paragraph, reworded, table
-from et_tui.report.pictures import Share
-from et_tui.roofline import words
-from et_tui.roofline.chart import chart_of
-from et_tui.shown import memory_text, path_view, ranks_text
-from et_tui.shown.summary_text import overview
+from et_tui.report.pictures import BarPart
+from et_tui.subjects.critical_path import text as path_text
+from et_tui.subjects.memory import text as memory_text
+from et_tui.subjects.ranks import text as ranks_text
+from et_tui.subjects.roofline import text as roofline_text
+from et_tui.subjects.roofline.chart import chart_of
+from et_tui.subjects.summary.text import overview
+from et_tui.toolkit import columns
 
 _VERDICT_COLOURS = {
     "compute": "compute",
@@ -60,7 +65,7 @@ _MOST_STEPS = 30
 @dataclass(frozen=True)
 class Report:
     job: Job
-    trace: Trace
+    trace: RankTrace
     scope: Scope
     """Within one rank."""
     top: int
@@ -69,7 +74,7 @@ class Report:
     def blocks(self) -> list[Block]:
         """The whole report. A section that the trace cannot fill is named, with the reason."""
         label = self._shareable(self.trace.label)
-        blocks = [Heading(f"{label}: {self._scope_words()}", 1), *self._verdict()]
+        blocks = [Heading(f"{label}: {self.scope.describe(self.trace)}", 1), *self._verdict()]
         sections: dict[str, Callable[[], Iterator[Block]]] = {
             "Findings": self._findings,
             "Ranks": self._ranks,
@@ -83,7 +88,7 @@ class Report:
             "Roofline": self._roofline,
             "Memory": self._memory,
             "Bookmarks": self._bookmarks,
-            "Warnings": lambda: (Paragraph(self._shareable(w)) for w in self.trace.warnings),
+            "Warnings": lambda: (Paragraph(self._shareable(w)) for w in self.job.warnings),
         }
         lacking: dict[str, list[str]] = {}
         for title, section in sections.items():
@@ -98,23 +103,27 @@ class Report:
         blocks += [Heading("Recording"), *self._recording()]
         return blocks if self.keep_header else [reworded(block, shareable) for block in blocks]
 
-    def _scope_words(self) -> str:
-        """A job too large to join has one rank in its trace, which then goes unsaid."""
-        said = self.scope.describe(self.trace)
-        if len(self.job.ranks) > len(self.trace.ranks) == 1:
-            return f"rank {self.scope.rank}, {said}"
-        return said
+    @cached_property
+    def _asked(self) -> Scope:
+        """The scope, with the job's ids."""
+        return scope_in_job(self.trace, self.scope)
+
+    @cached_property
+    def _diagnosis(self) -> Diagnosis:
+        return job_diagnosis(self.job, self._asked)
 
     def _verdict(self) -> Iterator[Block]:
-        verdict = diagnose(self.trace, self.scope).verdict
+        verdict = self._diagnosis.verdict
         yield Paragraph(verdict.advice, verdict.headline)
         if verdict.parts:
-            parts = [Share(part, ns, _VERDICT_COLOURS[part]) for part, ns in verdict.parts.items()]
+            parts = [
+                BarPart(part, ns, _VERDICT_COLOURS[part]) for part, ns in verdict.parts.items()
+            ]
             yield pictures.shares(parts, "What the time depends on")
-        yield Facts(overview(summary(self.trace, self.scope), self.trace, self.scope))
+        yield Facts(overview(summary(self.job, self._asked), self.trace, self.scope))
 
     def _findings(self) -> Iterator[Block]:
-        found = diagnose(self.trace, self.scope).findings
+        found = self._diagnosis.findings
         for row in found.iter_rows(named=True):
             cost = f"{units.duration(row['cost_ns'])}, {units.share(row['share'])}"
             yield Heading(f"{row['title']} ({cost})", 3)
@@ -158,10 +167,12 @@ class Report:
         if not path.length_ns:
             return
         yield Paragraph("The chain of work in which any delay moves the end.")
-        parts = [Share(kind, ns, pictures.PATH_COLOURS[kind]) for kind, ns in path_view.kinds(path)]
+        parts = [
+            BarPart(kind, ns, pictures.PATH_COLOURS[kind]) for kind, ns in path_text.kinds(path)
+        ]
         yield pictures.shares(parts, "The critical path by kind")
-        rows, shown = path_view.listing(path, "op")
-        yield table(rows.head(self.top), shown)
+        rows, shown = path_text.listing(path, "op")
+        yield table(self.trace.place.in_job(rows.head(self.top)), shown)
         yield from map(Paragraph, path.warnings)
 
     def _hotspots(self, by: str) -> Iterator[Block]:
@@ -177,11 +188,11 @@ class Report:
     def _roofline(self) -> Iterator[Block]:
         result = roofline(self.trace, self.scope)
         if len(result.rows):
-            device, *totals = words.headline(result)
+            device, *totals = roofline_text.headline(result)
             yield Paragraph(" ".join(f"{total}." for total in totals), f"{device}.")
             if chart := chart_of(result):
                 yield pictures.roofline(chart)
-            yield table(result.rows.head(self.top), words.columns_of(result.rows))
+            yield table(result.rows.head(self.top), roofline_text.columns_of(result.rows))
 
     def _memory(self) -> Iterator[Block]:
         found = memory(self.trace, self.scope)
@@ -220,4 +231,4 @@ class Report:
 
     @cached_property
     def _hosts(self) -> set[str]:
-        return hosts_of_job(self.job)
+        return self.job.hosts

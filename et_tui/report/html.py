@@ -4,8 +4,8 @@ import html
 from collections.abc import Sequence
 from importlib import resources
 
-from et_engine.text import inert
-from et_tui.report.blocks import Block, Facts, Heading, Paragraph, Picture, Table
+from et_engine.base.text import inert
+from et_tui.report.blocks import Block, Facts, Heading, Paragraph, Picture, TableBlock
 
 _PAGE = """<!doctype html>
 <html lang="en">
@@ -47,7 +47,7 @@ def _block(block: Block) -> str:
                 f"<dt>{escape(key)}</dt><dd>{escape(text)}</dd>" for key, text in values.items()
             )
             return f"<dl>{''.join(pairs)}</dl>"
-        case Table(columns, rows):
+        case TableBlock(columns, rows):
             lines = [_row("th", [column.title for column in columns], block)]
             lines += [_row("td", row, block) for row in rows]
             return "\n".join(['<div class="wide"><table>', *lines, "</table></div>"])
@@ -55,7 +55,7 @@ def _block(block: Block) -> str:
             return svg
 
 
-def _row(tag: str, cells: list[str], table: Table) -> str:
+def _row(tag: str, cells: list[str], table: TableBlock) -> str:
     styles = ("name" if column.flex else column.align for column in table.columns)
     pairs = zip(cells, styles, strict=True)
     return f"<tr>{''.join(f'<{tag} class={style}>{escape(c)}</{tag}>' for c, style in pairs)}</tr>"

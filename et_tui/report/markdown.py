@@ -3,8 +3,8 @@
 import re
 from collections.abc import Iterable
 
-from et_engine.text import inert
-from et_tui.report.blocks import Block, Facts, Heading, Paragraph, Picture, Table
+from et_engine.base.text import inert
+from et_tui.report.blocks import Block, Facts, Heading, Paragraph, Picture, TableBlock
 
 # An underscore within a word is never emphasis. The rest would open a link, a mention or a list.
 _MARKUP = re.compile(
@@ -24,7 +24,7 @@ def _block(block: Block) -> str:
             return f"**{_text(lead)}** {_text(text)}".rstrip() if lead else _text(text)
         case Facts(values):
             return "\n".join(f"- **{_text(key)}**: {_text(text)}" for key, text in values.items())
-        case Table(columns, rows):
+        case TableBlock(columns, rows):
             titles = [_text(column.title) for column in columns]
             rule = ["---" if column.align == "left" else "--:" for column in columns]
             lines = (titles, rule, *(map(_text, row) for row in rows))

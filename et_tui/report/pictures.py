@@ -7,23 +7,24 @@ from typing import NamedTuple
 import numpy as np
 from rich.cells import set_cell_size
 
-from et_engine import units
 from et_engine.analysis.critical_path import CriticalPath
-from et_engine.analysis.critical_path.coverage import Coverage
-from et_engine.analysis.critical_path.pieces import PARTS
-from et_engine.analysis.frames import MODULE_PREFIX
-from et_engine.index.window import Cells, Timeline, Track, Window
-from et_engine.schema import ANNOTATIONS, DEVICE_WORK, NONE, Kind
-from et_engine.text import inert, short_name
-from et_engine.trace import Trace
-from et_tui import theme
+from et_engine.analysis.critical_path.coverage import PathCoverage
+from et_engine.analysis.critical_path.pieces import SEGMENT_KINDS
+from et_engine.arrays.types import NONE
+from et_engine.base import units
+from et_engine.base.text import inert, short_name
+from et_engine.browse.window import Cells, Timeline, TimelineTrack, Window
+from et_engine.model.frames import MODULE_PREFIX
+from et_engine.model.schema import ANNOTATIONS, DEVICE_WORK, Kind
+from et_engine.model.trace import RankTrace
 from et_tui.report.blocks import Picture
 from et_tui.report.html import escape
-from et_tui.roofline import words
-from et_tui.roofline.chart import Chart
-from et_tui.roofline.plot import LEGEND, plot
-from et_tui.widgets.bars import sparkline, stacked
-from et_tui.widgets.lines import plain
+from et_tui.subjects.roofline import text as roofline_text
+from et_tui.subjects.roofline.chart import Chart
+from et_tui.subjects.roofline.plot import LEGEND, plot
+from et_tui.toolkit import theme
+from et_tui.toolkit.widgets.bars import sparkline, stacked
+from et_tui.toolkit.widgets.lines import plain
 
 MOST_TRACKS = 12
 PATH_COLOURS = {
@@ -57,13 +58,13 @@ _FILLS = {
 }
 
 
-class Share(NamedTuple):
+class BarPart(NamedTuple):
     label: str
     ns: int
     colour: str
 
 
-def shares(parts: Sequence[Share], about: str) -> Picture:
+def shares(parts: Sequence[BarPart], about: str) -> Picture:
     """One bar, divided among `parts`, with a legend."""
     parts = [part for part in parts if part.ns > 0]
     total, left, marks = sum(part.ns for part in parts), 0.0, []
@@ -82,7 +83,7 @@ def shares(parts: Sequence[Share], about: str) -> Picture:
 
 
 def timeline(
-    trace: Trace, lanes: Timeline, path: CriticalPath, shown: Callable[[str], str]
+    trace: RankTrace, lanes: Timeline, path: CriticalPath, shown: Callable[[str], str]
 ) -> Picture:
     """The busiest threads and streams, a pixel to a cell, above the critical path.
 
@@ -99,8 +100,17 @@ def timeline(
             top += _ROW
         top += 6
     marks.append(_text(0, top + 12, "critical path"))
-    for part, left, width in _runs(Coverage(path.batches()).commonest(window.edges).tolist()):
-        marks.append(_box(_LABELS + left, top, width, _ROW, PATH_COLOURS[PARTS[part]], PARTS[part]))
+    for part, left, width in _runs(PathCoverage(path.batches()).commonest(window.edges).tolist()):
+        marks.append(
+            _box(
+                _LABELS + left,
+                top,
+                width,
+                _ROW,
+                PATH_COLOURS[SEGMENT_KINDS[part]],
+                SEGMENT_KINDS[part],
+            )
+        )
     top += _ROW + 4
     ruler = []
     for fifth in range(5):
@@ -112,7 +122,9 @@ def timeline(
     return Picture(_svg(top + 22, "Timeline", ruler + marks), _busy_lines(tracks, window, shown))
 
 
-def _busy_lines(tracks: list[Track], window: Window, shown: Callable[[str], str]) -> list[str]:
+def _busy_lines(
+    tracks: list[TimelineTrack], window: Window, shown: Callable[[str], str]
+) -> list[str]:
     """How busy each thread and stream is, in characters."""
     cells = _TEXT_WIDTH - _TEXT_LABELS
     edges = window._replace(cells=cells).edges
@@ -147,7 +159,7 @@ def roofline(chart: Chart) -> Picture:
         marks.append(
             f'<circle cx="{x:.1f}" cy="{y:.1f}" r="{max(2.5, 11 * point.weight**0.5):.1f}" '
             f'class="{point.bound or "host"}" stroke="#1f2328" stroke-width=".5">'
-            f"<title>{escape(words.label(point.name))}</title></circle>"
+            f"<title>{escape(roofline_text.label(point.name))}</title></circle>"
         )
     if chart.roofs:
         marks += _legend({"compute-bound": "compute", "memory-bound": "memory"}, left, height + 42)
@@ -155,7 +167,7 @@ def roofline(chart: Chart) -> Picture:
     return Picture(_svg(height + 58, "Roofline", marks), [plain(line).rstrip() for line in lines])
 
 
-def _events(trace: Trace, row: Cells, top: int, shown: Callable[[str], str]) -> Iterator[str]:
+def _events(trace: RankTrace, row: Cells, top: int, shown: Callable[[str], str]) -> Iterator[str]:
     for node, left, width in _runs(row.owner.tolist()):
         name = short_name(shown(trace.name(node)).removeprefix(MODULE_PREFIX))
         colour = _KIND_COLOURS.get(trace.kind_of(node), "host")

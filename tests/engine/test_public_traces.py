@@ -4,11 +4,12 @@ import json
 
 import pytest
 
-import et_engine
-from et_engine import Scope, TraceError
-from et_engine.analysis.device import device_time
-from et_engine.analysis.listing import counts
-from et_engine.job import open_job
+from et_engine import Scope, TraceError, load
+from et_engine.analysis.gpu.device import device_time
+from et_engine.analysis.hotspots.ranking import hotspots
+from et_engine.analysis.listing import counts, threads
+from et_engine.job.opening import open_job
+from tests.build import open_rank, run_json
 
 
 def test_counts_and_threads_equal_the_census(shared):
@@ -23,7 +24,7 @@ def test_counts_and_threads_equal_the_census(shared):
         found["steps"] = len(trace.steps.filter(rank=rank))
         found["threads"] = [
             {"pid": int(pid), "tid": int(tid), "root": root}
-            for pid, tid, root in trace.threads(scope).select("pid", "tid", "root").rows()
+            for pid, tid, root in threads(trace, scope).select("pid", "tid", "root").rows()
         ]
         wanted = {name: value for name, value in expected.items() if name in found}
         assert {name: found[name] for name in wanted} == wanted, key
@@ -32,14 +33,14 @@ def test_counts_and_threads_equal_the_census(shared):
 
 def test_times_equal_the_reference(shared):
     for path, expected in json.loads((shared / "expected/reference.json").read_text()).items():
-        trace = et_engine.load(shared / "traces" / path)
+        trace = open_rank(shared / "traces" / path)
         expected["device"].pop("kernels")
         time = device_time(trace, Scope())
         assert (time._asdict() if time else dict.fromkeys(expected["device"], 0)) == expected[
             "device"
         ], path
         for key, by, rank_by in (("top_ops", "op", "self"), ("top_kernels", "kernel", "total")):
-            rows = trace.hotspots(by=by, rank_by=rank_by).head(5)
+            rows = hotspots(trace, Scope(), by=by, rank_by=rank_by).head(5)
             keys = expected[key][0] if expected[key] else ["name"]
             assert rows.select(*keys).to_dicts() == expected[key], path
 
@@ -49,19 +50,19 @@ def test_every_quirk_has_its_expected_outcome(shared):
         path = shared / "quirks" / name
         if expected["outcome"] == "refuse":
             with pytest.raises(TraceError):
-                et_engine.load(path)
+                open_rank(path)
             continue
-        trace = et_engine.load(path)
+        trace, facts = load(path), run_json("summary", path)
         assert bool(trace.warnings) == (expected["outcome"] == "warn"), (name, trace.warnings)
-        time = device_time(trace, Scope())
-        found = counts(trace, Scope()) | {"busy_ns": time and time.busy_ns}
+        time = facts["device"]
+        found = facts["counts"] | {"busy_ns": time and time["busy_ns"]}
         for key in found.keys() & expected.keys():
             assert found[key] == expected[key], (name, key)
         assert set(expected.get("names", [])) <= set(trace.nodes["name"]), name
-        assert not time or time.span_ns < 1_000_000 * len(trace.ranks), name
+        assert not time or time["span_ns"] < 1_000_000 * len(trace.ranks), name
         if expected["outcome"] == "warn":
             with pytest.raises(TraceError, match="strict"):
-                et_engine.load(path, strict=True)
+                open_rank(path, strict=True)
 
 
 @pytest.mark.parametrize(
@@ -76,14 +77,17 @@ def test_every_quirk_has_its_expected_outcome(shared):
     ],
 )
 def test_pairs_link_at_their_known_rates(shared, paths, linked, total):
-    trace = et_engine.load(*(shared / path for path in paths.split()))
-    assert (trace.kind, trace.table.link_counts) == ("linked", (linked, total))
-    rows = trace.nodes.filter(kind="op").drop_nulls("source_id")
-    assert [node.name for node in trace.et_nodes(rows["id"])] == rows["name"].to_list()
+    job = open_job([shared / path for path in paths.split()])
+    traces = [job.trace(rank) for rank in job.ranks]
+    pairs = [trace.table.link_counts for trace in traces]
+    assert (job.kind, *map(sum, zip(*pairs, strict=True))) == ("linked", linked, total)
+    for trace in traces:
+        rows = trace.nodes.filter(kind="op").drop_nulls("source_id")
+        assert [node.name for node in trace.et_nodes(rows["id"])] == rows["name"].to_list()
 
 
 def test_the_linear_et_links_to_the_iteration_that_it_recorded(shared):
-    trace = et_engine.load(*(shared / f"traces/param/linear_{x}.json.gz" for x in ("et", "kineto")))
+    trace = open_rank(*(shared / f"traces/param/linear_{x}.json.gz" for x in ("et", "kineto")))
     ids = trace.nodes.filter(name="aten::addmm").drop_nulls("source_id")["id"]
     in_kineto = [args["Sequence number"] for args in trace.kineto_args(ids)]
     assert in_kineto == [node.attrs["seq_id"] for node in trace.et_nodes(ids)]
@@ -91,11 +95,11 @@ def test_the_linear_et_links_to_the_iteration_that_it_recorded(shared):
 
 def test_files_of_different_runs_are_refused(shared):
     with pytest.raises(TraceError, match="not from the same run"):
-        et_engine.load(*(shared / f"traces/param/resnet_{x}.json.gz" for x in ("et", "kineto")))
+        open_rank(*(shared / f"traces/param/resnet_{x}.json.gz" for x in ("et", "kineto")))
 
 
 @pytest.mark.parametrize(("name", "count"), [("mtia_inference", 1313), ("cupti_counters", 77)])
 def test_work_that_is_not_a_kernel_is_still_shown(shared, name, count):
-    trace = et_engine.load(shared / f"traces/hta/{name}.json.gz")
-    assert trace.threads().filter(kind="stream")["events"].sum() == count
-    assert trace.hotspots(by="device")["total_ns"].sum() > 0
+    trace = open_rank(shared / f"traces/hta/{name}.json.gz")
+    assert threads(trace, Scope()).filter(kind="stream")["events"].sum() == count
+    assert hotspots(trace, Scope(), by="device")["total_ns"].sum() > 0

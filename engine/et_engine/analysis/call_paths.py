@@ -4,9 +4,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from et_engine.analysis.arrays import add_up
-from et_engine.link.forest import sum_to_root
-from et_engine.schema import NONE, Ints
+from et_engine.arrays.forest import sum_to_root
+from et_engine.arrays.types import NONE, Ints
+from et_engine.arrays.vectors import add_up
 
 
 @dataclass(frozen=True)

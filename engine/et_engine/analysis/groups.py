@@ -5,8 +5,8 @@ from dataclasses import dataclass
 import numpy as np
 import polars as pl
 
-from et_engine.analysis.arrays import add_up
-from et_engine.schema import Ints
+from et_engine.arrays.types import Ints
+from et_engine.arrays.vectors import add_up
 
 
 @dataclass(frozen=True)

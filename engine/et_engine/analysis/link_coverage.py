@@ -4,11 +4,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from et_engine import units
-from et_engine.analysis.scope import Scope
-from et_engine.one_job import some
-from et_engine.schema import NONE, Kind
-from et_engine.trace import Trace
+from et_engine.arrays.types import NONE
+from et_engine.base import units
+from et_engine.base.words import some
+from et_engine.model.schema import Kind
+from et_engine.model.scope import Scope
+from et_engine.model.trace import RankTrace
 
 
 class LinkCoverage(NamedTuple):
@@ -29,11 +30,23 @@ class LinkCoverage(NamedTuple):
             parts.append(f"{self._part(self.not_in_et)} are not in the ET")
         return ", ".join(parts) + (f": {some(self.reasons, between='; ')}" if self.reasons else "")
 
+    def plus(self, other: "LinkCoverage") -> "LinkCoverage":
+        """That of two ranks together."""
+        ops, taken = self.timed_ops + other.timed_ops, self.with_node + other.with_node
+        return LinkCoverage(
+            ops,
+            taken,
+            taken / ops,
+            self.other_arguments + other.other_arguments,
+            self.not_in_et + other.not_in_et,
+            list(dict.fromkeys(self.reasons + other.reasons)),
+        )
+
     def _part(self, count: int) -> str:
         return units.share(count / self.timed_ops)
 
 
-def link_coverage(trace: Trace, scope: Scope) -> LinkCoverage | None:
+def link_coverage(trace: RankTrace, scope: Scope) -> LinkCoverage | None:
     """None unless an ET was linked, and the scope has ops."""
     if trace.table.link_counts is None:
         return None

@@ -6,21 +6,24 @@ import re
 import numpy as np
 import polars as pl
 
-from et_engine.analysis.scope import Scope
-from et_engine.analysis.selection import where
-from et_engine.readers.kineto_kinds import KERNEL_CATEGORY, OP_CATEGORY
-from et_engine.schema import DEVICE_WORK, GPU_WORK, Kind, Mask, among
-from et_engine.trace import Trace
+from et_engine.arrays.types import Mask
+from et_engine.job.across import across
+from et_engine.job.job import Job
+from et_engine.model.categories import KERNEL_CATEGORY, OP_CATEGORY
+from et_engine.model.schema import DEVICE_WORK, GPU_WORK, Kind, among
+from et_engine.model.scope import Scope
+from et_engine.model.selection import where
+from et_engine.model.trace import RankTrace
 
 
-def matching_names(names: list[str], glob: str) -> Mask:
+def names_matching(names: list[str], glob: str) -> Mask:
     """Which names fit a glob. A name also fits itself, whatever brackets it holds."""
     fits = re.compile(fnmatch.translate(glob)).match
     return np.array([name == glob or fits(name) is not None for name in names], np.bool_)
 
 
 def tree(
-    trace: Trace, scope: Scope, depth: int | None = None, match: str | None = None
+    trace: RankTrace, scope: Scope, depth: int | None = None, match: str | None = None
 ) -> pl.DataFrame:
     """The scope's rows of `nodes`. `depth` counts levels below the scope's own node, if any."""
     rows = scope.rows(trace)
@@ -34,11 +37,28 @@ def tree(
         )
         wanted &= trace.col.depth[rows] <= int(top) + depth
     if match is not None:
-        wanted &= matching_names(trace.names, match)[trace.col.name[rows]]
+        wanted &= names_matching(trace.names, match)[trace.col.name[rows]]
     return trace.frame(where(rows, wanted))
 
 
-def threads(trace: Trace, scope: Scope) -> pl.DataFrame:
+def job_tree(
+    job: Job, scope: Scope, depth: int | None = None, match: str | None = None
+) -> pl.DataFrame:
+    """As `tree`, over all ranks and with the job's ids."""
+    return pl.concat(place.in_job(rows) for place, rows in across(job, scope, tree, depth, match))
+
+
+def job_threads(job: Job, scope: Scope) -> pl.DataFrame:
+    """As `threads`, over all ranks and with the job's ids."""
+    return pl.concat(rows for _, rows in across(job, scope, _threads_in_job))
+
+
+def _threads_in_job(trace: RankTrace, scope: Scope) -> pl.DataFrame:
+    rows = trace.place.in_job(threads(trace, scope))
+    return rows.with_columns(root="id") if trace.kind == "kineto" else rows
+
+
+def threads(trace: RankTrace, scope: Scope) -> pl.DataFrame:
     """The tracks that have events in the scope. `events` and `busy_ns` are of the whole track.
 
     `root` is the ET's own id of the thread's root node; with no ET it is the same as `id`.
@@ -59,7 +79,7 @@ def threads(trace: Trace, scope: Scope) -> pl.DataFrame:
     )
 
 
-def counts(trace: Trace, scope: Scope) -> dict[str, int]:
+def counts(trace: RankTrace, scope: Scope) -> dict[str, int]:
     """`ops`, `kernels`, `device_events`, `other_device_events` (MTIA, CUPTI) and `nodes`.
 
     `nodes` counts the entries of an ET, and otherwise the rows of the table.

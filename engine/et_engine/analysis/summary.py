@@ -1,44 +1,90 @@
 """The facts that open every look at a trace."""
 
-from typing import Any
+from functools import reduce
+from operator import add
+from typing import Any, NamedTuple
 
 import numpy as np
 import polars as pl
 
-from et_engine.analysis.device import device_time
-from et_engine.analysis.findings import diagnose
-from et_engine.analysis.hotspots import hotspots
-from et_engine.analysis.link_coverage import link_coverage
+from et_engine.analysis.findings.across import job_diagnosis
+from et_engine.analysis.gpu.device import DeviceTime, device_time
+from et_engine.analysis.hotspots.across import add_totals
+from et_engine.analysis.hotspots.ranking import checked_ranking, ranked, totals
+from et_engine.analysis.link_coverage import LinkCoverage, link_coverage
 from et_engine.analysis.listing import counts
-from et_engine.analysis.scope import Scope
-from et_engine.trace import Trace
+from et_engine.job.across import across
+from et_engine.job.job import Job
+from et_engine.model.scope import Scope
+from et_engine.model.trace import RankTrace
 
 TOP = 10
 
 
-def summary(trace: Trace, scope: Scope) -> dict[str, Any]:
-    """The keys of `et-tui summary --json`, with frames for its lists of rows."""
-    device = device_time(trace, scope)
-    coverage = link_coverage(trace, scope)
-    verdict, findings = diagnose(trace, scope)
+class _RankFacts(NamedTuple):
+    steps: pl.DataFrame
+    counts: dict[str, int]
+    device: DeviceTime | None
+    link_counts: tuple[int, int]
+    link: LinkCoverage | None
+    ops: pl.DataFrame
+    kernels: pl.DataFrame
+
+
+def summary(job: Job, scope: Scope) -> dict[str, Any]:
+    """The keys of `et-tui summary --json`, with frames for its lists of rows.
+
+    Counts and times are summed over the ranks. The verdict and the findings are of one.
+    """
+    rank_by = checked_ranking("op", None, job.has_times)
+    facts = reduce(_added, (each for _, each in across(job, scope, _facts, rank_by)))
+    linked, linkable = facts.link_counts
+    diagnosis = job_diagnosis(job, scope)
     return {
-        "kind": trace.kind,
-        "has_times": trace.has_times,
-        "ranks": trace.ranks if scope.rank is None else [scope.rank],
-        "steps": _steps(trace, scope),
-        "counts": counts(trace, scope),
-        "device": device and device._asdict(),
-        "link_share": trace.link_share,
-        "link": coverage and coverage._asdict(),
-        "warnings": trace.warnings,
-        "verdict": verdict._asdict(),
-        "findings": findings,
-        "top_ops": hotspots(trace, scope).head(TOP),
-        "top_kernels": hotspots(trace, scope, "kernel").head(TOP // 2),
+        "kind": job.kind,
+        "has_times": job.has_times,
+        "ranks": job.ranks if scope.rank is None else [scope.rank],
+        "steps": facts.steps,
+        "counts": facts.counts,
+        "device": facts.device and facts.device._asdict(),
+        "link_share": linked / linkable if linkable else None,
+        "link": facts.link and facts.link._asdict(),
+        "warnings": job.warnings,
+        "verdict": diagnosis.verdict._asdict(),
+        "findings": diagnosis.findings,
+        "top_ops": ranked(facts.ops, "op", rank_by).head(TOP),
+        "top_kernels": ranked(facts.kernels, "kernel", rank_by).head(TOP // 2),
     }
 
 
-def _steps(trace: Trace, scope: Scope) -> pl.DataFrame:
+def _facts(trace: RankTrace, scope: Scope, rank_by: str) -> _RankFacts:
+    return _RankFacts(
+        trace.place.in_job(_steps(trace, scope)),
+        counts(trace, scope),
+        device_time(trace, scope),
+        trace.table.link_counts or (0, 0),
+        link_coverage(trace, scope),
+        totals(trace, scope, "op", rank_by),
+        totals(trace, scope, "kernel", rank_by),
+    )
+
+
+def _added(a: _RankFacts, b: _RankFacts) -> _RankFacts:
+    device = a.device or b.device
+    if a.device and b.device:
+        device = DeviceTime(*map(add, a.device, b.device))
+    return _RankFacts(
+        pl.concat((a.steps, b.steps)),
+        {key: count + b.counts[key] for key, count in a.counts.items()},
+        device,
+        (a.link_counts[0] + b.link_counts[0], a.link_counts[1] + b.link_counts[1]),
+        a.link.plus(b.link) if a.link and b.link else a.link or b.link,
+        add_totals((a.ops, b.ops), "op"),
+        add_totals((a.kernels, b.kernels), "kernel"),
+    )
+
+
+def _steps(trace: RankTrace, scope: Scope) -> pl.DataFrame:
     """The scope's steps. For a node or an annotation, those that it has a part in."""
     steps = trace.steps if scope.step is None else trace.steps.filter(step=scope.step)
     if scope.node is not None or scope.annotation is not None:

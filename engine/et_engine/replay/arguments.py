@@ -8,12 +8,13 @@ from typing import Any
 
 import numpy as np
 
-from et_engine.analysis.arguments import split_types
-from et_engine.analysis.whole_numbers import integers
-from et_engine.readers.et_values import EtNode
-from et_engine.replay.protocol import Call, Device, Lost, Place, Tensor, flatten, tensors_in
-from et_engine.schema import Ints, Kind
-from et_engine.trace import Trace
+from et_engine.arrays.types import Ints
+from et_engine.model.arguments import split_types
+from et_engine.model.et_values import EtNode
+from et_engine.model.schema import Kind
+from et_engine.model.trace import RankTrace
+from et_engine.model.whole_numbers import integers
+from et_engine.replay.protocol import Call, DeviceArgument, Lost, Place, Tensor, flatten, tensors_in
 
 DTYPES = {
     "float": "float32",
@@ -49,7 +50,7 @@ class _Unusable(Exception):
     """Arguments that we cannot rebuild, and why."""
 
 
-def calls_at(trace: Trace, ids: Ints | Sequence[int]) -> list[Call]:
+def calls_at(trace: RankTrace, ids: Ints | Sequence[int]) -> list[Call]:
     """A call for each op. One whose arguments cannot be rebuilt comes back skipped."""
     calls = []
     for node, entry, args in zip(ids, trace.et_nodes(ids), trace.kineto_args(ids), strict=True):
@@ -67,13 +68,13 @@ def calls_at(trace: Trace, ids: Ints | Sequence[int]) -> list[Call]:
     return calls
 
 
-def inner_ops(trace: Trace, node: int) -> Ints:
+def inner_ops(trace: RankTrace, node: int) -> Ints:
     """The ops beneath a node."""
     below = trace.col.kind[node + 1 : node + trace.col.size[node]]
     return np.flatnonzero(below == Kind.OP) + node + 1
 
 
-def timed_with_other_shapes(trace: Trace, ids: Sequence[int]) -> list[bool]:
+def timed_with_other_shapes(trace: RankTrace, ids: Sequence[int]) -> list[bool]:
     """Which ops had other input shapes in the step that Kineto timed than in the ET's step."""
 
     def differs(entry: EtNode | None, args: dict[str, Any]) -> bool:
@@ -127,7 +128,7 @@ def _et_value(kind: str, value: Any, shape: Any, strides: Any, depth: int = 0) -
         items = zip_longest(split_types(kind), value, shape or (), strides or ())
         return [_et_value(*item, depth + 1) for item in items if item[0]]
     if kind == "Device":
-        return Device(_place(value))
+        return DeviceArgument(_place(value))
     plain = {"Double": float, "Int": int, "SymInt": int, "Bool": bool, "String": str}.get(kind)
     return plain(value) if plain and isinstance(value, int | float | str) else Lost(kind)
 

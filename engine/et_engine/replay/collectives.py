@@ -13,7 +13,7 @@ from typing import Any
 from et_engine.replay.batches import batch_messages
 from et_engine.replay.comms_metadata import metadata_of
 from et_engine.replay.plan import Draft
-from et_engine.replay.protocol import Call, Collective, Lost, Tensor, flatten, tensors_in
+from et_engine.replay.protocol import Call, CollectiveCall, Lost, Tensor, flatten, tensors_in
 
 _FUNCTIONS = {
     # The c10d op: its function in torch.distributed, and which of its arguments hold tensors.
@@ -51,7 +51,7 @@ _DAMAGE = (TypeError, ValueError, LookupError, AttributeError, ZeroDivisionError
 
 
 @dataclass
-class _Side:
+class _Participant:
     """One rank's part in a collective."""
 
     worker: int
@@ -67,8 +67,10 @@ class _Side:
 
 def match_collectives(drafts: list[Draft]) -> None:
     """Give each `c10d::` call its `collective` and the arguments for it, or skip it."""
-    groups: dict[Any, dict[int, list[_Side]]] = defaultdict(lambda: defaultdict(list))
-    messages: dict[Any, dict[str, list[_Side]]] = defaultdict(lambda: {"isend": [], "irecv": []})
+    groups: dict[Any, dict[int, list[_Participant]]] = defaultdict(lambda: defaultdict(list))
+    messages: dict[Any, dict[str, list[_Participant]]] = defaultdict(
+        lambda: {"isend": [], "irecv": []}
+    )
     for worker, draft in enumerate(drafts):
         for call in draft.calls:
             if not call.name.startswith("c10d::") or call.status != "ran":
@@ -94,10 +96,10 @@ def match_collectives(drafts: list[Draft]) -> None:
     batch_messages([draft.calls for draft in drafts], pairs)
 
 
-def _read(worker: int, draft: Draft, call: Call) -> tuple[Any, _Side]:
+def _read(worker: int, draft: Draft, call: Call) -> tuple[Any, _Participant]:
     function, count = _FUNCTIONS[call.name.removeprefix("c10d::")]
     name, start, stride, size = _group_of(draft, call)
-    side = _Side(worker, call, function, (draft.share.rank - start) // stride, size)
+    side = _Participant(worker, call, function, (draft.share.rank - start) // stride, size)
     side.tensors = [arg if isinstance(arg, list) else [arg] for arg in call.args[:count]]
     if function == "all_to_all":
         side.tensors = [[tensors] for tensors in side.tensors]
@@ -124,7 +126,7 @@ def _group_of(draft: Draft, call: Call) -> tuple[str, int, int, int | None]:
     return str(name), max(int(start), 0), max(int(stride), 1), size and int(size)
 
 
-def _match_group(members: list[list[_Side]]) -> None:
+def _match_group(members: list[list[_Participant]]) -> None:
     """The nth call of each member belongs together, for as long as they agree."""
     matched = 0
     for sides in zip(*members, strict=False):
@@ -139,7 +141,7 @@ def _match_group(members: list[list[_Side]]) -> None:
             side.call.reason = "ran in a group of one: the other ranks have no call to match it"
 
 
-def _join(sides: list[_Side]) -> bool:
+def _join(sides: list[_Participant]) -> bool:
     """Make one collective of these sides, if they fit together."""
     try:
         forms = [_form(side, sides) for side in sides]
@@ -151,7 +153,7 @@ def _join(sides: list[_Side]) -> bool:
         return False
     for side, (tensors, options) in zip(sides, forms, strict=True):
         call = side.call
-        call.collective = Collective(side.function, [each.worker for each in sides], options)
+        call.collective = CollectiveCall(side.function, [each.worker for each in sides], options)
         call.args, call.outputs = tensors, []
         if len(sides) < (side.size or 2):
             among = f"{len(sides)} of its {side.size} ranks" if side.size else "a group of one"
@@ -163,7 +165,7 @@ Form = tuple[list[Any], dict[str, Any]]
 """The tensor arguments and the options of a call in torch.distributed."""
 
 
-def _form(side: _Side, sides: list[_Side]) -> Form:
+def _form(side: _Participant, sides: list[_Participant]) -> Form:
     """One side's arguments, cut down to the members that are present."""
     function, tensors, count = side.function, side.tensors, len(sides)
     places = [each.place for each in sides] if count > 1 else [side.place]
@@ -200,7 +202,7 @@ def _form(side: _Side, sides: list[_Side]) -> Form:
     return tensors, options
 
 
-def _signature(side: _Side, form: Form) -> tuple[Any, ...]:
+def _signature(side: _Participant, form: Form) -> tuple[Any, ...]:
     """What must be equal on all sides. A difference in size would abort gloo."""
     varies = side.function.startswith("all_to_all")
     tensors = tensors_in(form[0][:1] if side.function in ("gather", "scatter") else form[0])
@@ -222,7 +224,7 @@ def _amounts_agree(function: str, forms: list[Form]) -> bool:
 
 
 def _match_messages(
-    sends: list[_Side], receives: list[_Side], workers: int
+    sends: list[_Participant], receives: list[_Participant], workers: int
 ) -> list[tuple[Call, Call]]:
     """Pair the nth send of a route with its nth receive, and skip what is left over."""
     pairs = []
@@ -232,7 +234,7 @@ def _match_messages(
             break
         for side, other in ((send, receive), (receive, send)):
             peer = {_PEER_ARGUMENT[side.function][0]: other.worker}
-            side.call.collective = Collective(side.function, list(range(workers)), peer)
+            side.call.collective = CollectiveCall(side.function, list(range(workers)), peer)
             side.call.args, side.call.outputs = side.tensors, []
             side.call.reason = "its time is that of starting the transfer"
         pairs.append((send.call, receive.call))

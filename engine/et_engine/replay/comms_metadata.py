@@ -2,10 +2,10 @@
 
 from typing import Any
 
+from et_engine.model.schema import GPU_WORK, among
+from et_engine.model.trace import RankTrace
 from et_engine.replay.arguments import NO_ARGUMENTS
 from et_engine.replay.protocol import Call, Lost, Tensor
-from et_engine.schema import GPU_WORK, among
-from et_engine.trace import Trace
 
 COMMS_OP = "record_param_comms"
 
@@ -16,7 +16,7 @@ _MOVES_NOTHING = ("", "wait", "init", "coalesced")
 _OBJECT = Lost("Object")
 
 
-def metadata_of(trace: Trace, node: int) -> dict[str, Any]:
+def metadata_of(trace: RankTrace, node: int) -> dict[str, Any]:
     """Of a `record_param_comms` op, or of the one that a `c10d::` op called. Gloo has none."""
     near = [node, *trace.children(node).tolist()]
     note = next((each for each in near if trace.name(each) == COMMS_OP), None)
@@ -32,11 +32,11 @@ def metadata_of(trace: Trace, node: int) -> dict[str, Any]:
     return facts | (entry.attrs if entry else {})
 
 
-def describes_collective(trace: Trace, node: int) -> bool:
+def describes_collective(trace: RankTrace, node: int) -> bool:
     return _name(metadata_of(trace, node)) not in _MOVES_NOTHING
 
 
-def rebuild_collectives(trace: Trace, calls: list[Call]) -> None:
+def rebuild_collectives(trace: RankTrace, calls: list[Call]) -> None:
     """Give the collectives that have no arguments, or no `c10d::` op, those of their metadata."""
     for call in calls:
         if call.name == COMMS_OP or (

@@ -7,15 +7,15 @@ from contextlib import suppress
 from copy import copy
 from typing import Any
 
+from et_engine.model.trace import RankTrace
 from et_engine.replay.arguments import UNKNOWN_DTYPE, calls_at, inner_ops
 from et_engine.replay.protocol import DTYPE_CODES, Call, Lost, Tensor, tensors_in
-from et_engine.trace import Trace
 
 _LOST_LIST = Lost("TensorList")
 _CODES = {dtype: code for code, dtype in DTYPE_CODES.items()}
 
 
-def complete(trace: Trace, calls: list[Call]) -> None:
+def complete(trace: RankTrace, calls: list[Call]) -> None:
     """Fill in what can be, and mark those calls as approximate."""
     for call in calls:
         if call.overload is None and any(isinstance(arg, Lost) for arg in call.args):
@@ -32,7 +32,7 @@ def _fill(call: Call, guesses: dict[int, Any]) -> None:
             call.reason = call.reason or "approximate: unrecorded arguments were worked out"
 
 
-def _guesses(trace: Trace, call: Call) -> dict[int, Any]:
+def _guesses(trace: RankTrace, call: Call) -> dict[int, Any]:
     """By position, what an argument most likely was."""
     name, args = call.name.removeprefix("aten::"), call.args
     if name.startswith("_foreach_") and _LOST_LIST in args:
@@ -54,7 +54,7 @@ def _guesses(trace: Trace, call: Call) -> dict[int, Any]:
     return {}
 
 
-def _foreach_lists(trace: Trace, call: Call) -> dict[int, Any]:
+def _foreach_lists(trace: RankTrace, call: Call) -> dict[int, Any]:
     """The slow path calls the plain op on each item. The fast one may ask for each one's type."""
     children = calls_at(trace, trace.children(call.node))
     items = [child for child in children if child.name == call.name.replace("_foreach_", "")]
@@ -68,7 +68,7 @@ def _foreach_lists(trace: Trace, call: Call) -> dict[int, Any]:
     return guesses
 
 
-def _infer_list_dtypes(trace: Trace, calls: list[Call]) -> None:
+def _infer_list_dtypes(trace: RankTrace, calls: list[Call]) -> None:
     """Take the type of a listed tensor from one of its shape within the op, or else before it."""
     by_shape: dict[tuple[int, ...], str] = {}
 
@@ -88,7 +88,7 @@ def _infer_list_dtypes(trace: Trace, calls: list[Call]) -> None:
             call.reason = "approximate: the type of its list of tensors was not recorded"
 
 
-def _within(trace: Trace, call: Call) -> list[Call]:
+def _within(trace: RankTrace, call: Call) -> list[Call]:
     return calls_at(trace, inner_ops(trace, call.node))
 
 

@@ -2,11 +2,11 @@
 
 from pathlib import Path
 
-from et_engine.errors import TraceError
-from et_engine.replay.selection import Selection
+from et_engine.base.errors import TraceError
+from et_engine.replay.selection import ReplaySelection
 
 
-def paths_by_rank(path: Path, selection: Selection) -> dict[int, Path]:
+def paths_by_rank(path: Path, selection: ReplaySelection) -> dict[int, Path]:
     """Of several ranks each has its own file: `repro.py` becomes `repro.rank-1.py`."""
     ranks = [share.rank for share in selection.shares]
     if len(ranks) == 1:
@@ -15,7 +15,7 @@ def paths_by_rank(path: Path, selection: Selection) -> dict[int, Path]:
     return {rank: path.with_name(f"{stem}.rank-{rank}{dot}{suffixes}") for rank in ranks}
 
 
-def check_outputs(selection: Selection, *paths: Path | None) -> None:
+def check_outputs(selection: ReplaySelection, *paths: Path | None) -> None:
     """Refuse before the replay what could not, or must not, be written after it."""
     inputs, taken = {given.resolve() for given in selection.paths}, set[Path]()
     for path in filter(None, paths):

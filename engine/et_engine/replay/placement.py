@@ -2,9 +2,9 @@
 
 import re
 
-from et_engine.replay.protocol import Call, Device, Lost, Place, Tensor, tensors_in
-from et_engine.schema import Kind
-from et_engine.trace import Trace
+from et_engine.model.schema import Kind
+from et_engine.model.trace import RankTrace
+from et_engine.replay.protocol import Call, DeviceArgument, Lost, Place, Tensor, tensors_in
 
 _TO_DEVICE = re.compile(r"HtoD|H2D|M2D|HostToDevice")
 _TO_HOST = re.compile(r"DtoH|D2H|D2M|DeviceToHost")
@@ -19,12 +19,12 @@ _TARGET = {
 }
 
 
-def place(trace: Trace, call: Call, on_gpu: bool) -> None:
+def place(trace: RankTrace, call: Call, on_gpu: bool) -> None:
     tensors = list(tensors_in([call.args, call.outputs]))
     if not on_gpu:  # Then the user who asks for a GPU wants all of it there.
         _direct(call, "unknown", "unknown")
-        devices = [arg for arg in call.args if isinstance(arg, Device)]
-        placed: list[Tensor | Device] = [*tensors, *devices]
+        devices = [arg for arg in call.args if isinstance(arg, DeviceArgument)]
+        placed: list[Tensor | DeviceArgument] = [*tensors, *devices]
         for item in placed:
             item.place = "unknown"
         return
@@ -59,4 +59,4 @@ def _direct(call: Call, source: Place, target: Place) -> None:
     if isinstance(goal, Tensor):
         goal.place = target
     elif isinstance(goal, Lost) and len(call.args) != 5:  # That form has a type there.
-        call.args[at] = Device(target)
+        call.args[at] = DeviceArgument(target)

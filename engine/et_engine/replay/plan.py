@@ -6,7 +6,10 @@ from pathlib import Path
 
 import numpy as np
 
-from et_engine import units
+from et_engine.arrays.types import NONE, Ints
+from et_engine.base import units
+from et_engine.model.schema import GPU_WORK, among
+from et_engine.model.trace import RankTrace
 from et_engine.replay.arguments import calls_at, inner_ops, storages_in
 from et_engine.replay.comms_metadata import rebuild_collectives
 from et_engine.replay.dataflow import wire
@@ -24,10 +27,8 @@ from et_engine.replay.protocol import (
     tensors_in,
 )
 from et_engine.replay.saved_integers import Saved, use_saved_integers
-from et_engine.replay.selection import Share, ops_of
+from et_engine.replay.selection import RankSelection, ops_of
 from et_engine.replay.tracing import skip_traced
-from et_engine.schema import GPU_WORK, NONE, Ints, among
-from et_engine.trace import Trace
 
 _STRIDES_LOOK_BACK = 5000  # ET ids before the selection in which a view may have been made.
 
@@ -43,7 +44,7 @@ _LOG_SUM_EXP = {
 class Draft:
     """One rank's calls with their arguments complete, not yet wired together."""
 
-    share: Share
+    share: RankSelection
     ops: Ints
     """The selected ops, with those that `Settings.mode` leaves out."""
     calls: list[Call]
@@ -53,7 +54,9 @@ class Draft:
     saved: Saved = field(default_factory=dict)
 
 
-def draft(share: Share, settings: Settings, custom_ops: list[str], files: list[Path]) -> Draft:
+def draft(
+    share: RankSelection, settings: Settings, custom_ops: list[str], files: list[Path]
+) -> Draft:
     """Decode the ops. `files` are the rank's, beside which torch may have saved integer inputs."""
     trace = share.trace
     ops = ops_of(share, custom_ops)
@@ -111,13 +114,13 @@ def parts(draft: Draft, limit: int, first: int = 0, stop: int | None = None) -> 
     return parts(draft, limit, first, middle) + parts(draft, limit, middle, stop)
 
 
-def launched_gpu_work(trace: Trace, rank: int) -> bool:
+def launched_gpu_work(trace: RankTrace, rank: int) -> bool:
     ids = trace.rank_ids(rank)
     kinds = trace.col.kind[ids.start : ids.stop]
-    return trace.kept(("GPU work", rank), lambda: bool(among(kinds, GPU_WORK).any()))
+    return trace.cached(("GPU work", rank), lambda: bool(among(kinds, GPU_WORK).any()))
 
 
-def _scratch(trace: Trace, call: Call) -> set[int]:
+def _scratch(trace: RankTrace, call: Call) -> set[int]:
     """Autograd keeps some of these, and a backward op then reads what no selected op returned."""
     if trace.col.et_event[call.node] == NONE or trace.col.size[call.node] == 1:
         return set()
@@ -127,7 +130,7 @@ def _scratch(trace: Trace, call: Call) -> set[int]:
     return {s for e in entries for s in storages_in(e, "outputs") - storages_in(e, "inputs")}
 
 
-def _infer_strides(trace: Trace, rank: int, calls: list[Call]) -> None:
+def _infer_strides(trace: RankTrace, rank: int, calls: list[Call]) -> None:
     """Old ETs record no strides, but a view's were passed to the `as_strided` that made it."""
     col = trace.col
     lacking = [

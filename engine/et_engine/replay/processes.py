@@ -13,8 +13,8 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from et_engine.errors import TraceError
-from et_engine.replay.protocol import Refusal, Report, decode, encode
+from et_engine.base.errors import TraceError
+from et_engine.replay.protocol import Refusal, WorkerProgress, decode, encode
 
 LAUNCHER = Path(__file__).with_name("launch.py")
 _POLL_SECONDS = 0.05
@@ -23,7 +23,7 @@ _POLL_SECONDS = 0.05
 class WorkerLost(Exception):
     """A worker crashed or fell silent. `report` is the last that it sent."""
 
-    def __init__(self, worker: int, what: str, report: Report | None) -> None:
+    def __init__(self, worker: int, what: str, report: WorkerProgress | None) -> None:
         super().__init__(what)
         self.worker, self.what, self.report = worker, what, report
 
@@ -64,7 +64,10 @@ class Workers:
         return all(process.poll() is None for process in self._processes)
 
     def ask(
-        self, messages: Sequence[object], timeout: float, on_report: Callable[[Report | None], None]
+        self,
+        messages: Sequence[object],
+        timeout: float,
+        on_report: Callable[[WorkerProgress | None], None],
     ) -> list[Any]:
         """Send the nth message to the nth worker, and return their answers.
 
@@ -77,7 +80,7 @@ class Workers:
                 process.stdin.write(encode(message))
                 process.stdin.flush()
         answers: dict[int, Any] = {}
-        reports: dict[int, Report] = {}
+        reports: dict[int, WorkerProgress] = {}
         began = heard = told = time.monotonic()
         first_pass = 0.0
         while len(answers) < len(messages):
@@ -85,7 +88,7 @@ class Workers:
             with suppress(queue.Empty):
                 worker, message = self._receive(reports)
                 heard = time.monotonic()
-                if not isinstance(message, Report):
+                if not isinstance(message, WorkerProgress):
                     answers[worker] = message
                 else:
                     reports[worker] = message
@@ -97,7 +100,7 @@ class Workers:
                 on_report(reports.get(waiting))
         return [answers[worker] for worker in range(len(messages))]
 
-    def _receive(self, reports: dict[int, Report]) -> tuple[int, Any]:
+    def _receive(self, reports: dict[int, WorkerProgress]) -> tuple[int, Any]:
         worker, line = self._inbox.get(timeout=_POLL_SECONDS)
         if not line:
             raise WorkerLost(worker, self._cause_of_death(worker), reports.get(worker))

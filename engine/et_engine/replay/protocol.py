@@ -114,7 +114,7 @@ class Tensor:
 
 @_sendable
 @dataclass
-class Device:
+class DeviceArgument:
     """A device argument. The trace's own text is never passed on."""
 
     place: Place
@@ -149,7 +149,7 @@ class Buffer:
 
 @_sendable
 @dataclass
-class Collective:
+class CollectiveCall:
     """A call of `torch.distributed`. The call's arguments are lists, with one item a part."""
 
     function: str
@@ -176,10 +176,10 @@ class Call:
     overload: str | None = None
     """None if the trace does not say, as Kineto does not."""
     args: list[Any] = field(default_factory=list)
-    """In schema order: `Tensor`, `Device`, `Lost`, plain values, and lists of these."""
+    """In schema order: `Tensor`, `DeviceArgument`, `Lost`, plain values, and lists of these."""
     outputs: list[Tensor | None] = field(default_factory=list)
     """Flattened, with None for what is not a tensor. Empty if they were not recorded."""
-    collective: Collective | None = None
+    collective: CollectiveCall | None = None
     status: Status = "ran"
     """What the engine already knows."""
     reason: str = ""
@@ -268,7 +268,7 @@ class Environment:
 
 @_sendable
 @dataclass
-class Request:
+class RunRequest:
     """Asks for a plan to be run in the environment that was last probed."""
 
     plan: Plan
@@ -282,7 +282,7 @@ class Request:
 
 @_sendable
 @dataclass
-class Report:
+class WorkerProgress:
     """Sent before each op of the first pass, and before each later pass."""
 
     stage: str

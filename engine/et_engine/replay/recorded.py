@@ -2,9 +2,9 @@
 
 import re
 
+from et_engine.model.schema import Kind
 from et_engine.replay.plan import Draft
 from et_engine.replay.protocol import Recorded, tensors_in
-from et_engine.schema import Kind
 
 _PRODUCT = re.compile(r"aten::(_?add|badd)?(b?mm|matmul|linear|einsum|tensordot)(_|_activation)?$")
 _BY_CUDNN = re.compile(r"aten::\w*(conv(\d|olution|_)|rnn|lstm|gru)")

@@ -11,8 +11,9 @@ from itertools import compress
 import msgspec
 import numpy as np
 
-from et_engine import units
-from et_engine.analysis.peaks import devices_used
+from et_engine.analysis.roofline.peaks import devices_used
+from et_engine.base import units
+from et_engine.model.schema import GPU_WORK, among
 from et_engine.replay.arguments import timed_with_other_shapes
 from et_engine.replay.plan import Draft, launched_gpu_work
 from et_engine.replay.protocol import (
@@ -25,10 +26,9 @@ from et_engine.replay.protocol import (
     Settings,
     tensors_in,
 )
-from et_engine.replay.run import Counts, Machine, Op, Run
-from et_engine.replay.selection import Selection, beneath, named
+from et_engine.replay.run import Counts, Machine, OpResult, Run
+from et_engine.replay.selection import ReplaySelection, beneath, named
 from et_engine.replay.tracing import TRACED
-from et_engine.schema import GPU_WORK, among
 
 _BUSY = 0.1
 _NOISY = 0.2
@@ -38,7 +38,7 @@ _COMPILED_GRAPH = re.compile(r"CompiledFunction(Backward)?$|## Call CompiledFxGr
 
 
 def assemble(
-    selection: Selection,
+    selection: ReplaySelection,
     drafts: list[Draft],
     results: list[Result],
     settings: Settings,
@@ -101,13 +101,15 @@ def assemble(
     )
 
 
-def _left_out(draft: Draft) -> list[Op]:
+def _left_out(draft: Draft) -> list[OpResult]:
     ids = np.setdiff1d(draft.ops, [call.node for call in draft.calls])
     rows = draft.share.trace.frame(ids).select("id", "rank", "name", "source_id").rows()
-    return [Op(node, rank, name, "skipped", source_id=source) for node, rank, name, source in rows]
+    return [
+        OpResult(node, rank, name, "skipped", source_id=source) for node, rank, name, source in rows
+    ]
 
 
-def _ops(draft: Draft, result: Result) -> list[Op]:
+def _ops(draft: Draft, result: Result) -> list[OpResult]:
     trace, rank = draft.share.trace, draft.share.rank
     frame = trace.frame([call.node for call in draft.calls])
     on_device = launched_gpu_work(trace, rank)
@@ -119,7 +121,7 @@ def _ops(draft: Draft, result: Result) -> list[Op]:
         # On the host, a collective's span is only its launch. Of a message, only that is timed.
         is_launch = call.name in MESSAGES or (call.name.startswith("c10d::") and not on_device)
         ops.append(
-            Op(
+            OpResult(
                 *(call.node, rank, name, outcome.status, _reason(call.reason, outcome)),
                 median_ns=_median(outcome.samples_ns),
                 spread_ns=_spread(outcome.samples_ns),
@@ -132,7 +134,7 @@ def _ops(draft: Draft, result: Result) -> list[Op]:
     return ops
 
 
-def _drop_times_of_other_shapes(draft: Draft, ops: list[Op]) -> int:
+def _drop_times_of_other_shapes(draft: Draft, ops: list[OpResult]) -> int:
     if draft.share.trace.kind != "linked":
         return 0
     differ = timed_with_other_shapes(draft.share.trace, [op.node for op in ops])
@@ -210,7 +212,7 @@ def _compare_tf32(recorded: Recorded, environment: Environment) -> str | None:
 
 
 def _notes(
-    drafts: list[Draft], ops: list[Op], environment: Environment, same_kind: bool
+    drafts: list[Draft], ops: list[OpResult], environment: Environment, same_kind: bool
 ) -> list[str]:
     notes = []
     trace = drafts[0].share.trace

@@ -12,7 +12,7 @@ from et_engine.replay.protocol import Settings
 VERSION = 1
 
 
-class Op(msgspec.Struct, omit_defaults=True):
+class OpResult(msgspec.Struct, omit_defaults=True):
     """What became of one selected op. Its fields are the columns of `Run.rows`."""
 
     node: int
@@ -48,7 +48,7 @@ class Machine(msgspec.Struct):
     tf32_convolution: bool
 
 
-class Heading(msgspec.Struct, kw_only=True):
+class RunHeading(msgspec.Struct, kw_only=True):
     """All of a run but its ops, which is enough for a list."""
 
     version: int = VERSION
@@ -99,23 +99,23 @@ _SCHEMA: dict[str, Any] = {
 }
 
 
-def frame_of(ops: list[Op]) -> pl.DataFrame:
+def frame_of(ops: list[OpResult]) -> pl.DataFrame:
     return pl.DataFrame([msgspec.structs.astuple(op) for op in ops], _SCHEMA, orient="row")
 
 
-class Run(Heading, kw_only=True):
+class Run(RunHeading, kw_only=True):
     """The outcome of a replay."""
 
-    calls: list[Op]
-    left_out: list[Op] = []
+    calls: list[OpResult]
+    left_out: list[OpResult] = []
     """The selected ops that `Settings.mode` excluded, so that another mode can be tried."""
 
-    def heading(self) -> Heading:
-        return Heading(**{name: getattr(self, name) for name in Heading.__struct_fields__})
+    def heading(self) -> RunHeading:
+        return RunHeading(**{name: getattr(self, name) for name in RunHeading.__struct_fields__})
 
     @property
     def rows(self) -> pl.DataFrame:
-        """One row for each selected op, in order: the fields of `Op`, and `ratio`."""
+        """One row for each selected op, in order: the fields of `OpResult`, and `ratio`."""
         ratio = self._ratio(pl.col("median_ns"), pl.col("recorded_ns"))
         return frame_of(self.calls).with_columns(ratio=ratio)
 
@@ -165,10 +165,10 @@ def compare(a: Run, b: Run) -> pl.DataFrame:
     )
 
 
-def differences(a: Heading, b: Heading) -> list[str]:
+def differences(a: RunHeading, b: RunHeading) -> list[str]:
     """What was not the same in two runs, such as `threads: 1 → 2`."""
 
-    def facts(run: Heading) -> dict[str, Any]:
+    def facts(run: RunHeading) -> dict[str, Any]:
         trace = run.trace if a.identity != b.identity else ""
         if trace and a.trace == b.trace:
             trace += f" ({run.identity[:6]})"

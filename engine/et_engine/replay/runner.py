@@ -6,9 +6,9 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, Self
 
-from et_engine import units
-from et_engine.errors import Cancelled, NotRecorded, TraceError
-from et_engine.progress import Progress, silent
+from et_engine.base import units
+from et_engine.base.errors import Cancelled, NotRecorded, TraceError
+from et_engine.base.progress import Progress, silent
 from et_engine.replay.arguments import NO_ARGUMENTS
 from et_engine.replay.collectives import match_collectives
 from et_engine.replay.outputs import check_outputs, paths_by_rank
@@ -22,16 +22,16 @@ from et_engine.replay.protocol import (
     Plan,
     Probe,
     Recorded,
-    Report,
-    Request,
     Result,
+    RunRequest,
     Settings,
+    WorkerProgress,
     tensors_in,
 )
 from et_engine.replay.recorded import how_recorded
 from et_engine.replay.report import assemble
 from et_engine.replay.run import Run
-from et_engine.replay.selection import Selection
+from et_engine.replay.selection import ReplaySelection
 from et_engine.replay.tracing import TRACED
 from et_engine.writers.files import writing
 
@@ -73,7 +73,7 @@ class Replayer:
 
     def replay(
         self,
-        selection: Selection,
+        selection: ReplaySelection,
         settings: Settings,
         *,
         export: Path | None = None,
@@ -94,7 +94,7 @@ class Replayer:
         limit = settings.memory_limit or free
         plans = _plans(drafts, settings, limit, environments[0], bool(export or profile))
         with tempfile.TemporaryDirectory(prefix="et-tui-") as scratch:
-            job = _Job(settings, recorded, limit, Path(scratch), progress)
+            job = _ReplayRequest(settings, recorded, limit, Path(scratch), progress)
             job.script, job.profile = export is not None, profile is not None
             results = [self._run(job, ranks) for ranks in zip(*plans, strict=True)]
             for worker, each in enumerate(drafts):
@@ -129,7 +129,7 @@ class Replayer:
             fix = "Check that its interpreter is Python 3.10 or later, and can import torch."
             raise TraceError(f"The replay worker {lost.what} as it started.", fix) from None
 
-    def _run(self, job: "_Job", plans: Sequence[Plan]) -> list[Result]:
+    def _run(self, job: "_ReplayRequest", plans: Sequence[Plan]) -> list[Result]:
         """Run one plan on each worker. An op that takes its worker down is failed and left out."""
         for restarts in range(_MOST_RESTARTS + 1):
             requests = job.requests(plans)
@@ -149,7 +149,7 @@ class Replayer:
     def _ask(
         self, messages: Sequence[object], settings: Settings, timeout: float, progress: Progress
     ) -> list[Any]:
-        def tell(report: Report | None) -> None:
+        def tell(report: WorkerProgress | None) -> None:
             if report is not None:
                 progress(report.stage, report.done, report.total)
             else:
@@ -169,7 +169,7 @@ class Replayer:
             workers.close()
 
 
-class _Job:
+class _ReplayRequest:
     """What the requests of one replay have in common."""
 
     def __init__(
@@ -183,13 +183,13 @@ class _Job:
     def profile_of(self, worker: int) -> Path:
         return self.scratch / f"profile-{worker}.json"
 
-    def requests(self, plans: Sequence[Plan]) -> list[Request]:
+    def requests(self, plans: Sequence[Plan]) -> list[RunRequest]:
         calls = (call for each in plans for call in each.calls)
         groups = sorted({tuple(call.collective.members) for call in calls if call.collective})
         self._meetings += 1
         meeting = self.scratch / f"meeting-{self._meetings}"
         return [
-            Request(
+            RunRequest(
                 each,
                 self.limit,
                 rendezvous=str(meeting) if groups else None,
@@ -223,7 +223,7 @@ def check(settings: Settings) -> None:
             raise TraceError(f"The value of {rule}.")
 
 
-def _drafts(selection: Selection, settings: Settings, custom_ops: list[str]) -> list[Draft]:
+def _drafts(selection: ReplaySelection, settings: Settings, custom_ops: list[str]) -> list[Draft]:
     drafts = [
         draft(share, settings, custom_ops, selection.files.get(share.rank, []))
         for share in selection.shares

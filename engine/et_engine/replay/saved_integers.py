@@ -5,10 +5,10 @@ from pathlib import Path
 
 import numpy as np
 
+from et_engine.model.trace import RankTrace
 from et_engine.replay.arguments import recorded_ranges, tensors_by_position
 from et_engine.replay.indices import is_integral, narrowed
 from et_engine.replay.protocol import ITEM_SIZES, Call, Indices, Tensor, tensors_in
-from et_engine.trace import Trace
 
 Saved = dict[tuple[int, int], list[float]]
 """The recorded contents of inputs, by node and place among the call's tensors."""
@@ -18,7 +18,7 @@ _SAVED_WRONGLY = (
 )
 
 
-def use_saved_integers(trace: Trace, calls: list[Call], folders: list[Path]) -> Saved:
+def use_saved_integers(trace: RankTrace, calls: list[Call], folders: list[Path]) -> Saved:
     """Narrow each input to its recorded range, and read its contents if `folders` have them."""
     saved: Saved = {}
     calls = [call for call in calls if any(map(is_integral, tensors_in(call.args)))]

@@ -7,16 +7,17 @@ from pathlib import Path
 
 import numpy as np
 
-from et_engine.analysis.scope import Scope
-from et_engine.errors import TraceError
-from et_engine.job import Job
+from et_engine.arrays.types import Ints, Mask
+from et_engine.base.errors import TraceError
+from et_engine.job.job import Job
+from et_engine.model.schema import CALLS, DEVICE, Kind
+from et_engine.model.scope import Scope
+from et_engine.model.trace import RankTrace
 from et_engine.replay.arguments import calls_at
 from et_engine.replay.comms_metadata import COMMS_OP, describes_collective
 from et_engine.replay.protocol import CASTABLE, MESSAGES, Lost, Tensor
 from et_engine.replay.run import Run, frame_of
 from et_engine.replay.store import located
-from et_engine.schema import CALLS, DEVICE, Ints, Kind, Mask
-from et_engine.trace import Trace
 
 MOST_OPS = 200_000
 MOST_RANKS = 64
@@ -28,18 +29,18 @@ _COLLECTIVE_SPAN = re.compile(r"(gloo|nccl):(?!send|recv)\w+")
 
 
 @dataclass(frozen=True)
-class Share:
+class RankSelection:
     """The selected nodes of one rank, ascending, with all that is beneath them."""
 
-    trace: Trace
+    trace: RankTrace
     rank: int
     ids: Ints
 
 
 @dataclass(frozen=True)
-class Selection:
+class ReplaySelection:
     label: str
-    shares: list[Share]
+    shares: list[RankSelection]
     files: Mapping[int, list[Path]] = field(default_factory=dict)
     """By rank, the files of the whole job, where they are known."""
 
@@ -47,7 +48,7 @@ class Selection:
     def paths(self) -> list[Path]:
         return list(dict.fromkeys(path for paths in self.files.values() for path in paths))
 
-    def within(self, job: Job) -> "Selection":
+    def within(self, job: Job) -> "ReplaySelection":
         """The same with its files, which a run needs to be repeated and to find saved inputs."""
         files = {
             rank: [s.indexed.path.absolute() for r in group for s in r.sources]
@@ -56,7 +57,7 @@ class Selection:
         return replace(self, files=files)
 
 
-def of_scope(trace: Trace, scope: Scope) -> Selection:
+def of_scope(trace: RankTrace, scope: Scope) -> ReplaySelection:
     if scope.node is not None and scope == Scope(rank=scope.rank, node=scope.node):
         scope.rows(trace)  # Refuses a node of another rank.
         return of_nodes(trace, [scope.node])
@@ -66,16 +67,18 @@ def of_scope(trace: Trace, scope: Scope) -> Selection:
     return _by_rank(trace, scope.describe(trace), scope.ids(trace))
 
 
-def of_job(job: Job, scope: Scope) -> Selection:
+def of_job(job: Job, scope: Scope) -> ReplaySelection:
     """As `of_scope`, and over all ranks even if the job is too large for one table."""
     if job.is_joined or scope.rank is not None or scope.node is not None:
-        return of_scope(job.trace(scope.rank), scope)
+        return of_scope(job.joined(scope.rank), scope)
     _check_ranks(len(job.ranks))
-    each = [of_scope(job.trace(rank), scope) for rank in job.ranks]
-    return Selection(each[0].label, [share for one in each for share in one.shares])
+    each = [of_scope(job.joined(rank), scope) for rank in job.ranks]
+    return ReplaySelection(each[0].label, [share for one in each for share in one.shares])
 
 
-def of_nodes(trace: Trace, nodes: Ints | Sequence[int], label: str | None = None) -> Selection:
+def of_nodes(
+    trace: RankTrace, nodes: Ints | Sequence[int], label: str | None = None
+) -> ReplaySelection:
     """These subtrees. A kernel or a launch stands for the op that made it."""
     for node in (min(nodes), max(nodes)) if len(nodes) else ():
         if not 0 <= node < len(trace):
@@ -94,9 +97,9 @@ def of_nodes(trace: Trace, nodes: Ints | Sequence[int], label: str | None = None
     return _by_rank(trace, label, ids)
 
 
-def of_hotspot(trace: Trace, scope: Scope, by: str, name: str) -> Selection:
+def of_hotspot(trace: RankTrace, scope: Scope, by: str, name: str) -> ReplaySelection:
     """Every call of one row of the hotspots."""
-    from et_engine.analysis.hotspots import calls_of
+    from et_engine.analysis.hotspots.ranking import calls_of
 
     calls = calls_of(trace, scope, by, name)
     if not len(calls):
@@ -105,7 +108,7 @@ def of_hotspot(trace: Trace, scope: Scope, by: str, name: str) -> Selection:
     return of_nodes(trace, calls, f"{name} ×{len(calls):,}")
 
 
-def of_critical_path(trace: Trace, scope: Scope) -> Selection:
+def of_critical_path(trace: RankTrace, scope: Scope) -> ReplaySelection:
     """The outermost ops that the critical path runs through, on the host or by their kernels."""
     from et_engine.analysis.critical_path import critical_path
 
@@ -120,20 +123,20 @@ def of_critical_path(trace: Trace, scope: Scope) -> Selection:
     return of_nodes(trace, ops[crossed], f"critical path of {scope.describe(trace)}")
 
 
-def of_run(job: Job, run: Run) -> Selection:
+def of_run(job: Job, run: Run) -> ReplaySelection:
     """The ops of a stored run, if the job still has them all."""
     shares = []
     for (rank,), ops in frame_of(run.calls + run.left_out).group_by("rank", maintain_order=True):
-        trace = job.trace(rank)
+        trace = job.joined(rank)
         nodes = located(trace, ops)["node"]
         if nodes.has_nulls():
             cause = f"{trace.label} lacks {nodes.null_count():,} of the ops of run {run.id}."
             raise TraceError(cause, f"That run is of {run.trace}.")
         shares += of_nodes(trace, nodes.to_numpy(), run.selection).shares
-    return Selection(run.selection, shares)
+    return ReplaySelection(run.selection, shares)
 
 
-def ops_of(share: Share, custom_ops: Collection[str] = ()) -> Ints:
+def ops_of(share: RankSelection, custom_ops: Collection[str] = ()) -> Ints:
     """The ops to account for, in the order that they ran.
 
     These are the outermost ATen ops, collectives and allowed custom ops, whose children run by
@@ -159,11 +162,11 @@ def ops_of(share: Share, custom_ops: Collection[str] = ()) -> Ints:
     return found[np.argsort(order[found], kind="stable")]
 
 
-def _are_messages(trace: Trace, ids: Ints) -> Mask:
+def _are_messages(trace: RankTrace, ids: Ints) -> Mask:
     return named(trace, ids, lambda name: name in MESSAGES)
 
 
-def _bare_collectives(trace: Trace, ops: Ints) -> Ints:
+def _bare_collectives(trace: RankTrace, ops: Ints) -> Ints:
     """The collectives, sends and receives that have their metadata but no `c10d::` op."""
     notes = ops[named(trace, ops, lambda name: name == COMMS_OP)]
     parents = trace.col.parent[notes]
@@ -171,7 +174,7 @@ def _bare_collectives(trace: Trace, ops: Ints) -> Ints:
     return notes[np.array([describes_collective(trace, n) for n in notes.tolist()], np.bool_)]
 
 
-def _under_autocast(trace: Trace, ops: Ints) -> Ints:
+def _under_autocast(trace: RankTrace, ops: Ints) -> Ints:
     """Those that autocast ran again, on inputs of another type, as a child of the same name.
 
     Replayed whole, they would run in the wrong type. Their children are the casts and the real op.
@@ -201,17 +204,19 @@ def _only_types_differ(outer: list[object], inner: list[object]) -> bool:
     return differs
 
 
-def _op_of(trace: Trace, node: int) -> int:
+def _op_of(trace: RankTrace, node: int) -> int:
     if trace.kind_of(node) not in DEVICE | CALLS:
         return node
     return next((up for up in trace.ancestors(node)[::-1] if trace.kind_of(up) == Kind.OP), node)
 
 
-def _by_rank(trace: Trace, label: str, ids: Ints) -> Selection:
+def _by_rank(trace: RankTrace, label: str, ids: Ints) -> ReplaySelection:
     ranks = trace.ranks_of(ids)
     present = np.unique(ranks).tolist()
     _check_ranks(len(present))
-    return Selection(label, [Share(trace, rank, ids[ranks == rank]) for rank in present])
+    return ReplaySelection(
+        label, [RankSelection(trace, rank, ids[ranks == rank]) for rank in present]
+    )
 
 
 def _check_ranks(count: int) -> None:
@@ -226,23 +231,23 @@ def _check_size(count: int) -> None:
         raise TraceError(cause, "Select one step, or a subtree.")
 
 
-def named(trace: Trace, ids: Ints, test: Callable[[str], object]) -> Mask:
+def named(trace: RankTrace, ids: Ints, test: Callable[[str], object]) -> Mask:
     codes = trace.col.name[ids]
     return np.isin(codes, [code for code in np.unique(codes).tolist() if test(trace.names[code])])
 
 
-def _outermost(trace: Trace, ids: Ints) -> Mask:
+def _outermost(trace: RankTrace, ids: Ints) -> Mask:
     """Which of these ascending ids lie beneath none of the others."""
     reach = np.maximum.accumulate(ids + trace.col.size[ids])
     return ids >= np.concatenate(([0], reach))[:-1]
 
 
-def contain(trace: Trace, ids: Ints, others: Ints) -> Mask:
+def contain(trace: RankTrace, ids: Ints, others: Ints) -> Mask:
     """Which of `ids` have one of the ascending `others` in their subtree."""
     return np.searchsorted(others, ids + trace.col.size[ids]) > np.searchsorted(others, ids)
 
 
-def beneath(trace: Trace, ids: Ints, roots: Ints) -> Mask:
+def beneath(trace: RankTrace, ids: Ints, roots: Ints) -> Mask:
     """Which of `ids` lie in the subtree of one of `roots`."""
     roots = np.sort(roots)
     ends = np.concatenate(([0], np.maximum.accumulate(roots + trace.col.size[roots])))

@@ -13,17 +13,17 @@ import msgspec
 import numpy as np
 import polars as pl
 
-from et_engine.errors import TraceError
-from et_engine.files import data_dir, make_private_folder, whole_file
-from et_engine.index.replayed import ReplayedTimes
-from et_engine.replay.run import VERSION, Heading, Run
-from et_engine.trace import Trace
+from et_engine.base.errors import TraceError
+from et_engine.base.files import data_dir, make_private_folder, whole_file
+from et_engine.browse.replayed import ReplayedTimes
+from et_engine.model.trace import RankTrace
+from et_engine.replay.run import VERSION, Run, RunHeading
 
-T = TypeVar("T", bound=Heading)
+T = TypeVar("T", bound=RunHeading)
 
 
-class Listing(NamedTuple):
-    runs: list[Heading]
+class RunListing(NamedTuple):
+    runs: list[RunHeading]
     """Newest first."""
     warnings: list[str]
     """One for each file that could not be read."""
@@ -60,16 +60,16 @@ def save(run: Run) -> Path:
     return path
 
 
-def stored(trace: Trace | None = None) -> Listing:
+def stored(trace: RankTrace | None = None) -> RunListing:
     """The runs of one trace, or of all."""
     files = _folder(trace.identity).glob("*.json") if trace else _root().glob("*/*.json")
     runs, warnings = [], []
     for file in files:
         try:
-            runs.append(_read(file, Heading))
+            runs.append(_read(file, RunHeading))
         except TraceError as error:
             warnings.append(str(error))
-    return Listing(sorted(runs, key=lambda run: run.created.timestamp(), reverse=True), warnings)
+    return RunListing(sorted(runs, key=lambda run: run.created.timestamp(), reverse=True), warnings)
 
 
 def load(name: str) -> Run:
@@ -93,7 +93,7 @@ def delete(*names: str) -> list[Path]:
     return files
 
 
-def located(trace: Trace, rows: pl.DataFrame) -> pl.DataFrame:
+def located(trace: RankTrace, rows: pl.DataFrame) -> pl.DataFrame:
     """A run's rows, with each `node` as this trace numbers it, or null where it has no such op.
 
     An index may be numbered otherwise by a later release, so a stored id is never taken on trust.
@@ -109,7 +109,7 @@ def located(trace: Trace, rows: pl.DataFrame) -> pl.DataFrame:
     return found.select(rows.columns)
 
 
-def times_of(trace: Trace, run: Run) -> ReplayedTimes | None:
+def times_of(trace: RankTrace, run: Run) -> ReplayedTimes | None:
     """The run's times for the tree and the hotspots, or None if no op of this trace ran."""
     rows = located(trace, run.rows).drop_nulls(["node", "median_ns"])
     if rows.is_empty():
@@ -118,7 +118,7 @@ def times_of(trace: Trace, run: Run) -> ReplayedTimes | None:
     return ReplayedTimes(trace, rows["node"].to_numpy(), rows["median_ns"].to_numpy(), label)
 
 
-def latest_times(trace: Trace) -> ReplayedTimes | None:
+def latest_times(trace: RankTrace) -> ReplayedTimes | None:
     """`times_of` this trace's latest stored run in which anything ran."""
     heading = next((run for run in stored(trace).runs if run.ops.ran), None)
     return times_of(trace, load(heading.id)) if heading else None

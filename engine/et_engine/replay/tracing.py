@@ -6,11 +6,11 @@ from typing import NamedTuple
 
 import numpy as np
 
+from et_engine.arrays.types import Ints
+from et_engine.model.trace import RankTrace
 from et_engine.replay.arguments import inner_ops
 from et_engine.replay.protocol import Call
 from et_engine.replay.selection import beneath, contain, named
-from et_engine.schema import Ints
-from et_engine.trace import Trace
 
 TRACED = "torch.compile called it while compiling, so it is not the model's work"
 
@@ -29,7 +29,7 @@ class _Seen(NamedTuple):
     is_symbolic: bool
 
 
-def skip_traced(trace: Trace, rank: int, calls: list[Call]) -> None:
+def skip_traced(trace: RankTrace, rank: int, calls: list[Call]) -> None:
     """Kineto has a span for each compilation. An ET has none, but shows the fake tensors."""
     nodes = np.array([call.node for call in calls], np.int64)
 
@@ -38,7 +38,7 @@ def skip_traced(trace: Trace, rank: int, calls: list[Call]) -> None:
         is_mode = named(trace, ids, lambda name: name == "PythonDispatchMode")
         return ids[named(trace, ids, _COMPILING.search)], ids[is_mode]
 
-    spans, modes = trace.kept(("compilations and dispatch modes", rank), find)
+    spans, modes = trace.cached(("compilations and dispatch modes", rank), find)
     traced = set(nodes[beneath(trace, nodes, spans)].tolist())
     suspects = set(nodes[contain(trace, nodes, modes)].tolist()) - traced
     traced |= _on_fake_tensors(trace, suspects)
@@ -47,7 +47,7 @@ def skip_traced(trace: Trace, rank: int, calls: list[Call]) -> None:
             call.status, call.reason, call.args, call.outputs = "skipped", TRACED, [], []
 
 
-def _on_fake_tensors(trace: Trace, nodes: set[int]) -> set[int]:
+def _on_fake_tensors(trace: RankTrace, nodes: set[int]) -> set[int]:
     """A fake tensor claims a real device, but has the storage id of all meta tensors: null's.
 
     So has a wrapper such as a DTensor, whose op is told apart by the real tensors within it.
@@ -62,7 +62,7 @@ def _on_fake_tensors(trace: Trace, nodes: set[int]) -> set[int]:
     }
 
 
-def _tensors_within(trace: Trace, node: int) -> Iterator[_Seen]:
+def _tensors_within(trace: RankTrace, node: int) -> Iterator[_Seen]:
     for entry in filter(None, trace.et_nodes([node, *inner_ops(trace, node).tolist()])):
         for value in (*entry.inputs, *entry.outputs):
             is_tensor = value.type.startswith("Tensor(") and "nullptr" not in value.type

@@ -3,7 +3,7 @@
 from contextlib import suppress
 from pathlib import Path
 
-from et_engine.files import data_dir, make_private_folder, private_opener
+from et_engine.base.files import data_dir, make_private_folder, private_opener
 
 _RECALLED = 500
 

@@ -5,10 +5,10 @@ import re
 
 import polars as pl
 
-from et_engine.analysis.scope import Scope
-from et_engine.errors import TraceError
+from et_engine.base.errors import TraceError
+from et_engine.model.scope import Scope
+from et_engine.model.trace import RankTrace
 from et_engine.sql.tables import TABLES, listing
-from et_engine.trace import Trace
 
 LONGEST_QUERY = 10_000  # characters
 MOST_OPERATORS = 200  # Polars takes minutes to plan a chain of a few thousand.
@@ -26,7 +26,7 @@ _FAILURES = (
 )
 
 
-def query(trace: Trace, scope: Scope, text: str, limit: int | None = None) -> pl.DataFrame:
+def query(trace: RankTrace, scope: Scope, text: str, limit: int | None = None) -> pl.DataFrame:
     """The result of a query over the scope's part of `TABLES`, cut to `limit` rows.
 
     Only the tables that it names are built. It can read no file or URL, and write nothing.

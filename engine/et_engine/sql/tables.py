@@ -7,22 +7,22 @@ from typing import NamedTuple
 import numpy as np
 import polars as pl
 
-from et_engine.analysis import op_work, shapes
-from et_engine.analysis.scope import Scope
-from et_engine.analysis.variants import variants
-from et_engine.errors import TraceError
-from et_engine.trace import Trace
+from et_engine.analysis.roofline import op_work, shapes
+from et_engine.analysis.roofline.variants import variants
+from et_engine.base.errors import TraceError
+from et_engine.model.scope import Scope
+from et_engine.model.trace import RankTrace
 
 MOST_WITH_ARGS = 2_000_000  # nodes
 _BATCH = 1 << 14
 
 
-class Table(NamedTuple):
+class SqlTable(NamedTuple):
     about: str
-    build: Callable[[Trace, Scope], pl.DataFrame]
+    build: Callable[[RankTrace, Scope], pl.DataFrame]
 
 
-def _nodes(trace: Trace, scope: Scope) -> pl.DataFrame:
+def _nodes(trace: RankTrace, scope: Scope) -> pl.DataFrame:
     ids = scope.ids(trace)
     return trace.nodes if len(ids) == len(trace) else trace.frame(ids)
 
@@ -31,12 +31,12 @@ def _of_rank(frame: pl.DataFrame, scope: Scope) -> pl.DataFrame:
     return frame if scope.rank is None else frame.filter(rank=scope.rank)
 
 
-def _steps(trace: Trace, scope: Scope) -> pl.DataFrame:
+def _steps(trace: RankTrace, scope: Scope) -> pl.DataFrame:
     steps = _of_rank(trace.steps, scope)
     return steps if scope.step is None else steps.filter(step=scope.step)
 
 
-def _ops(trace: Trace, scope: Scope) -> pl.DataFrame:
+def _ops(trace: RankTrace, scope: Scope) -> pl.DataFrame:
     ids = op_work.ops_in(trace, scope)
     op_work.require_shapes(trace, ids)
     codes, found = variants(trace, ids)
@@ -52,7 +52,7 @@ def _ops(trace: Trace, scope: Scope) -> pl.DataFrame:
     )
 
 
-def _args(trace: Trace, scope: Scope) -> pl.DataFrame:
+def _args(trace: RankTrace, scope: Scope) -> pl.DataFrame:
     ids = scope.ids(trace)
     if len(ids) > MOST_WITH_ARGS:
         raise TraceError(
@@ -73,11 +73,11 @@ def _args(trace: Trace, scope: Scope) -> pl.DataFrame:
 
 
 TABLES = {
-    "nodes": Table("every op, annotation, frame, call and kernel", _nodes),
-    "tracks": Table("threads and streams", lambda trace, scope: _of_rank(trace.tracks, scope)),
-    "steps": Table("profiler steps", _steps),
-    "ops": Table("each op's shapes, FLOPs and bytes", _ops),
-    "args": Table("what the file recorded about each node, one key a row", _args),
+    "nodes": SqlTable("every op, annotation, frame, call and kernel", _nodes),
+    "tracks": SqlTable("threads and streams", lambda trace, scope: _of_rank(trace.tracks, scope)),
+    "steps": SqlTable("profiler steps", _steps),
+    "ops": SqlTable("each op's shapes, FLOPs and bytes", _ops),
+    "args": SqlTable("what the file recorded about each node, one key a row", _args),
 }
 
 

@@ -13,11 +13,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from et_engine.analysis.collectives import collective_ids, describe
-from et_engine.analysis.collectives.kinds import PAIRED, UNEVEN
-from et_engine.analysis.scope import Scope, spell
-from et_engine.schema import NONE
-from et_engine.trace import Trace
+from et_engine.analysis.ranks.collectives import collective_ids, describe
+from et_engine.analysis.ranks.collectives.kinds import PAIRED, UNEVEN
+from et_engine.arrays.types import NONE
+from et_engine.base.words import spell
+from et_engine.model.scope import Scope
+from et_engine.model.trace import RankTrace
 from et_engine.validation.ledger import Check, Ledger
 
 _MOST_STATED = 10
@@ -29,7 +30,7 @@ class _Group(NamedTuple):
     members: str | None
 
 
-class _Call(NamedTuple):
+class _CallSignature(NamedTuple):
     kind: str
     nbytes: int | None
 
@@ -41,7 +42,7 @@ class _Call(NamedTuple):
 class _Rank:
     steps: set[int]
     """Just NONE if it marks none."""
-    calls: dict[tuple[_Group, int], list[tuple[int | None, _Call]]]
+    calls: dict[tuple[_Group, int], list[tuple[int | None, _CallSignature]]]
     """By group and step, in the order that they were asked for, each with its sequence number."""
 
 
@@ -54,7 +55,7 @@ class Agreement:
         self._unnumbered: set[_Group] = {_Group(None, None)}
         self._is_complete = True
 
-    def add(self, trace: Trace, scope: Scope, rank: int) -> None:
+    def add(self, trace: RankTrace, scope: Scope, rank: int) -> None:
         """`trace` may hold `rank` under another number, which is then the scope's."""
         col, ids = trace.col, collective_ids(trace, scope)
         asked = np.where(col.correlation[ids] != NONE, col.parent[ids], ids)
@@ -73,7 +74,9 @@ class Agreement:
             if group.name is None or call.backend in ("gloo", "mpi"):
                 self._unordered.add(group)  # Several groups in one, or workers that race.
             size = None if call.kind in UNEVEN else call.input_bytes
-            own.calls.setdefault((group, step), []).append((call.sequence, _Call(call.kind, size)))
+            own.calls.setdefault((group, step), []).append(
+                (call.sequence, _CallSignature(call.kind, size))
+            )
 
     @property
     def has_pairs(self) -> bool:
@@ -125,7 +128,9 @@ class Agreement:
         """Compare the calls that share a sequence number. Returns the numbers that this settles."""
         if group in self._unnumbered:
             return set()
-        numbered: dict[int, dict[int, list[_Call]]] = defaultdict(lambda: defaultdict(list))
+        numbered: dict[int, dict[int, list[_CallSignature]]] = defaultdict(
+            lambda: defaultdict(list)
+        )
         for rank in ranks:
             for (of, _), calls in self._ranks[rank].calls.items():
                 for number, call in calls if of == group else ():
@@ -144,7 +149,7 @@ class Agreement:
 
     def _rounds(
         self, group: _Group, ranks: list[int], settled: set[int]
-    ) -> Iterator[tuple[int, dict[int, list[_Call]]]]:
+    ) -> Iterator[tuple[int, dict[int, list[_CallSignature]]]]:
         """Each step of a group, with the calls of those of its ranks that recorded that step."""
         for step in sorted({s for n in ranks for of, s in self._ranks[n].calls if of == group}):
             listed = {n: self._ranks[n].calls.get((group, step), []) for n in ranks}
@@ -182,16 +187,16 @@ def _place(group: _Group, within: str) -> str:
     return f"Collectives of group {group.name[:40]} {within} disagree between ranks: "
 
 
-def _comparable(calls: dict[int, list[_Call]]) -> dict[int, list[_Call]]:
+def _comparable(calls: dict[int, list[_CallSignature]]) -> dict[int, list[_CallSignature]]:
     """Without the sizes of the kinds that some call gives none for."""
     unsized = {call.kind for each in calls.values() for call in each if call.nbytes is None}
     return {
-        rank: [_Call(call.kind, None) if call.kind in unsized else call for call in each]
+        rank: [_CallSignature(call.kind, None) if call.kind in unsized else call for call in each]
         for rank, each in calls.items()
     }
 
 
-def _difference(calls: dict[int, list[_Call]], is_ordered: bool) -> str | None:
+def _difference(calls: dict[int, list[_CallSignature]], is_ordered: bool) -> str | None:
     """How the first rank that is unlike most differs from them."""
     alike = defaultdict(list)
     for rank, each in calls.items():

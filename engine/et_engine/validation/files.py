@@ -4,8 +4,10 @@ import re
 
 import msgspec
 
-from et_engine.link import chakra_tree, et_tree, kineto_tree
-from et_engine.sources import Source
+from et_engine.formats.chakra import tree as chakra_tree
+from et_engine.formats.et import tree as et_tree
+from et_engine.formats.kineto import tree as kineto_tree
+from et_engine.job.sources import Source
 from et_engine.validation.ledger import Check, Ledger
 
 Version = tuple[int, ...]

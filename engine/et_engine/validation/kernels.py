@@ -2,10 +2,11 @@
 
 import numpy as np
 
-from et_engine.analysis.scope import Scope
-from et_engine.analysis.selection import where
-from et_engine.schema import CALLS, DEVICE_WORK, GPU_WORK, NONE, Ints, Kind, Mask, among
-from et_engine.trace import Trace
+from et_engine.arrays.types import NONE, Ints, Mask
+from et_engine.model.schema import CALLS, DEVICE_WORK, GPU_WORK, Kind, among
+from et_engine.model.scope import Scope
+from et_engine.model.selection import where
+from et_engine.model.trace import RankTrace
 from et_engine.validation.ledger import Check, Ledger
 
 UNLINKED = "A kernel or copy is unlinked: the call that launched it is not in the file"
@@ -13,7 +14,7 @@ QUEUED = "A kernel or copy was launched before recording began, and so has no op
 UNTIED = "An MTIA event or a CUPTI range names no launch, as is usual for those"
 
 
-def check_kernels(trace: Trace, scope: Scope, ledger: Ledger, within: str) -> None:
+def check_kernels(trace: RankTrace, scope: Scope, ledger: Ledger, within: str) -> None:
     """Within the scope's one rank. A Chakra file need not tie device work to ops at all."""
     if trace.kind == "chakra":
         return
@@ -37,7 +38,7 @@ def check_kernels(trace: Trace, scope: Scope, ledger: Ledger, within: str) -> No
             ledger.count(Check.KERNELS, text, example, len(ids), fails=text == UNLINKED)
 
 
-def _queued_earlier(trace: Trace, rank: int | None, loose: Ints) -> Mask:
+def _queued_earlier(trace: RankTrace, rank: int | None, loose: Ints) -> Mask:
     """Which have a lower correlation id than any call, and ran ahead of their stream's launches."""
     col, span = trace.col, trace.rank_ids(rank)
     rows = slice(span.start, span.stop)

@@ -4,7 +4,7 @@ from collections import Counter
 from enum import Enum
 from typing import NamedTuple
 
-from et_engine.notices import Notice
+from et_engine.base.notices import Notice
 
 
 class Check(Enum):
@@ -25,7 +25,7 @@ class Check(Enum):
         self.title, self.unit = title, unit
 
 
-class Entry(NamedTuple):
+class CheckResult(NamedTuple):
     check: Check
     text: str
     fails: bool
@@ -37,7 +37,7 @@ class Ledger:
     def __init__(self) -> None:
         self.seen: Counter[Check] = Counter()
         self._counted: dict[tuple[Check, str, bool], Notice] = {}
-        self._stated: list[Entry] = []
+        self._stated: list[CheckResult] = []
 
     def count(
         self, check: Check, text: str, where: str, times: int = 1, *, fails: bool = True
@@ -47,9 +47,9 @@ class Ledger:
             self._counted.setdefault((check, text, fails), first).count += times
 
     def state(self, check: Check, sentence: str, *, fails: bool = True) -> None:
-        self._stated.append(Entry(check, sentence, fails))
+        self._stated.append(CheckResult(check, sentence, fails))
 
-    def entries(self) -> list[Entry]:
+    def entries(self) -> list[CheckResult]:
         """In the order of the checks."""
-        counted = [Entry(key[0], str(each), key[2]) for key, each in self._counted.items()]
+        counted = [CheckResult(key[0], str(each), key[2]) for key, each in self._counted.items()]
         return sorted(counted + self._stated, key=lambda entry: list(Check).index(entry.check))

@@ -8,12 +8,13 @@ from typing import Any, NamedTuple
 import msgspec
 from msgspec.structs import astuple
 
-from et_engine.analysis.collectives.calls import PARAMS
 from et_engine.analysis.dataflow.effects import arguments_in, is_triton
-from et_engine.readers.chakra_kinds import NodeType
-from et_engine.readers.et_values import EtNode, et_node, lists_of
-from et_engine.schema import NONE, Ints, Kind
-from et_engine.trace import Trace
+from et_engine.analysis.ranks.collectives.calls import PARAMS
+from et_engine.arrays.types import NONE, Ints
+from et_engine.formats.chakra.kinds import NodeType
+from et_engine.model.et_values import EtNode, et_node, lists_of
+from et_engine.model.schema import Kind
+from et_engine.model.trace import RankTrace
 from et_engine.validation.files import Version
 from et_engine.validation.ledger import Check, Ledger
 
@@ -41,18 +42,18 @@ class _Attr(msgspec.Struct, gc=False):
     value: msgspec.Raw
 
 
-class _Side(msgspec.Struct, gc=False):
+class _NodeValues(msgspec.Struct, gc=False):
     values: list[msgspec.Raw]
     shapes: list[msgspec.Raw]
     types: list[msgspec.Raw]
 
 
-class _Outline(msgspec.Struct, gc=False):
+class _NodeSketch(msgspec.Struct, gc=False):
     """As much of a node as `_op_faults` looks at. Older schemas do not fit, and go the long way."""
 
     name: str
-    inputs: _Side
-    outputs: _Side
+    inputs: _NodeValues
+    outputs: _NodeValues
     attrs: list[_Attr]
 
     def key(self) -> Hashable:
@@ -61,7 +62,7 @@ class _Outline(msgspec.Struct, gc=False):
         return self.name, *map(len, lists), *schemas
 
 
-def check_nodes(trace: Trace, ids: Ints, version: Version, ledger: Ledger, within: str) -> None:
+def check_nodes(trace: RankTrace, ids: Ints, version: Version, ledger: Ledger, within: str) -> None:
     """`trace` is one file, alone."""
     col, text = trace.col, trace.table.et_text
     ids = ids[(col.et_event[ids] != NONE) & (col.kind[ids] > Kind.STREAM)]
@@ -70,7 +71,7 @@ def check_nodes(trace: Trace, ids: Ints, version: Version, ledger: Ledger, withi
     for first in range(0, len(ids), _BATCH):
         batch = ids[first : first + _BATCH]
         positions = col.et_event[batch].tolist()
-        outlines = text.decode(positions, _Outline)
+        outlines = text.decode(positions, _NodeSketch)
         rest = []
         for kind, position, outline in zip(col.kind[batch], positions, outlines, strict=True):
             key = outline and outline.key()

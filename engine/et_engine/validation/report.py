@@ -6,12 +6,13 @@ import numpy as np
 import polars as pl
 
 from et_engine.analysis.link_coverage import link_coverage
-from et_engine.analysis.scope import Scope, spell
-from et_engine.job import Job
-from et_engine.one_job import not_one_job
-from et_engine.progress import Progress, silent
-from et_engine.sources import Source
-from et_engine.trace import Trace
+from et_engine.base.progress import Progress, silent
+from et_engine.base.words import spell
+from et_engine.job.consistency import not_one_job
+from et_engine.job.job import Job
+from et_engine.job.sources import Source
+from et_engine.model.scope import Scope
+from et_engine.model.trace import RankTrace
 from et_engine.validation.agreement import Agreement
 from et_engine.validation.files import check_file, version_of
 from et_engine.validation.kernels import check_kernels
@@ -49,7 +50,7 @@ def validate(job: Job, scope: Scope, progress: Progress = silent) -> Validation:
     has_several = sum(len(r.sources) for group in job.recordings.values() for r in group) > 1
     for done, rank in enumerate(ranks):
         progress("checking", done, len(ranks))
-        trace, own = job.trace(rank), replace(scope, rank=rank)
+        trace, own = job.joined(rank), replace(scope, rank=rank)
         for source in (each for r in job.recordings[rank] for each in r.sources):
             within = f" in {source.label}" * has_several
             check_file(source, ledger, within)
@@ -74,7 +75,7 @@ def validate(job: Job, scope: Scope, progress: Progress = silent) -> Validation:
     if rest := uncovered[_MOST_RANKS_NAMED:]:
         sentence = f"On {len(rest):,} more ranks, some timed ops have no ET node."
         ledger.state(Check.SYNTAX, sentence, fails=False)
-    _add_warnings(job, job.trace(ranks[-1]), ledger, mixed)
+    _add_warnings(job, job.joined(ranks[-1]), ledger, mixed)
 
     entries = ledger.entries()
     rows = []
@@ -96,7 +97,7 @@ def validate(job: Job, scope: Scope, progress: Progress = silent) -> Validation:
 
 def _ranks(job: Job, scope: Scope) -> list[int]:
     """A node or an annotation's instance lies on one rank, and a step on those that have it."""
-    trace = job.trace(scope.rank)
+    trace = job.joined(scope.rank)
     scope.rows(trace)
     if scope.rank is not None or scope.node is not None or scope.annotation is not None:
         rank = scope.one_rank(trace).rank
@@ -109,7 +110,7 @@ def _ranks(job: Job, scope: Scope) -> list[int]:
 
 
 def _check_et(
-    source: Source, alone: Trace, trace: Trace, scope: Scope, ledger: Ledger, within: str
+    source: Source, alone: RankTrace, trace: RankTrace, scope: Scope, ledger: Ledger, within: str
 ) -> None:
     """From the file itself, since a linked trace lacks the nodes that found no event."""
     ids = np.arange(len(alone))
@@ -118,7 +119,7 @@ def _check_et(
     check_nodes(alone, ids, version_of(source), ledger, within)
 
 
-def _add_warnings(job: Job, trace: Trace, ledger: Ledger, stated: str | None) -> None:
+def _add_warnings(job: Job, trace: RankTrace, ledger: Ledger, stated: str | None) -> None:
     """What opening the job said, apart from the repairs that each file has answered for."""
     recordings = [each for group in job.recordings.values() for each in group]
     parts = [source.part for each in recordings for source in each.sources]

@@ -4,33 +4,40 @@ from typing import NamedTuple
 
 import numpy as np
 
-from et_engine.analysis.arguments import signatures
 from et_engine.analysis.dataflow import has_tensors
-from et_engine.schema import DEVICE_WORK, FRAMES, NONE, Kind, among
-from et_engine.trace import Trace
+from et_engine.arrays.types import NONE
+from et_engine.model.arguments import signatures
+from et_engine.model.schema import DEVICE_WORK, FRAMES, Kind, among
+from et_engine.model.trace import RankTrace
 
 _SAMPLE = 500  # Shapes are recorded for all ops or for none, but some ops take nothing.
 _ADD_ET = "execution_trace_observer=ExecutionTraceObserver().register_callback(FILE)"
 
 
-class Use(NamedTuple):
+class Capability(NamedTuple):
     gives: str
     option: str
 
 
 USES = {
-    "times": Use("timeline, hotspots, critical path", "export_chrome_trace(FILE), and open both"),
-    "gpu": Use("kernels, idle time", "activities=[ProfilerActivity.CPU, ProfilerActivity.CUDA]"),
-    "steps": Use("--step, stragglers", "schedule=schedule(...), and call step() each iteration"),
-    "shapes": Use("FLOPs, roofline", "record_shapes=True"),
-    "source": Use("modules, source lines", "with_stack=True"),
-    "memory": Use("allocations, the peak", "profile_memory=True"),
-    "dataflow": Use("producers, consumers, tensors", _ADD_ET),
-    "replay": Use("running ops again", f"record_shapes=True, or better {_ADD_ET}"),
+    "times": Capability(
+        "timeline, hotspots, critical path", "export_chrome_trace(FILE), and open both"
+    ),
+    "gpu": Capability(
+        "kernels, idle time", "activities=[ProfilerActivity.CPU, ProfilerActivity.CUDA]"
+    ),
+    "steps": Capability(
+        "--step, stragglers", "schedule=schedule(...), and call step() each iteration"
+    ),
+    "shapes": Capability("FLOPs, roofline", "record_shapes=True"),
+    "source": Capability("modules, source lines", "with_stack=True"),
+    "memory": Capability("allocations, the peak", "profile_memory=True"),
+    "dataflow": Capability("producers, consumers, tensors", _ADD_ET),
+    "replay": Capability("running ops again", f"record_shapes=True, or better {_ADD_ET}"),
 }
 
 
-def uses_of(trace: Trace, rank: int) -> set[str]:
+def uses_of(trace: RankTrace, rank: int) -> set[str]:
     """The keys of `USES` that a rank's trace serves."""
     col, span = trace.col, trace.rank_ids(rank)
     kinds = col.kind[span.start : span.stop]

@@ -7,7 +7,7 @@ from concurrent.futures import CancelledError, Future
 from contextlib import contextmanager, suppress
 from typing import Any, ParamSpec, TypeVar
 
-from et_engine.errors import TraceError
+from et_engine.base.errors import TraceError
 from et_engine.workers.executor import WatchedExecutor
 
 P = ParamSpec("P")

@@ -6,7 +6,7 @@ from concurrent.futures import BrokenExecutor, Executor, Future, wait
 from contextvars import ContextVar
 from typing import TypeVar
 
-from et_engine.errors import Exhausted, exhaustion
+from et_engine.base.errors import Exhausted, exhaustion
 
 T = TypeVar("T")
 

@@ -20,8 +20,8 @@ from multiprocessing.connection import wait
 from multiprocessing.process import BaseProcess
 from typing import Any, ParamSpec, TypeVar
 
-from et_engine import lazy
-from et_engine.errors import no_thread
+from et_engine.base import lazy
+from et_engine.base.errors import no_thread
 from et_engine.workers import tuning
 from et_engine.workers.executor import WatchedExecutor, worker_died
 

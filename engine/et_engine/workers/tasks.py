@@ -10,8 +10,8 @@ from functools import partial
 from itertools import islice
 from typing import TYPE_CHECKING, TypeVar
 
-from et_engine.errors import TraceError
-from et_engine.progress import Progress, silent
+from et_engine.base.errors import TraceError
+from et_engine.base.progress import Progress, silent
 from et_engine.workers.executor import WatchedExecutor, call_in_worker, in_worker, result_of
 
 if TYPE_CHECKING:

@@ -10,16 +10,16 @@ from typing import Any
 
 import numpy as np
 
-from et_engine.analysis.collectives import Collective
-from et_engine.analysis.scope import Scope
-from et_engine.privacy import may_hold_home, without_home
-from et_engine.readers.chakra import IO_PARTS
-from et_engine.readers.chakra_kinds import COMM_TYPES, NodeType
-from et_engine.readers.chakra_messages import GlobalMetadata, Node, framed, set_attribute
-from et_engine.readers.et_values import Value
-from et_engine.schema import NONE
-from et_engine.trace import Trace
-from et_engine.units import duration
+from et_engine.analysis.ranks.collectives import Collective
+from et_engine.arrays.types import NONE
+from et_engine.base.privacy import may_hold_home, without_home
+from et_engine.base.units import duration
+from et_engine.formats.chakra.kinds import COMM_TYPES, NodeType
+from et_engine.formats.chakra.messages import GlobalMetadata, Node, framed, set_attribute
+from et_engine.formats.chakra.reader import IO_PARTS
+from et_engine.model.et_values import Value
+from et_engine.model.scope import Scope
+from et_engine.model.trace import RankTrace
 from et_engine.writers.et_plus import ROOT, basic_attrs
 from et_engine.writers.files import Export, writing
 from et_engine.writers.header import exported, marked
@@ -49,7 +49,7 @@ def write_chakra(work: Workload, export: Export) -> int:
     return count
 
 
-def copy_chakra(trace: Trace, scope: Scope, export: Export) -> int:
+def copy_chakra(trace: RankTrace, scope: Scope, export: Export) -> int:
     """Write the nodes of a Chakra file again as they were, less dependencies outside the scope."""
     scope = scope.one_rank(trace)
     ids = scope.ids(trace)

@@ -7,11 +7,12 @@ from typing import Any
 import msgspec
 import numpy as np
 
-from et_engine.analysis.scope import Scope, require_times
-from et_engine.analysis.selection import where
-from et_engine.link.merge import base_time
-from et_engine.schema import CALLS, DEVICE, HOST, NONE, Ints, among
-from et_engine.trace import Trace
+from et_engine.arrays.types import NONE, Ints
+from et_engine.job.join import base_time
+from et_engine.model.schema import CALLS, DEVICE, HOST, among
+from et_engine.model.scope import Scope, require_times
+from et_engine.model.selection import where
+from et_engine.model.trace import RankTrace
 from et_engine.writers.files import Export, writing
 from et_engine.writers.header import ExportKind, exported, marked
 
@@ -32,7 +33,7 @@ def microseconds(ns: int) -> msgspec.Raw:
     return msgspec.Raw(f"{'-' * (ns < 0)}{whole}.{part:03}")
 
 
-def places(trace: Trace, scope: Scope) -> list[Event]:
+def places(trace: RankTrace, scope: Scope) -> list[Event]:
     """The `pid` and `tid` that each of `trace.tracks` is written with."""
     # Every rank has a device 0, so several ranks are kept apart as merging tools do it.
     is_merged = len(trace.ranks) > 1 and scope.rank is None and scope.anchor(trace) is None
@@ -46,7 +47,7 @@ def places(trace: Trace, scope: Scope) -> list[Event]:
 
 
 def write_chrome(
-    trace: Trace,
+    trace: RankTrace,
     scope: Scope,
     export: Export,
     *,
@@ -83,7 +84,7 @@ def number_or_text(text: str) -> int | str:
     return int(text) if text.removeprefix("-").isdecimal() and len(text) < 19 else text
 
 
-def _header(trace: Trace, ids: Ints, keep_all: bool) -> dict[str, Any]:
+def _header(trace: RankTrace, ids: Ints, keep_all: bool) -> dict[str, Any]:
     ranks = np.unique(trace.ranks_of(ids)).tolist() or trace.ranks
     kept, file = exported(trace.header(ranks[0]), keep_all), trace.files(ranks[0])[0]
     header = {"schemaVersion": 1} | {key: kept[key] for key in kept if key not in _OF_AN_ET}
@@ -95,7 +96,7 @@ def _header(trace: Trace, ids: Ints, keep_all: bool) -> dict[str, Any]:
     return header
 
 
-def _titles(trace: Trace, ids: Ints, place: list[Event]) -> Iterator[Event]:
+def _titles(trace: RankTrace, ids: Ints, place: list[Event]) -> Iterator[Event]:
     processes: dict[int | str, tuple[str, bool]] = {}
     for track in np.unique(trace.col.track[ids]).tolist():
         row = trace.tracks.row(track, named=True)
@@ -110,7 +111,7 @@ def _titles(trace: Trace, ids: Ints, place: list[Event]) -> Iterator[Event]:
 
 
 def _spans(
-    trace: Trace, ids: Ints, place: list[Event], more_args: Mapping[int, Mapping[str, Any]]
+    trace: RankTrace, ids: Ints, place: list[Event], more_args: Mapping[int, Mapping[str, Any]]
 ) -> Iterator[Event]:
     col = trace.col
     for first in range(0, len(ids), _BATCH):
@@ -134,7 +135,7 @@ def _spans(
             }
 
 
-def _launch_arrows(trace: Trace, ids: Ints, place: list[Event]) -> Iterator[Event]:
+def _launch_arrows(trace: RankTrace, ids: Ints, place: list[Event]) -> Iterator[Event]:
     col = trace.col
     launched = ids[among(col.kind[ids], DEVICE)]
     calls = col.parent[launched]
@@ -145,7 +146,7 @@ def _launch_arrows(trace: Trace, ids: Ints, place: list[Event]) -> Iterator[Even
             yield {**phase, "cat": "ac2g", "name": "ac2g", "id": node, **moment}
 
 
-def _instants(trace: Trace, scope: Scope, ids: Ints, place: list[Event]) -> Iterator[Event]:
+def _instants(trace: RankTrace, scope: Scope, ids: Ints, place: list[Event]) -> Iterator[Event]:
     instants = trace.table.instants
     wanted = (instants.track != NONE) & np.isin(instants.track, trace.col.track[ids])
     if not scope.is_whole:

@@ -2,14 +2,15 @@
 
 from collections import Counter
 
-from et_engine.analysis.scope import Scope
-from et_engine.schema import DEVICE_WORK, HOST, NONE, Kind
-from et_engine.text import inert
-from et_engine.trace import Trace
+from et_engine.arrays.types import NONE
+from et_engine.base.text import inert
+from et_engine.model.schema import DEVICE_WORK, HOST, Kind
+from et_engine.model.scope import Scope
+from et_engine.model.trace import RankTrace
 from et_engine.writers.files import Export, writing_text
 
 
-def write_collapsed(trace: Trace, scope: Scope, export: Export) -> int:
+def write_collapsed(trace: RankTrace, scope: Scope, export: Export) -> int:
     """One line for each call path, with its self time in ns, or its calls if there are no times.
 
     Paths begin with their thread. Device work runs beside the host's, not within it, so it has

@@ -6,10 +6,11 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import NamedTuple
 
-from et_engine.analysis.scope import Scope, spell
-from et_engine.errors import TraceError
-from et_engine.job import Job
-from et_engine.trace import Trace
+from et_engine.base.errors import TraceError
+from et_engine.base.words import spell
+from et_engine.job.job import Job
+from et_engine.model.scope import Scope
+from et_engine.model.trace import RankTrace
 from et_engine.writers.chrome import write_chrome
 from et_engine.writers.collapsed import write_collapsed
 from et_engine.writers.et_plus import write_et_plus
@@ -20,7 +21,7 @@ from et_engine.writers.header import export_of
 from et_engine.writers.parquet import write_parquet
 from et_engine.writers.workload import workload
 
-_HEADERLESS: dict[str, tuple[Callable[[Trace, Scope, Export], int], str]] = {
+_HEADERLESS: dict[str, tuple[Callable[[RankTrace, Scope, Export], int], str]] = {
     "parquet": (write_parquet, "rows"),
     "dot": (write_dot, "nodes"),
     "graphml": (write_graphml, "nodes"),
@@ -52,7 +53,7 @@ def targets(job: Job, scope: Scope, to: str, output: Path) -> list[Target]:
     if not is_by_rank or (to not in _SUFFIXES and scope.rank is not None):
         return [Target(output, scope)]
     if scope.rank is not None or scope.node is not None:
-        scope = scope.one_rank(job.trace(scope.rank))
+        scope = scope.one_rank(job.joined(scope.rank))
     ranks = job.ranks if scope.rank is None else [scope.rank]
     suffix = _SUFFIXES.get(to, output.suffix)
     if output.is_dir():
@@ -112,9 +113,9 @@ def convert(
     """Write each target in turn, so that one rank is in memory at a time."""
     if job.is_joined:  # A scope that one rank lacks must not leave half a set of files.
         for target in wanted:
-            target.scope.rows(job.trace())
+            target.scope.rows(job.joined())
     for path, scope in wanted:
-        trace, notes = job.trace(scope.rank), []
+        trace, notes = job.joined(scope.rank), []
         export = Export(path, force, keep_header)
         try:
             path.parent.mkdir(parents=True, exist_ok=True)
@@ -135,7 +136,9 @@ def convert(
         yield Written(path, scope.rank, count, unit, notes)
 
 
-def _write_workload(trace: Trace, scope: Scope, to: str, export: Export) -> tuple[int, list[str]]:
+def _write_workload(
+    trace: RankTrace, scope: Scope, to: str, export: Export
+) -> tuple[int, list[str]]:
     if to == "et+":
         work = workload(trace, scope)
         return write_et_plus(work, export), work.notes

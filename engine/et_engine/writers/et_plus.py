@@ -4,15 +4,15 @@ import json
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from et_engine.readers.et_values import EtNode, Value
-from et_engine.schema import ANNOTATIONS
+from et_engine.model.et_values import EtNode, Value
+from et_engine.model.schema import ANNOTATIONS
 from et_engine.writers.chrome import microseconds, number_or_text
 from et_engine.writers.files import Export, writing
 from et_engine.writers.header import marked
 from et_engine.writers.workload import Workload
 from et_engine.writers.workload.cast import GROUPS_NODE
 from et_engine.writers.workload.graph import PROCESS_ID
-from et_engine.writers.workload.task import Task
+from et_engine.writers.workload.task import WorkloadNode
 
 ROOT = "[pytorch|profiler|execution_trace|{}]"
 ANNOTATION_SCOPE = 7
@@ -50,7 +50,7 @@ def write_et_plus(work: Workload, export: Export) -> int:
     return count
 
 
-def basic_attrs(work: Workload, task: Task, entry: EtNode | None) -> dict[str, Any]:
+def basic_attrs(work: Workload, task: WorkloadNode, entry: EtNode | None) -> dict[str, Any]:
     """`BASIC_ATTRS` and `op_schema` as recorded, with the workload's own thread number."""
     recorded = entry.attrs if entry else {}
     attrs: dict[str, Any] = dict(BASIC_ATTRS)

@@ -8,12 +8,12 @@ from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from et_engine.errors import TraceError
-from et_engine.files import check_writable
+from et_engine.base.errors import TraceError
+from et_engine.base.files import check_writable
 from et_engine.writers.header import export_of
 
 if TYPE_CHECKING:
-    from et_engine.job import Job
+    from et_engine.job.job import Job
 
 _TRACE_SUFFIXES = {".json", ".et", ".tar", ".tgz"}
 
@@ -57,15 +57,16 @@ def is_input(path: Path, inputs: Iterable[Path]) -> bool:
 
 def peek_header(path: Path) -> dict[str, Any] | None:
     """The keys that come before a trace's first event; None if the file does not open as one."""
-    from et_engine.notices import Notices
-    from et_engine.readers import chakra, sniff  # These are slow to import, and rarely needed.
-    from et_engine.readers.archives import Unwrapper
-    from et_engine.readers.chakra_kinds import is_chakra
+    from et_engine.base.notices import Notices
+    from et_engine.formats import sniff
+    from et_engine.formats.archives import Unwrapper
+    from et_engine.formats.chakra import reader  # These are slow to import, and rarely needed.
+    from et_engine.formats.chakra.kinds import is_chakra
 
     with suppress(OSError, TraceError), path.open("rb") as file:
         for stream in Unwrapper(file, lambda _: None):
             if is_chakra(stream.head):
-                return chakra.read_header(stream.chunks)
+                return reader.read_header(stream.chunks)
             return sniff.open_document(stream, Notices())[1].header
     return None
 

@@ -11,9 +11,9 @@ from pathlib import Path
 
 import msgspec
 
-from et_engine.files import whole_file
-from et_engine.lazy import pl
-from et_engine.privacy import frame_without_home, json_without_home, without_home
+from et_engine.base.files import whole_file
+from et_engine.base.lazy import pl
+from et_engine.base.privacy import frame_without_home, json_without_home, without_home
 
 
 @dataclass(frozen=True)

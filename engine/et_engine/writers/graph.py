@@ -9,11 +9,12 @@ import numpy as np
 import polars as pl
 
 from et_engine.analysis.dataflow import dataflow, has_tensors
-from et_engine.analysis.scope import Scope
-from et_engine.schema import DEVICE, Ints, Kind
-from et_engine.text import inert
-from et_engine.trace import Trace
-from et_engine.units import duration
+from et_engine.arrays.types import Ints
+from et_engine.base.text import inert
+from et_engine.base.units import duration
+from et_engine.model.schema import DEVICE, Kind
+from et_engine.model.scope import Scope
+from et_engine.model.trace import RankTrace
 from et_engine.writers.files import Export, writing_text
 
 _NODE_KEYS = {"name": "string", "kind": "string"} | dict.fromkeys(
@@ -26,7 +27,7 @@ _ON_DEVICE = {kind.label for kind in DEVICE | {Kind.STREAM}}
 _BATCH = 65_536
 
 
-def write_dot(trace: Trace, scope: Scope, export: Export) -> int:
+def write_dot(trace: RankTrace, scope: Scope, export: Export) -> int:
     """Return how many nodes were written."""
     ids = scope.ids(trace)
     with writing_text(export.path, export.force) as file:
@@ -44,7 +45,7 @@ def write_dot(trace: Trace, scope: Scope, export: Export) -> int:
     return len(ids)
 
 
-def write_graphml(trace: Trace, scope: Scope, export: Export) -> int:
+def write_graphml(trace: RankTrace, scope: Scope, export: Export) -> int:
     """Return how many nodes were written."""
     ids = scope.ids(trace)
     with writing_text(export.path, export.force) as file:
@@ -65,12 +66,12 @@ def write_graphml(trace: Trace, scope: Scope, export: Export) -> int:
     return len(ids)
 
 
-def _rows(trace: Trace, ids: Ints, export: Export) -> Iterator[dict[str, Any]]:
+def _rows(trace: RankTrace, ids: Ints, export: Export) -> Iterator[dict[str, Any]]:
     for first in range(0, len(ids), _BATCH):
         yield from export.frame(trace.frame(ids[first : first + _BATCH])).iter_rows(named=True)
 
 
-def _edges(trace: Trace, ids: Ints) -> pl.DataFrame:
+def _edges(trace: RankTrace, ids: Ints) -> pl.DataFrame:
     """`source`, `target`, `relation` (`calls` or `data`) and `tensor`, among these nodes."""
     calls = pl.DataFrame({"source": trace.col.parent[ids], "target": ids}).cast(pl.Int64)
     found = [calls.with_columns(relation=pl.lit("calls"), tensor=pl.lit(None, pl.String))]

@@ -2,13 +2,13 @@
 
 import polars as pl
 
-from et_engine.analysis.scope import Scope
-from et_engine.files import whole_file
-from et_engine.trace import Trace
+from et_engine.base.files import whole_file
+from et_engine.model.scope import Scope
+from et_engine.model.trace import RankTrace
 from et_engine.writers.files import Export
 
 
-def write_parquet(trace: Trace, scope: Scope, export: Export) -> int:
+def write_parquet(trace: RankTrace, scope: Scope, export: Export) -> int:
     """Return how many rows were written."""
     frame = trace.frame(scope.ids(trace)).with_columns(pl.col("kind").cast(pl.String))
     with whole_file(export.path, force=export.force) as scratch, scratch.open("wb") as file:

@@ -2,10 +2,10 @@ from datetime import datetime
 
 import click
 
-from et_engine import units
-from et_tui import columns
-from et_tui.cli.options import reports
-from et_tui.cli.output import Output
+from et_engine.base import units
+from et_tui.console.options import reports
+from et_tui.console.output import Output
+from et_tui.toolkit import columns
 
 _USED = columns.Column("used", "last used", lambda at: f"{datetime.fromtimestamp(at):%F %R}")
 
@@ -24,8 +24,8 @@ def command(action: str, clear: bool, out: Output) -> None:
       et-tui cache
       et-tui cache clear
     """
-    from et_engine.files import cache_dir
-    from et_engine.index import cache
+    from et_engine.base.files import cache_dir
+    from et_engine.store import cache
 
     found, folder = cache.entries(), str(cache_dir())
     if cleared := clear or action == "clear":

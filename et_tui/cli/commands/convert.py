@@ -2,9 +2,9 @@ from pathlib import Path
 
 import click
 
-from et_engine.errors import TraceError
-from et_tui.cli.options import Request, force_option, keep_header_option, reads_traces, reports
-from et_tui.cli.output import Output, warn
+from et_engine.base.errors import TraceError
+from et_tui.console.options import Request, force_option, keep_header_option, reads_traces, reports
+from et_tui.console.output import Output, warn
 
 _FORMATS = ("chakra", "et+", "parquet", "chrome", "dot", "graphml", "collapsed")
 
@@ -47,7 +47,7 @@ def command(
     from et_engine.writers.existing import check_outputs
 
     job = request.job()
-    for warning in job.trace(request.scope.rank).warnings:
+    for warning in job.joined(request.scope.rank).warnings:
         warn(warning)
     wanted = targets(job, request.scope, to, output)
     check_outputs((target.path for target in wanted), request.inputs(job), force)

@@ -3,10 +3,10 @@ from pathlib import Path
 import click
 
 import et_tui
-from et_engine.analysis.scope import Scope
+from et_engine.model.scope import Scope
 from et_tui.cli.commands.open import show
-from et_tui.cli.options import Request, reports, scope_options
-from et_tui.cli.output import Output
+from et_tui.console.options import Request, reports, scope_options
+from et_tui.console.output import Output
 
 _FILES = ("cpu.kineto.json.gz", "cpu.et.json.gz")
 

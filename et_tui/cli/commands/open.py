@@ -2,8 +2,8 @@ import sys
 
 import click
 
-from et_tui.cli.options import Request, reads_traces, reports
-from et_tui.cli.output import Output
+from et_tui.console.options import Request, reads_traces, reports
+from et_tui.console.output import Output
 
 
 @click.command("open")
@@ -20,7 +20,7 @@ def command(request: Request, out: Output) -> None:
       et-tui kineto.json.gz et.json.gz --step 3
     """
     if [path.suffix for path in request.paths] == [".zip"]:
-        from et_tui.cli.commands.critical_path import open_if_saved
+        from et_tui.subjects.critical_path.command import open_if_saved
 
         open_if_saved(request, out)
     show(request, out)
@@ -29,7 +29,7 @@ def command(request: Request, out: Output) -> None:
 def show(request: Request, out: Output) -> None:
     """Open the app, or print the summary where there can be none."""
     if out.as_json or not sys.stdout.isatty():
-        from et_tui.cli.commands.summary import summarise
+        from et_tui.subjects.summary.command import summarise
 
         return summarise(request, out)
     from et_tui.app import run

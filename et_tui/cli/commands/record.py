@@ -4,9 +4,9 @@ from typing import Any
 
 import click
 
-from et_engine.errors import TraceError
-from et_tui.cli.options import reports
-from et_tui.cli.output import Output, warn
+from et_engine.base.errors import TraceError
+from et_tui.console.options import reports
+from et_tui.console.output import Output, warn
 
 _WORD = click.Path(readable=False)  # Any word passes, and the shell offers files.
 
@@ -83,14 +83,14 @@ def command(
 
 def _look_at(paths: list[Path]) -> tuple[list[int], float | None]:
     """The ranks, and the share of the first one's ET that links. The program's status stands."""
-    from et_engine.job import open_job
+    from et_engine.job.opening import open_job
 
     ranks: list[int] = []
     try:
         if paths:
             job = open_job(paths)
             ranks = job.ranks
-            return ranks, job.alone(ranks[0]).link_share
+            return ranks, job.trace().link_share
     except (TraceError, OSError) as error:
         warn(f"The recording is saved, but did not open: {error}")
     return ranks, None

@@ -2,9 +2,9 @@ from pathlib import Path
 
 import click
 
-from et_engine.files import whole_file
-from et_tui.cli.options import Request, force_option, keep_header_option, reads_traces
-from et_tui.cli.output import Output
+from et_engine.base.files import whole_file
+from et_tui.console.options import Request, force_option, keep_header_option, reads_traces
+from et_tui.console.output import Output
 
 
 @click.command("report")
@@ -43,6 +43,7 @@ def command(
       et-tui report trace.json.gz -o report.html
       et-tui report trace.json.gz --step 3 --top 5 > report.md
     """
+    from et_engine.job.across import one_rank
     from et_engine.writers.existing import check_folder, check_outputs
     from et_tui.report import html, markdown
     from et_tui.report.content import Report
@@ -51,11 +52,10 @@ def command(
     if output:
         check_folder(output)
         check_outputs([output], request.inputs(), force)
-    job = request.job()
-    if output:
-        check_outputs([output], request.inputs(job), force)
-    trace = request.trace(job)
-    blocks = Report(job, trace, request.scope.one_rank(trace), top, keep_header).blocks()
+    with request.opened() as job:
+        if output:
+            check_outputs([output], request.inputs(job), force)
+        blocks = Report(job, *one_rank(job, request.scope), top, keep_header).blocks()
     text = html.write(blocks) if to == "html" else markdown.write(blocks)
     if output:
         with whole_file(output, force=force) as scratch:

@@ -8,10 +8,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from et_engine.analysis.arrays import LONG_AGO, best_of_each, joined, named, outermost
 from et_engine.analysis.critical_path.threads import HandOvers, Thread, thread_of
-from et_engine.schema import CALLS, HOST, NONE, Ints, Kind, Mask, among
-from et_engine.trace import Trace
+from et_engine.arrays.types import NONE, Ints, Mask
+from et_engine.arrays.vectors import LONG_AGO, best_of_each, joined
+from et_engine.model.nodes import named, outermost
+from et_engine.model.schema import CALLS, HOST, Kind, among
+from et_engine.model.trace import RankTrace
 
 _SPAN = r"^(gloo|mpi):"
 _QUEUES = re.compile(r"c10d::(?!send|recv|monitored)")
@@ -41,13 +43,15 @@ class Collectives(NamedTuple):
     needs: Needs
 
 
-def is_span_name(trace: Trace) -> Mask:
+def is_span_name(trace: RankTrace) -> Mask:
     """Which of the trace's names are those of a collective on the host."""
-    return trace.kept("host collectives", lambda: trace.name_series.str.contains(_SPAN).to_numpy())
+    return trace.cached(
+        "host collectives", lambda: trace.name_series.str.contains(_SPAN).to_numpy()
+    )
 
 
 def find_collectives(
-    trace: Trace, threads: list[Thread], mains: list[int], rank: int | None
+    trace: RankTrace, threads: list[Thread], mains: list[int], rank: int | None
 ) -> Collectives:
     """Those of the threads' window. `mains` has the thread that drives each file."""
     found = []
@@ -67,7 +71,7 @@ def find_collectives(
 class _Finder:
     """Works on the threads of one file. A *row* is an index into `spans`."""
 
-    def __init__(self, trace: Trace, threads: list[Thread], own: list[int], main: int) -> None:
+    def __init__(self, trace: RankTrace, threads: list[Thread], own: list[int], main: int) -> None:
         self.trace, self.threads, self.main = trace, threads, main
         col = trace.col
         self.events = {at: threads[at].ids_of(HOST) for at in own}

@@ -5,18 +5,18 @@ from collections.abc import Iterable
 import numpy as np
 import polars as pl
 
-from et_engine.analysis import coverage
-from et_engine.analysis.arrays import joined
-from et_engine.analysis.critical_path.pieces import PARTS
-from et_engine.analysis.intervals import merge
-from et_engine.schema import NONE, Ints
+from et_engine.analysis.critical_path.pieces import SEGMENT_KINDS
+from et_engine.arrays import coverage
+from et_engine.arrays.intervals import merge
+from et_engine.arrays.types import NONE, Ints
+from et_engine.arrays.vectors import joined
 
 
-class Coverage:
+class PathCoverage:
     """Answers in time that grows with the cells asked about, not with the segments."""
 
     def __init__(self, batches: Iterable[pl.DataFrame]) -> None:
-        spans: list[list[tuple[Ints, Ints]]] = [[] for _ in PARTS]
+        spans: list[list[tuple[Ints, Ints]]] = [[] for _ in SEGMENT_KINDS]
         for batch in batches:
             part = batch["kind"].to_physical().to_numpy()
             start, end = batch["start_ns"].to_numpy(), batch["end_ns"].to_numpy()

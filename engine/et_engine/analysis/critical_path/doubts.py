@@ -2,17 +2,18 @@
 
 import numpy as np
 
-from et_engine import units
-from et_engine.analysis.arrays import joined, ranges
 from et_engine.analysis.critical_path import pieces
 from et_engine.analysis.critical_path.schedule import Schedule
-from et_engine.analysis.critical_path.walk import Runs, Stays
-from et_engine.schema import NONE, Kind
+from et_engine.analysis.critical_path.walk import DeviceChains, HostIntervals
+from et_engine.arrays.types import NONE
+from et_engine.arrays.vectors import joined, ranges
+from et_engine.base import units
+from et_engine.model.schema import Kind
 
 LONG_DELAY_NS = 1_000_000
 
 
-def doubts(schedule: Schedule, stays: Stays, runs: Runs) -> list[str]:
+def doubts(schedule: Schedule, stays: HostIntervals, runs: DeviceChains) -> list[str]:
     """A sentence for each kind of doubt that the path has."""
     work = schedule.work
     by_launch = runs.first[schedule.releases.cause[runs.first] == NONE]

@@ -11,12 +11,13 @@ from itertools import pairwise
 import numpy as np
 import polars as pl
 
-from et_engine.analysis.arrays import joined
 from et_engine.analysis.critical_path import pieces
 from et_engine.analysis.critical_path.graph import EDGE_DTYPE, SCHEMAS, Edge, Graph
 from et_engine.analysis.critical_path.ordering import dependency_order
 from et_engine.analysis.critical_path.schedule import Schedule
-from et_engine.schema import DEVICE_WORK, HOST, NONE, Ints, Mask, among
+from et_engine.arrays.types import NONE, Ints, Mask
+from et_engine.arrays.vectors import joined
+from et_engine.model.schema import DEVICE_WORK, HOST, among
 
 _START = 0
 

@@ -3,14 +3,15 @@
 import numpy as np
 
 from et_engine.analysis.critical_path.path import CriticalPath
-from et_engine.schema import DEVICE_WORK, Ints, among
-from et_engine.trace import Trace
+from et_engine.arrays.types import Ints
+from et_engine.model.schema import DEVICE_WORK, among
+from et_engine.model.trace import RankTrace
 
 
 class Membership:
     """Answers by binary search, so that a screen can ask for every row that it draws."""
 
-    def __init__(self, trace: Trace, path: CriticalPath) -> None:
+    def __init__(self, trace: RankTrace, path: CriticalPath) -> None:
         self._col = trace.col
         self._nodes, time = (path.by_node[key].to_numpy() for key in ("node", "critical_ns"))
         self._delays = path.by_node["delay_ns"]

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from et_engine.schema import Ints
+from et_engine.arrays.types import Ints
 
 
 def dependency_order(time: Ints, source: Ints, target: Ints) -> Ints:

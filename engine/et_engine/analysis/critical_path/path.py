@@ -12,14 +12,14 @@ import polars as pl
 
 from et_engine.analysis.critical_path import solve
 from et_engine.analysis.critical_path.graph import Graph
-from et_engine.analysis.critical_path.pieces import PARTS
+from et_engine.analysis.critical_path.pieces import SEGMENT_KINDS
 from et_engine.analysis.critical_path.solve import Prediction
-from et_engine.analysis.scope import Scope
-from et_engine.errors import TraceError
+from et_engine.base.errors import TraceError
+from et_engine.model.scope import Scope
 
 SEGMENTS = pl.Schema(
     {
-        "kind": pl.Enum(PARTS),
+        "kind": pl.Enum(SEGMENT_KINDS),
         "name": pl.String(),
         "node": pl.Int64(),
         "start_ns": pl.Int64(),
@@ -32,7 +32,7 @@ _LENGTH = pl.col("end_ns") - pl.col("start_ns")
 
 
 @dataclass(frozen=True)
-class Origin:
+class PathOrigin:
     """What a path is the path of."""
 
     label: str
@@ -48,7 +48,7 @@ class CriticalPath(ABC):
     The members listed in docs/critical-path.md are stable. The others serve the app.
     """
 
-    def __init__(self, origin: Origin, start_ns: int, end_ns: int) -> None:
+    def __init__(self, origin: PathOrigin, start_ns: int, end_ns: int) -> None:
         self.origin, self.start_ns, self.end_ns = origin, start_ns, end_ns
 
     def __repr__(self) -> str:

@@ -6,18 +6,19 @@ from typing import NamedTuple
 
 import numpy as np
 
-from et_engine.analysis.arrays import ranges
 from et_engine.analysis.critical_path.collectives import is_span_name
 from et_engine.analysis.critical_path.schedule import Schedule
 from et_engine.analysis.critical_path.threads import Thread
-from et_engine.analysis.critical_path.walk import Runs
-from et_engine.schema import ANNOTATIONS, HOST, NONE, Ints, Kind, Mask, among
+from et_engine.analysis.critical_path.walk import DeviceChains
+from et_engine.arrays.types import NONE, Ints, Mask
+from et_engine.arrays.vectors import ranges
+from et_engine.model.schema import ANNOTATIONS, HOST, Kind, among
 
 _BATCH = 1 << 14
 """Events flattened at a time, which bounds the memory that a long thread needs."""
 
 
-class Part(IntEnum):
+class SegmentKind(IntEnum):
     """The kind of a segment."""
 
     CPU = 0
@@ -30,11 +31,11 @@ class Part(IntEnum):
     CPU_COMM = 7
 
 
-PARTS = [part.name.lower() for part in Part]
+SEGMENT_KINDS = [part.name.lower() for part in SegmentKind]
 
-_PART_OF = np.full(len(Kind), Part.GPU_COMPUTE, np.int8)
-_PART_OF[Kind.COMM] = Part.GPU_COMM
-_PART_OF[[Kind.MEMCPY, Kind.MEMSET]] = Part.GPU_MEMORY
+_PART_OF = np.full(len(Kind), SegmentKind.GPU_COMPUTE, np.int8)
+_PART_OF[Kind.COMM] = SegmentKind.GPU_COMM
+_PART_OF[[Kind.MEMCPY, Kind.MEMSET]] = SegmentKind.GPU_MEMORY
 
 
 class Pieces(NamedTuple):
@@ -48,18 +49,20 @@ class Pieces(NamedTuple):
     """The index of the stretch or run that it was cut from."""
 
     def are_delays(self) -> Mask:
-        delays: Mask = (self.part == Part.LAUNCH_DELAY) | (self.part == Part.KERNEL_GAP)
+        delays: Mask = (self.part == SegmentKind.LAUNCH_DELAY) | (
+            self.part == SegmentKind.KERNEL_GAP
+        )
         return delays
 
 
 def of_nothing(starts: Ints, ends: Ints) -> Pieces:
     """Stretches that belong to no thread."""
     kept = np.flatnonzero(ends > starts)
-    part, node = np.full(len(kept), Part.UNTRACED, np.int8), np.full(len(kept), NONE)
+    part, node = np.full(len(kept), SegmentKind.UNTRACED, np.int8), np.full(len(kept), NONE)
     return Pieces(part, node, starts[kept], ends[kept], kept)
 
 
-def of_runs(schedule: Schedule, runs: Runs) -> Iterator[Pieces]:
+def of_runs(schedule: Schedule, runs: DeviceChains) -> Iterator[Pieces]:
     """Each device event of these runs after the delay that came before it, a batch at a time."""
     counts = runs.last + 1 - runs.first
     before = np.cumsum(counts) - counts
@@ -70,7 +73,7 @@ def of_runs(schedule: Schedule, runs: Runs) -> Iterator[Pieces]:
         yield _of_rows(schedule, runs, place + (runs.first - before)[run], run)
 
 
-def _of_rows(schedule: Schedule, runs: Runs, rows: Ints, run: Ints) -> Pieces:
+def _of_rows(schedule: Schedule, runs: DeviceChains, rows: Ints, run: Ints) -> Pieces:
     work = schedule.work
     low, high = runs.start[run], runs.end[run]
     began = work.start[rows].clip(low, high)
@@ -79,7 +82,7 @@ def _of_rows(schedule: Schedule, runs: Runs, rows: Ints, run: Ints) -> Pieces:
     ended = np.where(rows == runs.last[run], high, ended)
     waiting = np.where(rows == runs.first[run], low, work.end[rows - 1].clip(low, began))
     by_launch = schedule.releases.cause[rows] == NONE
-    delay = np.where(by_launch, np.int8(Part.LAUNCH_DELAY), np.int8(Part.KERNEL_GAP))
+    delay = np.where(by_launch, np.int8(SegmentKind.LAUNCH_DELAY), np.int8(SegmentKind.KERNEL_GAP))
 
     def woven(first: Ints, second: Ints) -> Ints:
         return np.column_stack((first, second)).ravel()
@@ -124,7 +127,7 @@ def of_thread(thread: Thread, starts: Ints, ends: Ints) -> Iterator[Pieces]:
 
 
 def _innermost(thread: Thread, first: int, stop: int) -> tuple[Ints, Ints, Ints]:
-    """From each of the times until the next: the innermost of these events, and the `Part`."""
+    """From each of the times until the next: the innermost of these events, and the kind."""
     trace, col = thread.trace, thread.trace.col
     around = np.array(trace.ancestors(first)[1:], np.int64)
     ids = np.concatenate((around, np.arange(first, stop)))
@@ -137,8 +140,8 @@ def _innermost(thread: Thread, first: int, stop: int) -> tuple[Ints, Ints, Ints]
         collectives = np.flatnonzero(is_span[col.name[ids]] & on_host)
     is_work[collectives] = True
     covered = np.maximum.accumulate(np.where(on_host & is_work, after, 0)) > index
-    part = np.where(covered, np.int8(Part.CPU), np.int8(Part.UNTRACED))
-    part[collectives] = Part.CPU_COMM
+    part = np.where(covered, np.int8(SegmentKind.CPU), np.int8(SegmentKind.UNTRACED))
+    part[collectives] = SegmentKind.CPU_COMM
 
     # The thread is open at all times. A launched event is passed over in no time.
     never, always = np.iinfo(np.int64).min, np.iinfo(np.int64).max

@@ -5,21 +5,21 @@ from typing import NamedTuple
 import numpy as np
 
 from et_engine.analysis.critical_path.threads import Thread
-from et_engine.analysis.intervals import merge
-from et_engine.trace import Trace
+from et_engine.arrays.intervals import merge
+from et_engine.model.trace import RankTrace
 
 
-class Recording(NamedTuple):
+class RecordedSpan(NamedTuple):
     start: int
     end: int
     threads: list[int]
 
 
 def find_recordings(
-    trace: Trace, threads: list[Thread], rank: int | None, window: tuple[int, int]
-) -> list[Recording]:
+    trace: RankTrace, threads: list[Thread], rank: int | None, window: tuple[int, int]
+) -> list[RecordedSpan]:
     """In time order, from the window's start to its end. Files that overlap make one."""
-    whole = [Recording(*window, list(range(len(threads))))]
+    whole = [RecordedSpan(*window, list(range(len(threads))))]
     if len(trace.files(rank)) == 1:
         return whole
     tracks = trace.tracks.filter(rank=rank)
@@ -34,6 +34,6 @@ def find_recordings(
     found = []
     for first, last in zip(starts[inside].tolist(), ends[inside].tolist(), strict=True):
         own = [at for at, t in enumerate(threads) if first <= trace.col.start[t.root] <= last]
-        found.append(Recording(first, last, own))
+        found.append(RecordedSpan(first, last, own))
     found[0], found[-1] = found[0]._replace(start=window[0]), found[-1]._replace(end=window[1])
     return found

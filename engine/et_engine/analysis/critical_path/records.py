@@ -6,12 +6,14 @@ from typing import NamedTuple
 import msgspec
 import numpy as np
 
-from et_engine.analysis.arrays import LONG_AGO, joined, named
-from et_engine.analysis.critical_path.streams import Work
+from et_engine.analysis.critical_path.streams import StreamWork
 from et_engine.analysis.critical_path.threads import Thread
-from et_engine.analysis.whole_numbers import identifier
-from et_engine.schema import NONE, Ints, Kind
-from et_engine.trace import Trace
+from et_engine.arrays.types import NONE, Ints
+from et_engine.arrays.vectors import LONG_AGO, joined
+from et_engine.model.nodes import named
+from et_engine.model.schema import Kind
+from et_engine.model.trace import RankTrace
+from et_engine.model.whole_numbers import identifier
 
 
 class _Args(msgspec.Struct):
@@ -24,7 +26,7 @@ class _Entry(msgspec.Struct):
 
 
 class StreamWaits(NamedTuple):
-    """Rows of `Work`: `waiter` could not start until `awaited` had ended."""
+    """Rows of `StreamWork`: `waiter` could not start until `awaited` had ended."""
 
     waiter: Ints
     awaited: Ints
@@ -35,10 +37,10 @@ class Records:
 
     def __init__(
         self,
-        trace: Trace,
+        trace: RankTrace,
         rank: int | None,
         threads: list[Thread],
-        work: Work,
+        work: StreamWork,
         window: tuple[int, int],
     ) -> None:
         self._trace, self._threads, self._work, self._end = trace, threads, work, window[1]
@@ -68,7 +70,7 @@ class Records:
         return index, records[place]
 
     def recorded_work(self, records: Ints) -> tuple[Ints, Ints]:
-        """The indexes of the records whose CUDA event is known, and the row of `Work` behind each.
+        """The indexes of the records whose CUDA event is known, and the row of work behind each.
 
         The row is NONE if nothing had been launched when the event was recorded.
         """

@@ -4,17 +4,17 @@ from typing import NamedTuple
 
 import numpy as np
 
-from et_engine.analysis.arrays import best_of_each
 from et_engine.analysis.critical_path.records import StreamWaits
-from et_engine.analysis.critical_path.streams import Work
-from et_engine.schema import NONE, Ints, Mask
+from et_engine.analysis.critical_path.streams import StreamWork
+from et_engine.arrays.types import NONE, Ints, Mask
+from et_engine.arrays.vectors import best_of_each
 
 PROMPT_NS = 30_000
 """A device starts an event within this long of its being free to."""
 
 
 class Releases(NamedTuple):
-    """Indexed by the rows of `Work`."""
+    """Indexed by the rows of `StreamWork`."""
 
     previous: Ints
     """The row that it follows on its stream, or NONE."""
@@ -25,7 +25,7 @@ class Releases(NamedTuple):
     inferred: Mask
 
 
-def find_releases(work: Work, waits: StreamWaits, has_host: bool) -> Releases:
+def find_releases(work: StreamWork, waits: StreamWaits, has_host: bool) -> Releases:
     previous = np.roll(work.last_to_end, 1)
     previous[[stream.rows.start for stream in work.streams]] = NONE
     cause = previous.copy()
@@ -51,7 +51,7 @@ def find_releases(work: Work, waits: StreamWaits, has_host: bool) -> Releases:
     return Releases(previous, ready, cause, inferred & ~by_launch)
 
 
-def _just_ended(work: Work, rows: Ints) -> Ints:
+def _just_ended(work: StreamWork, rows: Ints) -> Ints:
     """For each row, the last to end before it on another stream of its device, launched earlier."""
     found = np.full(len(rows), NONE)
     firsts = [stream.rows.start for stream in work.streams]

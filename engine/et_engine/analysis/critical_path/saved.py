@@ -13,13 +13,13 @@ import numpy as np
 import polars as pl
 
 from et_engine.analysis.critical_path.graph import SCHEMAS, Graph
-from et_engine.analysis.critical_path.path import SEGMENTS, CriticalPath, Origin
-from et_engine.analysis.critical_path.pieces import PARTS
-from et_engine.errors import TraceError
-from et_engine.files import check_writable, whole_file
-from et_engine.job import Job
-from et_engine.privacy import shareable
-from et_engine.trace import Trace
+from et_engine.analysis.critical_path.path import SEGMENTS, CriticalPath, PathOrigin
+from et_engine.analysis.critical_path.pieces import SEGMENT_KINDS
+from et_engine.base.errors import TraceError
+from et_engine.base.files import check_writable, whole_file
+from et_engine.base.privacy import shareable
+from et_engine.job.job import Job
+from et_engine.model.trace import RankTrace
 from et_engine.writers.files import Export
 
 FORMAT = "et-tui critical path"
@@ -43,7 +43,7 @@ class _Stamp(msgspec.Struct):
 
 
 class _Manifest(_Stamp):
-    origin: Origin
+    origin: PathOrigin
     start_ns: int
     end_ns: int
     warnings: list[str]
@@ -59,7 +59,7 @@ class SavedPath(CriticalPath):
 
     @property
     def by_kind(self) -> dict[str, int]:
-        return dict.fromkeys(PARTS, 0) | dict(
+        return dict.fromkeys(SEGMENT_KINDS, 0) | dict(
             self._lengths.group_by("kind").agg(pl.sum("ns")).rows()
         )
 
@@ -121,7 +121,7 @@ def save(path: CriticalPath, export: Export) -> None:
             archive.writestr(zipfile.ZipInfo(f"{key}.parquet"), content.getvalue())
 
 
-def restore(file: str | os.PathLike[str], trace: Trace | None = None) -> CriticalPath:
+def restore(file: str | os.PathLike[str], trace: RankTrace | None = None) -> CriticalPath:
     """Read what `CriticalPath.save` wrote. With `trace`, refuse the path of any other."""
     try:
         with zipfile.ZipFile(file) as archive:
@@ -152,11 +152,11 @@ def is_saved_path(file: Path) -> bool:
         return False
 
 
-def restore_in(job: Job, file: str | os.PathLike[str]) -> tuple[Trace, CriticalPath]:
+def restore_in(job: Job, file: str | os.PathLike[str]) -> tuple[RankTrace, CriticalPath]:
     """As `restore`, with the trace of `job` that holds the path's rank."""
     path = restore(file)
     rank = path.origin.scope.rank
-    trace = job.trace(rank if rank in job.ranks else None)
+    trace = job.joined(rank if rank in job.ranks else None)
     _attach(trace, path, file)
     return trace, path
 
@@ -224,7 +224,7 @@ def _stands_for(saved: str, name: str) -> bool:
     return "~" in saved and name.startswith(start) and name.endswith(end)
 
 
-def _attach(trace: Trace, path: CriticalPath, file: object) -> None:
+def _attach(trace: RankTrace, path: CriticalPath, file: object) -> None:
     """Check that the path is this trace's, and give its scope the annotation's name as recorded."""
     _check_trace(trace, path, file)
     scope = path.origin.scope
@@ -233,7 +233,7 @@ def _attach(trace: Trace, path: CriticalPath, file: object) -> None:
         path.origin = replace(path.origin, scope=replace(scope, annotation=name))
 
 
-def _check_trace(trace: Trace, path: CriticalPath, file: object) -> None:
+def _check_trace(trace: RankTrace, path: CriticalPath, file: object) -> None:
     origin, nodes = path.origin, path.graph.events["node"].to_numpy()
     is_same = (
         origin.identity == trace.identity

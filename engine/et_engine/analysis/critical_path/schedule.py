@@ -2,12 +2,11 @@
 
 import numpy as np
 
-from et_engine.analysis.coverage import Coverage
 from et_engine.analysis.critical_path.collectives import find_collectives
-from et_engine.analysis.critical_path.recordings import Recording, find_recordings
+from et_engine.analysis.critical_path.recordings import RecordedSpan, find_recordings
 from et_engine.analysis.critical_path.records import Records
 from et_engine.analysis.critical_path.releases import find_releases
-from et_engine.analysis.critical_path.streams import Work
+from et_engine.analysis.critical_path.streams import StreamWork
 from et_engine.analysis.critical_path.threads import (
     HandOvers,
     Thread,
@@ -16,22 +15,24 @@ from et_engine.analysis.critical_path.threads import (
     thread_of,
 )
 from et_engine.analysis.critical_path.waits import find_waits
-from et_engine.analysis.scope import Scope
-from et_engine.schema import ANNOTATIONS, HOST, NONE, Ints, Kind, Mask
-from et_engine.trace import Trace
+from et_engine.arrays.coverage import Coverage
+from et_engine.arrays.types import NONE, Ints, Mask
+from et_engine.model.schema import ANNOTATIONS, HOST, Kind
+from et_engine.model.scope import Scope
+from et_engine.model.trace import RankTrace
 
 
 class Schedule:
     """The dependencies of one rank. A *thread* here is an index into `threads`, or NONE."""
 
-    def __init__(self, trace: Trace, scope: Scope) -> None:
+    def __init__(self, trace: RankTrace, scope: Scope) -> None:
         self.trace = trace
         self.window = window = scope.window(trace)
         self.start, self.end = window
         tracks = trace.tracks.filter(rank=scope.rank, is_stream=False)
         roots = tracks["id"].filter(tracks["events"] > 0)
         self.threads = [Thread(trace, root, window) for root in roots]
-        self.work = work = Work(trace, scope.rank, window)
+        self.work = work = StreamWork(trace, scope.rank, window)
         records = Records(trace, scope.rank, self.threads, work, window)
         self.stream_waits = records.stream_waits()
         self.releases = find_releases(work, self.stream_waits, bool(self.threads))
@@ -88,7 +89,7 @@ class Schedule:
         working = [at for at in threads if self.threads[at].does_work]
         return {at: min(self.threads[at].end, end) for at in working or threads}
 
-    def endings(self, recording: Recording) -> tuple[dict[int, int], Ints]:
+    def endings(self, recording: RecordedSpan) -> tuple[dict[int, int], Ints]:
         """What a recording lasts for: threads and until when, and rows of `work`."""
         if recording is not self.recordings[-1]:
             inside = (self.work.end > recording.start) & (self.work.end <= recording.end)
@@ -114,7 +115,7 @@ class Schedule:
         inside &= work.end <= self.end
         return inside
 
-    def last(self, recording: Recording) -> tuple[int, int]:
+    def last(self, recording: RecordedSpan) -> tuple[int, int]:
         """What ends it: (a thread, NONE) or (NONE, a row of `work`). Threads win a tie."""
         ends, rows = self.endings(recording)
         thread = max(ends, key=lambda at: (ends[at], at in self._mains), default=NONE)

@@ -7,10 +7,10 @@ import numpy as np
 import polars as pl
 
 from et_engine.analysis.critical_path.graph import Graph
-from et_engine.analysis.listing import matching_names
-from et_engine.errors import TraceError
-from et_engine.link.forest import nearest
-from et_engine.schema import NONE, Ints, Mask
+from et_engine.analysis.listing import names_matching
+from et_engine.arrays.forest import nearest
+from et_engine.arrays.types import NONE, Ints, Mask
+from et_engine.base.errors import TraceError
 
 LARGEST_FACTOR = 1000
 _NEVER = 2**62
@@ -103,7 +103,7 @@ def _named(events: pl.DataFrame, target: Target) -> Mask:
     if not isinstance(target, str):
         return np.isin(events["node"].to_numpy(), target)
     names = events["name"].unique()
-    fitting = names.filter(matching_names(names.to_list(), target))
+    fitting = names.filter(names_matching(names.to_list(), target))
     return events["name"].is_in(fitting.implode()).to_numpy()
 
 

@@ -5,9 +5,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from et_engine.analysis.arrays import LONG_AGO, joined
-from et_engine.schema import DEVICE_WORK, NONE, Ints, Kind, among
-from et_engine.trace import Trace
+from et_engine.arrays.types import NONE, Ints
+from et_engine.arrays.vectors import LONG_AGO, joined
+from et_engine.model.schema import DEVICE_WORK, Kind, among
+from et_engine.model.trace import RankTrace
 
 
 class Stream(NamedTuple):
@@ -16,16 +17,16 @@ class Stream(NamedTuple):
     """The id of its process."""
     tid: str
     rows: slice
-    """Its share of `Work`."""
+    """Its share of `StreamWork`."""
 
 
-class Work:
+class StreamWork:
     """Device events by stream and then by start. A *row* is an index into these arrays.
 
     Each stream has what ran during the window, and what ran just before.
     """
 
-    def __init__(self, trace: Trace, rank: int | None, window: tuple[int, int]) -> None:
+    def __init__(self, trace: RankTrace, rank: int | None, window: tuple[int, int]) -> None:
         col = trace.col
         self.streams: list[Stream] = []
         parts, count = [], 0
@@ -82,7 +83,7 @@ class Work:
         return np.flatnonzero((first != NONE) & in_order)
 
 
-def _work_during(trace: Trace, track: int, window: tuple[int, int]) -> Ints:
+def _work_during(trace: RankTrace, track: int, window: tuple[int, int]) -> Ints:
     col, events = trace.col, trace.stream_events(track)
     first = bisect_left(events, window[0], key=col.start.item)
     stop = bisect_right(events, window[1], key=col.start.item)

@@ -7,9 +7,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from et_engine.analysis.arrays import LONG_AGO, best_of_each, joined, named
-from et_engine.schema import CALLS, NONE, Ints, Kind, among
-from et_engine.trace import Trace
+from et_engine.arrays.types import NONE, Ints
+from et_engine.arrays.vectors import LONG_AGO, best_of_each, joined
+from et_engine.model.nodes import named
+from et_engine.model.schema import CALLS, Kind, among
+from et_engine.model.trace import RankTrace
 
 _AUTOGRAD = "autograd::engine::"
 _FREE = re.compile(r"(cuda|hip)Free|cuMemFree(_v2)?")
@@ -18,7 +20,7 @@ _FREE = re.compile(r"(cuda|hip)Free|cuMemFree(_v2)?")
 class Thread:
     """One thread's events within a window. Only that stretch of its ids is read."""
 
-    def __init__(self, trace: Trace, root: int, window: tuple[int, int]) -> None:
+    def __init__(self, trace: RankTrace, root: int, window: tuple[int, int]) -> None:
         self.trace, self.root = trace, root
         col = trace.col
         self.track = int(col.track[root])
@@ -90,7 +92,7 @@ class HandOvers(NamedTuple):
         return HandOvers(*(joined(part[at] for part in parts) for at in range(4)))
 
 
-def main_threads(trace: Trace, threads: list[Thread], rank: int | None) -> list[int]:
+def main_threads(trace: RankTrace, threads: list[Thread], rank: int | None) -> list[int]:
     """The thread that drives each of a rank's files, as indexes into `threads`."""
     stepping = set(trace.col.track[trace.steps.filter(rank=rank)["id"].to_numpy()].tolist())
     busy = trace.tracks["busy_ns"]
@@ -143,7 +145,7 @@ def hand_overs(threads: list[Thread], partners: set[int], end: int) -> HandOvers
     return HandOvers.joined(found)
 
 
-def thread_of(trace: Trace, threads: list[Thread], ids: Ints) -> Ints:
+def thread_of(trace: RankTrace, threads: list[Thread], ids: Ints) -> Ints:
     """The index into `threads` of each of these host events."""
     index = np.full(len(trace.tracks), NONE, np.int32)
     index[[thread.track for thread in threads]] = np.arange(len(threads))

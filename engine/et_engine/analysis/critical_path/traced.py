@@ -6,24 +6,25 @@ from functools import cached_property
 import numpy as np
 import polars as pl
 
-from et_engine.analysis.arrays import add_up, joined
-from et_engine.analysis.coverage import Coverage
 from et_engine.analysis.critical_path import pieces
 from et_engine.analysis.critical_path.doubts import doubts
 from et_engine.analysis.critical_path.edges import build_graph
 from et_engine.analysis.critical_path.graph import Graph
-from et_engine.analysis.critical_path.path import SEGMENTS, CriticalPath, Origin
-from et_engine.analysis.critical_path.pieces import PARTS, Part, Pieces
+from et_engine.analysis.critical_path.path import SEGMENTS, CriticalPath, PathOrigin
+from et_engine.analysis.critical_path.pieces import SEGMENT_KINDS, Pieces, SegmentKind
 from et_engine.analysis.critical_path.schedule import Schedule
-from et_engine.analysis.critical_path.walk import Runs, walk
-from et_engine.analysis.scope import Scope, require_times
-from et_engine.analysis.selection import recent
-from et_engine.link.forest import nearest
-from et_engine.privacy import hosts_of
-from et_engine.schema import NONE, Ints, Kind
-from et_engine.trace import Trace
+from et_engine.analysis.critical_path.walk import DeviceChains, walk
+from et_engine.arrays.coverage import Coverage
+from et_engine.arrays.forest import nearest
+from et_engine.arrays.types import NONE, Ints
+from et_engine.arrays.vectors import add_up, joined
+from et_engine.base.privacy import hosts_of
+from et_engine.model.schema import Kind
+from et_engine.model.scope import Scope, require_times
+from et_engine.model.selection import recent
+from et_engine.model.trace import RankTrace
 
-_REMEMBERED = 3
+_MOST_CACHED = 3
 NO_EVENT = "(no event)"
 NOT_RECORDED = "(not recorded)"
 _WRAPPER = "record_param_comms"  # An op around every collective, which tells none apart.
@@ -32,10 +33,10 @@ _WRAPPER = "record_param_comms"  # An op around every collective, which tells no
 class TracedPath(CriticalPath):
     """A path with its trace at hand."""
 
-    def __init__(self, trace: Trace, scope: Scope) -> None:
+    def __init__(self, trace: RankTrace, scope: Scope) -> None:
         self._trace, self._schedule = trace, Schedule(trace, scope)
         self._stays, self._runs = walk(self._schedule)
-        origin = Origin(trace.label, trace.identity, scope, scope.describe(trace))
+        origin = PathOrigin(trace.label, trace.identity, scope, scope.describe(trace))
         super().__init__(origin, *self._schedule.window)
         self.unrecorded = self._schedule.unrecorded
         """The time between the rank's files."""
@@ -46,7 +47,7 @@ class TracedPath(CriticalPath):
 
     @property
     def by_kind(self) -> dict[str, int]:
-        return dict(zip(PARTS, self._totals[0].tolist(), strict=True))
+        return dict(zip(SEGMENT_KINDS, self._totals[0].tolist(), strict=True))
 
     @property
     def by_node(self) -> pl.DataFrame:
@@ -106,7 +107,7 @@ class TracedPath(CriticalPath):
 
     def _frame(self, some: Pieces) -> pl.DataFrame:
         col, node = self._trace.col, some.node
-        names, wrapper = self._trace.kept("segment names", lambda: _names(self._trace))
+        names, wrapper = self._trace.cached("segment names", lambda: _names(self._trace))
         op = node.copy()
         rising = np.arange(len(op))
         while len(rising):
@@ -122,7 +123,7 @@ class TracedPath(CriticalPath):
             inferred |= (self._on_workers.during(some.start, some.end) > 0) & (node != NONE)
         ids = pl.Series(node, dtype=pl.Int64)
         columns = [
-            pl.Series(PARTS, dtype=SEGMENTS["kind"]).gather(some.part),
+            pl.Series(SEGMENT_KINDS, dtype=SEGMENTS["kind"]).gather(some.part),
             names.gather(name),
             ids.set(ids == NONE, None),
             some.start,
@@ -134,7 +135,7 @@ class TracedPath(CriticalPath):
 
     @cached_property
     def _totals(self) -> tuple[Ints, pl.DataFrame]:
-        by_part = np.zeros(len(Part), np.int64)
+        by_part = np.zeros(len(SegmentKind), np.int64)
         spans = [(t.root, t.first, t.stop) for t in self._schedule.threads]
         is_small = 16 * sum(stop - first for _, first, stop in spans) < len(self._trace)
         found: Iterator[Pieces] | list[Pieces] = self._pieces(self.start_ns, self.end_ns)
@@ -161,7 +162,7 @@ class TracedPath(CriticalPath):
 
     def _pieces(self, start: int, end: int) -> Iterator[Pieces]:
         runs, stays = self._runs, self._stays
-        runs = Runs(*(column[(runs.end > start) & (runs.start < end)] for column in runs))
+        runs = DeviceChains(*(column[(runs.end > start) & (runs.start < end)] for column in runs))
         runs = runs._replace(start=runs.start.clip(min=start), end=runs.end.clip(max=end))
         yield from pieces.of_runs(self._schedule, runs)
         starts, ends = stays.start.clip(min=start), stays.end.clip(max=end)
@@ -173,20 +174,20 @@ class TracedPath(CriticalPath):
                 yield from pieces.of_thread(self._schedule.threads[thread], starts[own], ends[own])
 
 
-def _names(trace: Trace) -> tuple[pl.Series, int]:
+def _names(trace: RankTrace) -> tuple[pl.Series, int]:
     """The trace's names, `NO_EVENT` and `NOT_RECORDED`; and the code of `_WRAPPER`, or NONE."""
     names = pl.concat([trace.name_series, pl.Series([NO_EVENT, NOT_RECORDED])], rechunk=True)
     return names, trace.names.index(_WRAPPER) if _WRAPPER in trace.names else NONE
 
 
-def critical_path(trace: Trace, scope: Scope) -> TracedPath:
+def critical_path(trace: RankTrace, scope: Scope) -> TracedPath:
     """The path of one rank: the scope's, or else the lowest. The last few are remembered."""
     require_times(trace)
     scope = scope.one_rank(trace)
-    return recent(trace, scope, TracedPath, _REMEMBERED)
+    return recent(trace, scope, TracedPath, _MOST_CACHED)
 
 
-def time_on_path(trace: Trace, scope: Scope) -> pl.DataFrame:
+def time_on_path(trace: RankTrace, scope: Scope) -> pl.DataFrame:
     """One row for each node with segments of its own, by id, so children are not included.
 
     Columns: `node`, `critical_ns`, and `delay_ns`, the share of that which is the launch delay or
@@ -195,7 +196,7 @@ def time_on_path(trace: Trace, scope: Scope) -> pl.DataFrame:
     return critical_path(trace, scope).by_node
 
 
-def charged_to(trace: Trace, scope: Scope, ids: Ints) -> Ints:
+def charged_to(trace: RankTrace, scope: Scope, ids: Ints) -> Ints:
     """The time on the path of each of `ids`, which ascend, for a ranking.
 
     Each also takes what lies beneath it and beneath no other of `ids`: an op has its calls, its

@@ -5,12 +5,14 @@ from typing import NamedTuple
 
 import numpy as np
 
-from et_engine.analysis.arrays import best_of_each, joined, named
 from et_engine.analysis.critical_path.records import Records
-from et_engine.analysis.critical_path.streams import Work
+from et_engine.analysis.critical_path.streams import StreamWork
 from et_engine.analysis.critical_path.threads import Thread
-from et_engine.schema import NONE, Ints, Kind, Mask
-from et_engine.trace import Trace
+from et_engine.arrays.types import NONE, Ints, Mask
+from et_engine.arrays.vectors import best_of_each, joined
+from et_engine.model.nodes import named
+from et_engine.model.schema import Kind
+from et_engine.model.trace import RankTrace
 
 _DEVICE_SYNC = re.compile(r"(Device|Ctx|Thread)Synchronize")
 _BLOCKS_THOUGH_ASYNC = re.compile(r"Pageable|DtoH|Device_?To_?Host", re.IGNORECASE)
@@ -23,14 +25,18 @@ class Waits(NamedTuple):
 
     call: Ints
     awaited: Ints
-    """A row of `Work`."""
+    """A row of `StreamWork`."""
     inferred: Mask
     blocks: Mask
     """Whether this is the call's last event to end, and was still running when the call began."""
 
 
 def find_waits(
-    trace: Trace, threads: list[Thread], work: Work, records: Records, window: tuple[int, int]
+    trace: RankTrace,
+    threads: list[Thread],
+    work: StreamWork,
+    records: Records,
+    window: tuple[int, int],
 ) -> Waits:
     """The waits that end within a window."""
     col = trace.col
@@ -55,7 +61,7 @@ def find_waits(
 
 
 def _explained(
-    trace: Trace, work: Work, records: Records, syncs: Ints, frees: Ints
+    trace: RankTrace, work: StreamWork, records: Records, syncs: Ints, frees: Ints
 ) -> tuple[list[_Pairs], Ints]:
     """(calls, rows awaited) as far as the trace tells, and the calls about which it does not."""
     col = trace.col
@@ -86,7 +92,7 @@ def _explained(
     return pairs, calls[~explained]
 
 
-def _blocking_copies(trace: Trace, work: Work) -> _Pairs:
+def _blocking_copies(trace: RankTrace, work: StreamWork) -> _Pairs:
     rows = np.flatnonzero(work.has_call & (work.end <= work.call_end))
     rows = rows[trace.col.kind[work.id[rows]] == Kind.MEMCPY]
     rows = rows[named(trace, work.call[rows], lambda name: "memcpy" in name.lower())]

@@ -10,10 +10,10 @@ from typing import NamedTuple
 import numpy as np
 
 from et_engine.analysis.critical_path.schedule import Schedule
-from et_engine.schema import NONE, Ints
+from et_engine.arrays.types import NONE, Ints
 
 
-class Stays(NamedTuple):
+class HostIntervals(NamedTuple):
     """The stretches that the path spends on a thread, in time order. NONE is no thread."""
 
     thread: Ints
@@ -23,7 +23,7 @@ class Stays(NamedTuple):
     """1 where another thread is taken to have waited for this one's collective."""
 
 
-class Runs(NamedTuple):
+class DeviceChains(NamedTuple):
     """The stretches that it spends on a stream: rows `first` to `last` and the delays before."""
 
     first: Ints
@@ -65,7 +65,7 @@ class _Exits:
         return None if self._left == NONE else list(self._table[self._left].tolist())
 
 
-def walk(schedule: Schedule) -> tuple[Stays, Runs]:
+def walk(schedule: Schedule) -> tuple[HostIntervals, DeviceChains]:
     """Stays and runs that tile the window between them."""
     work, releases = schedule.work, schedule.releases
     rows = np.arange(len(work))
@@ -105,6 +105,6 @@ def walk(schedule: Schedule) -> tuple[Stays, Runs]:
                 inferred, by_wait = releases.inferred.item(first), 0
             time = earlier
     return (
-        Stays(*np.array(stays[::-1], np.int64).reshape(-1, len(Stays._fields)).T),
-        Runs(*np.array(runs[::-1], np.int64).reshape(-1, len(Runs._fields)).T),
+        HostIntervals(*np.array(stays[::-1], np.int64).reshape(-1, len(HostIntervals._fields)).T),
+        DeviceChains(*np.array(runs[::-1], np.int64).reshape(-1, len(DeviceChains._fields)).T),
     )

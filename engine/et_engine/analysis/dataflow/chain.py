@@ -7,11 +7,11 @@ import polars as pl
 
 from et_engine.analysis.dataflow.graph import dataflow
 from et_engine.analysis.dataflow.queries import operators_in
-from et_engine.analysis.scope import Scope
-from et_engine.errors import NotRecorded
-from et_engine.index.replayed import ReplayedTimes
-from et_engine.schema import Ints, Mask
-from et_engine.trace import Trace
+from et_engine.arrays.types import Ints, Mask
+from et_engine.base.errors import NotRecorded
+from et_engine.browse.replayed import ReplayedTimes
+from et_engine.model.scope import Scope
+from et_engine.model.trace import RankTrace
 
 
 @dataclass(frozen=True)
@@ -35,7 +35,7 @@ class Chain:
         return "Longest dependency chain, by replayed time" + missing * bool(self.untimed_ops)
 
 
-def longest_chain(trace: Trace, scope: Scope, replayed: ReplayedTimes | None = None) -> Chain:
+def longest_chain(trace: RankTrace, scope: Scope, replayed: ReplayedTimes | None = None) -> Chain:
     """In the scope's one rank. It is weighted by `replayed`, or else by the number of ops."""
     scope = scope.one_rank(trace)
     assert scope.rank is not None
@@ -69,7 +69,7 @@ def longest_chain(trace: Trace, scope: Scope, replayed: ReplayedTimes | None = N
     return Chain(frame, total, len(ops), int((~is_timed).sum()))
 
 
-def _times(trace: Trace, ops: Ints, replayed: ReplayedTimes | None) -> tuple[Ints, Mask]:
+def _times(trace: RankTrace, ops: Ints, replayed: ReplayedTimes | None) -> tuple[Ints, Mask]:
     """Each op's replayed time, and whether it has one."""
     if replayed is None:
         return np.zeros(len(ops), np.int64), np.zeros(len(ops), np.bool_)

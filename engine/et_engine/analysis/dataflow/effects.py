@@ -4,7 +4,7 @@ import re
 from functools import lru_cache
 from typing import NamedTuple
 
-from et_engine.readers.et_values import EtNode
+from et_engine.model.et_values import EtNode
 
 # Marked as writing, but they change only how the tensor is described.
 _METADATA_ONLY = re.compile(

@@ -9,17 +9,18 @@ from typing import Any, TypedDict
 import numpy as np
 import polars as pl
 
-from et_engine.analysis.arguments import Argument, kineto_inputs
-from et_engine.analysis.arrays import are_outermost, ranges
 from et_engine.analysis.dataflow.effects import is_operator
-from et_engine.analysis.dataflow.memory import Memory
+from et_engine.analysis.dataflow.memory import StorageTracker
 from et_engine.analysis.dataflow.reshaped import own_shapes
-from et_engine.analysis.dataflow.views import View, views_in
-from et_engine.errors import NotRecorded
-from et_engine.link.forest import subtree_sums
-from et_engine.readers.et_values import EtNode, et_node, values_of
-from et_engine.schema import NONE, Fit, Ints, Kind
-from et_engine.trace import Trace
+from et_engine.analysis.dataflow.views import TensorView, views_in
+from et_engine.arrays.forest import subtree_sums
+from et_engine.arrays.types import NONE, Ints
+from et_engine.arrays.vectors import are_outermost, ranges
+from et_engine.base.errors import NotRecorded
+from et_engine.model.arguments import Argument, kineto_inputs
+from et_engine.model.et_values import EtNode, et_node, values_of
+from et_engine.model.schema import Fit, Kind
+from et_engine.model.trace import RankTrace
 
 _BATCH = 4096
 _ONE_AT_A_TIME = threading.Lock()  # Panes that ask at once would each do all the work.
@@ -57,11 +58,11 @@ class Dataflow:
         return self.uses.drop_nulls("producer")
 
 
-def has_tensors(trace: Trace) -> bool:
+def has_tensors(trace: RankTrace) -> bool:
     return len(trace.table.et_text) > 0
 
 
-def dataflow(trace: Trace, rank: int) -> Dataflow:
+def dataflow(trace: RankTrace, rank: int) -> Dataflow:
     if not has_tensors(trace):
         raise NotRecorded(
             "A Kineto trace does not say which tensor is which.",
@@ -71,8 +72,8 @@ def dataflow(trace: Trace, rank: int) -> Dataflow:
     def load() -> Dataflow:
         ops = _operators(trace, rank)
         follow = functools.cache(lambda: _follow(trace, rank, ops))
-        uses = trace.memo(f"dataflow uses {rank}", lambda: follow()[0])
-        buffers = trace.memo(f"dataflow buffers {rank}", lambda: follow()[1])
+        uses = trace.cached_on_disk(f"dataflow uses {rank}", lambda: follow()[0])
+        buffers = trace.cached_on_disk(f"dataflow buffers {rank}", lambda: follow()[1])
         ids = pl.Series(ops, dtype=pl.Int64)
         uses = uses.with_columns(
             node=ids.gather(uses["turn"]), producer=ids.gather(uses["producer"])
@@ -80,10 +81,10 @@ def dataflow(trace: Trace, rank: int) -> Dataflow:
         return Dataflow(ops, uses, buffers)
 
     with _ONE_AT_A_TIME:
-        return trace.kept(("dataflow", rank), load)
+        return trace.cached(("dataflow", rank), load)
 
 
-def _operators(trace: Trace, rank: int) -> Ints:
+def _operators(trace: RankTrace, rank: int) -> Ints:
     col, span = trace.col, trace.rank_ids(rank)
     rows = slice(span.start, span.stop)
     ids = (
@@ -104,22 +105,22 @@ def _operators(trace: Trace, rank: int) -> Ints:
     return ids[np.lexsort((began[ids], _file_of(trace, rank, ids)))]
 
 
-def _positions(trace: Trace) -> Ints:
+def _positions(trace: RankTrace) -> Ints:
     """Of the ET nodes that say which tensor is which, even where their shapes are not the op's."""
     return trace.col.et_match if trace.table.unlinked else trace.col.et_event
 
 
-def _nodes(trace: Trace, ids: Ints) -> list[EtNode | None]:
+def _nodes(trace: RankTrace, ids: Ints) -> list[EtNode | None]:
     entries = trace.table.et_text.fields(_positions(trace)[ids])
     return [et_node(entry) if entry else None for entry in entries]
 
 
-def _file_of(trace: Trace, rank: int, ids: Ints) -> Ints:
+def _file_of(trace: RankTrace, rank: int, ids: Ints) -> Ints:
     return np.searchsorted([file.ids.stop for file in trace.files(rank)], ids, side="right")
 
 
-def _follow(trace: Trace, rank: int, ops: Ints) -> tuple[pl.DataFrame, pl.DataFrame]:
-    memory = Memory()
+def _follow(trace: RankTrace, rank: int, ops: Ints) -> tuple[pl.DataFrame, pl.DataFrame]:
+    memory = StorageTracker()
     reshaped: dict[int, list[Argument]] = {}
     in_order = np.append(np.sort(ops), len(trace))
     stops = np.minimum(ops + trace.col.size[ops], in_order[np.searchsorted(in_order, ops) + 1])
@@ -146,10 +147,10 @@ def _follow(trace: Trace, rank: int, ops: Ints) -> tuple[pl.DataFrame, pl.DataFr
     return _frame(uses, _USES).sort("turn", maintain_order=True), _frame(buffers, _BUFFERS)
 
 
-def _inner_outputs(trace: Trace, ops: Ints, stops: Ints) -> list[list[View]]:
+def _inner_outputs(trace: RankTrace, ops: Ints, stops: Ints) -> list[list[TensorView]]:
     """For each op, the tensors that the nodes beneath it returned."""
     ids, owner = ranges(ops + 1, stops)
-    found: list[list[View]] = [[] for _ in ops]
+    found: list[list[TensorView]] = [[] for _ in ops]
     entries = trace.table.et_text.decode(_positions(trace)[ids], _Outputs)
     for at, entry in zip(owner.tolist(), entries, strict=True):
         if entry:

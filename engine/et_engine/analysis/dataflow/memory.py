@@ -5,8 +5,8 @@ from typing import NamedTuple
 
 from et_engine.analysis.dataflow.effects import Effects, effects_of, is_triton
 from et_engine.analysis.dataflow.regions import Region, region_of, visible
-from et_engine.analysis.dataflow.views import View, views_in
-from et_engine.readers.et_values import EtNode
+from et_engine.analysis.dataflow.views import TensorView, views_in
+from et_engine.model.et_values import EtNode
 
 
 class Write(NamedTuple):
@@ -16,10 +16,10 @@ class Write(NamedTuple):
 
 
 @dataclass
-class Buffer:
+class TrackedBuffer:
     """One allocation: a storage id from when it is handed out until it is handed out again."""
 
-    largest: View
+    largest: TensorView
     made: int | None
     """The turn of the op that allocated it; None if that was not recorded."""
     first: int
@@ -33,15 +33,15 @@ class Buffer:
     live: list[Write] = field(default_factory=list)
     """The writes that may still be seen, oldest first."""
     layouts: set[tuple[str, int, int]] = field(default_factory=set)
-    view_makers: dict[View, int] = field(default_factory=dict)
+    view_makers: dict[TensorView, int] = field(default_factory=dict)
 
-    def could_hold(self, view: View) -> bool:
+    def could_hold(self, view: TensorView) -> bool:
         """Memory is also allocated outside any op, so a known storage id may be a new tensor."""
         if self.made is None:  # Its views may have been made before the trace began.
             return view.dtype == self.largest.dtype or _layout(view) in self.layouts
         return _layout(view) in self.layouts
 
-    def touch(self, view: View, turn: int) -> Region:
+    def touch(self, view: TensorView, turn: int) -> Region:
         region = region_of(view)
         if view.strides is None and self.made is not None and self.nbytes:
             # With no strides, an expanded view would seem to reach past its allocation.
@@ -54,7 +54,7 @@ class Buffer:
         self.last = turn
         return region
 
-    def sources(self, view: View, region: Region) -> list[int]:
+    def sources(self, view: TensorView, region: Region) -> list[int]:
         """The op that made this view, if one did, and those that wrote its bytes since."""
         maker = self.view_makers.get(view, -1)
         since = [write for write in self.live if write.turn > maker]
@@ -66,8 +66,8 @@ class Buffer:
         self.live = [*kept, Write(turn, region)]
 
 
-class Use(NamedTuple):
-    """One op's use of one buffer. A read with several producers is one `Use` for each."""
+class BufferUse(NamedTuple):
+    """One op's use of one buffer. A read with several producers is one `BufferUse` for each."""
 
     turn: int
     buffer: int
@@ -79,19 +79,19 @@ class Use(NamedTuple):
     producer: int | None = None
 
 
-class Memory:
+class StorageTracker:
     """Give it the ops in the order that they began."""
 
     def __init__(self) -> None:
-        self.buffers: list[Buffer] = []
-        self.uses: list[Use] = []
-        self._at: dict[tuple[int, str], Buffer] = {}
+        self.buffers: list[TrackedBuffer] = []
+        self.uses: list[BufferUse] = []
+        self._at: dict[tuple[int, str], TrackedBuffer] = {}
 
     def forget(self) -> None:
         """Begin another recording, whose ids have nothing to do with those so far."""
         self._at.clear()
 
-    def run(self, turn: int, op: EtNode, inner: list[View]) -> None:
+    def run(self, turn: int, op: EtNode, inner: list[TensorView]) -> None:
         """`inner` has the outputs of the ops that `op` called."""
         inputs, outputs = views_in(op.inputs), views_in(op.outputs)
         effects = self._triton_effects(inputs) if is_triton(op) else effects_of(op)
@@ -117,12 +117,12 @@ class Memory:
             access = "view" if parts else "read"
             buffer.reads += not parts
             buffer.has_content |= not parts
-            use = Use(turn, self._number(buffer), access, position, view.label)
+            use = BufferUse(turn, self._number(buffer), access, position, view.label)
             self.uses += [use._replace(producer=source) for source in found] or [use]
         for position, view, buffer, region in writes:
             buffer.write(region, turn)
             buffer.writes, buffer.has_content = buffer.writes + 1, True
-            self.uses.append(Use(turn, self._number(buffer), "write", position, view.label))
+            self.uses.append(BufferUse(turn, self._number(buffer), "write", position, view.label))
         for view in aliases:
             if known := self._at.get(view.storage):
                 known.touch(view, turn)
@@ -144,35 +144,35 @@ class Memory:
             else:
                 self._make(turn, view).has_content = True
 
-    def _make(self, turn: int, view: View) -> Buffer:
+    def _make(self, turn: int, view: TensorView) -> TrackedBuffer:
         buffer = self._at.get(view.storage)
         if buffer is None or buffer.made != turn:  # Two outputs can share one allocation.
             buffer = self._allocate(view, turn, made=turn)
         buffer.write(buffer.touch(view, turn), turn)
         return buffer
 
-    def _number(self, buffer: Buffer) -> int:
+    def _number(self, buffer: TrackedBuffer) -> int:
         if buffer.number is None:
             buffer.number = len(self.buffers)
             self.buffers.append(buffer)
             if buffer.made is not None:
                 self.uses.append(
-                    Use(buffer.made, buffer.number, "make", None, buffer.largest.label)
+                    BufferUse(buffer.made, buffer.number, "make", None, buffer.largest.label)
                 )
         return buffer.number
 
-    def _known(self, view: View) -> Buffer | None:
+    def _known(self, view: TensorView) -> TrackedBuffer | None:
         buffer = self._at.get(view.storage)
         return buffer if buffer and buffer.could_hold(view) else None
 
-    def _buffer_of(self, view: View, turn: int) -> Buffer:
+    def _buffer_of(self, view: TensorView, turn: int) -> TrackedBuffer:
         return self._known(view) or self._allocate(view, turn, made=None)
 
-    def _allocate(self, view: View, turn: int, made: int | None) -> Buffer:
-        buffer = self._at[view.storage] = Buffer(view, made, turn, turn)
+    def _allocate(self, view: TensorView, turn: int, made: int | None) -> TrackedBuffer:
+        buffer = self._at[view.storage] = TrackedBuffer(view, made, turn, turn)
         return buffer
 
-    def _triton_effects(self, inputs: list[tuple[int, View]]) -> Effects:
+    def _triton_effects(self, inputs: list[tuple[int, TensorView]]) -> Effects:
         """A kernel has no schema. Outputs come last, and nothing has used them yet."""
         outputs = set()
         for position, view in reversed(inputs[1:]):
@@ -182,10 +182,10 @@ class Memory:
         return Effects(frozenset(), frozenset(outputs))
 
 
-def _is_number_like(view: View) -> bool:
+def _is_number_like(view: TensorView) -> bool:
     """The 2 in `x * 2` is recorded as a tensor that no op made."""
     return not view.shape and view.dtype in ("f64", "i64") and view.storage[1] == "cpu"
 
 
-def _layout(view: View) -> tuple[str, int, int]:
+def _layout(view: TensorView) -> tuple[str, int, int]:
     return view.dtype, view.offset, view.numel

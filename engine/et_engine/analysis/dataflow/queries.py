@@ -4,13 +4,13 @@ import numpy as np
 import polars as pl
 
 from et_engine.analysis.dataflow.graph import Dataflow, dataflow
-from et_engine.analysis.scope import Scope
-from et_engine.errors import TraceError
-from et_engine.schema import Ints
-from et_engine.trace import Trace
+from et_engine.arrays.types import Ints
+from et_engine.base.errors import TraceError
+from et_engine.model.scope import Scope
+from et_engine.model.trace import RankTrace
 
 
-def producers(trace: Trace, node: int) -> pl.DataFrame:
+def producers(trace: RankTrace, node: int) -> pl.DataFrame:
     """Where a node's inputs come from: `position`, `label`, `tensor`, `node` and `name`.
 
     The last two are null for a tensor from before the trace. A node within an operator answers
@@ -27,7 +27,7 @@ def producers(trace: Trace, node: int) -> pl.DataFrame:
     return _named(trace, found.unique(["tensor", "node"], keep="first", maintain_order=True))
 
 
-def consumers(trace: Trace, node: int) -> pl.DataFrame:
+def consumers(trace: RankTrace, node: int) -> pl.DataFrame:
     """The ops that read what a node made or wrote, in order. The columns of `producers`."""
     flow = dataflow(trace, trace.rank_of(node))
     first, last = _extent(trace, flow, node)
@@ -38,7 +38,7 @@ def consumers(trace: Trace, node: int) -> pl.DataFrame:
     return _named(trace, found.unique(["tensor", "node"], keep="first", maintain_order=True))
 
 
-def edges(trace: Trace, scope: Scope) -> pl.DataFrame:
+def edges(trace: RankTrace, scope: Scope) -> pl.DataFrame:
     """Each tensor passed to or from an op of the scope, in one rank, in the order of reading.
 
     Columns: `tensor`, `label`, `producer` and `producer_name`, then the reader's `node`, `name`
@@ -55,7 +55,7 @@ def edges(trace: Trace, scope: Scope) -> pl.DataFrame:
     return found.unique(maintain_order=True)
 
 
-def uses(trace: Trace, scope: Scope, tensor: int) -> pl.DataFrame:
+def uses(trace: RankTrace, scope: Scope, tensor: int) -> pl.DataFrame:
     """Every op of the scope's rank that touched a tensor: `node`, `name`, `access`, `label`."""
     flow = dataflow(trace, _rank(trace, scope))
     if not 0 <= tensor < len(flow.buffers):
@@ -64,7 +64,7 @@ def uses(trace: Trace, scope: Scope, tensor: int) -> pl.DataFrame:
     return _named(trace, found.select("node", "access", "label"))
 
 
-def tensors(trace: Trace, scope: Scope) -> pl.DataFrame:
+def tensors(trace: RankTrace, scope: Scope) -> pl.DataFrame:
     """One row for each allocation that the scope's ops touch, largest first, in one rank.
 
     Columns: `tensor`, `label`, `dtype`, `shape`, `device`, `bytes`, `producer` (an op's name; null
@@ -95,7 +95,7 @@ def tensors(trace: Trace, scope: Scope) -> pl.DataFrame:
     ).sort("bytes", "tensor", descending=[True, False], nulls_last=True)
 
 
-def operators_in(trace: Trace, scope: Scope, flow: Dataflow) -> Ints:
+def operators_in(trace: RankTrace, scope: Scope, flow: Dataflow) -> Ints:
     """The operators of a scope, in the order that they began."""
     if scope.node is not None and scope.step is None and scope.annotation is None:
         first, last = _extent(trace, flow, scope.node)
@@ -103,13 +103,13 @@ def operators_in(trace: Trace, scope: Scope, flow: Dataflow) -> Ints:
     return flow.ops if scope.is_whole else flow.ops[np.isin(flow.ops, scope.ids(trace))]
 
 
-def _rank(trace: Trace, scope: Scope) -> int:
+def _rank(trace: RankTrace, scope: Scope) -> int:
     rank = scope.one_rank(trace).rank
     assert rank is not None
     return rank
 
 
-def _extent(trace: Trace, flow: Dataflow, node: int) -> tuple[int, int]:
+def _extent(trace: RankTrace, flow: Dataflow, node: int) -> tuple[int, int]:
     """The first and last id of the operators that answer for `node`."""
     outward = np.array([node, *reversed(trace.ancestors(node))])
     holders = outward[np.isin(outward, flow.ops)]
@@ -120,10 +120,10 @@ def _extent(trace: Trace, flow: Dataflow, node: int) -> tuple[int, int]:
     return node, last
 
 
-def _named(trace: Trace, frame: pl.DataFrame) -> pl.DataFrame:
+def _named(trace: RankTrace, frame: pl.DataFrame) -> pl.DataFrame:
     return frame.with_columns(_names(trace, frame["node"]))
 
 
-def _names(trace: Trace, nodes: pl.Series) -> pl.Series:
+def _names(trace: RankTrace, nodes: pl.Series) -> pl.Series:
     codes = pl.Series(trace.col.name[nodes.fill_null(0).to_numpy()])
     return trace.name_series.gather(codes.set(nodes.is_null(), None))

@@ -6,8 +6,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from et_engine.analysis.dataflow.views import View
-from et_engine.schema import Ints, Mask
+from et_engine.analysis.dataflow.views import TensorView
+from et_engine.arrays.types import Ints, Mask
 
 _MOST_WORK = 1 << 20
 """Regions times their runs. Past this, writes that may show through are taken to."""
@@ -46,7 +46,7 @@ class Region(NamedTuple):
         return self.run + sum(stride * (count - 1) for stride, count in self.repeats[:-1])
 
 
-def region_of(view: View) -> Region:
+def region_of(view: TensorView) -> Region:
     """Before schema 1.1.1 there are no strides, and a view is taken to be contiguous."""
     size, start = view.itemsize, view.offset * view.itemsize
     steps = (

@@ -8,8 +8,8 @@ from collections import defaultdict
 from collections.abc import Mapping
 from typing import NamedTuple
 
-from et_engine.analysis.arguments import Argument
-from et_engine.analysis.dataflow.memory import Buffer, Use
+from et_engine.analysis.dataflow.memory import BufferUse, TrackedBuffer
+from et_engine.model.arguments import Argument
 
 
 class Size(NamedTuple):
@@ -20,8 +20,8 @@ class Size(NamedTuple):
 
 
 def own_shapes(
-    uses: list[Use], buffers: list[Buffer], inputs: Mapping[int, list[Argument]]
-) -> tuple[list[Use], list[Size]]:
+    uses: list[BufferUse], buffers: list[TrackedBuffer], inputs: Mapping[int, list[Argument]]
+) -> tuple[list[BufferUse], list[Size]]:
     """`inputs` has, by turn, the Kineto inputs of each op whose shapes are not the ET's."""
     if not inputs:
         return uses, [Size(list(each.largest.shape), each.nbytes) for each in buffers]
@@ -37,7 +37,7 @@ def own_shapes(
         for number, each in enumerate(buffers)
     ]
 
-    def relabelled(use: Use, shape: tuple[int, ...] | None) -> Use:
+    def relabelled(use: BufferUse, shape: tuple[int, ...] | None) -> BufferUse:
         is_whole = use.label == buffers[use.buffer].largest.label
         dims = sizes[use.buffer].shape if shape is None and is_whole else shape
         text = "?" if dims is None else ",".join(map(str, dims))
@@ -47,12 +47,12 @@ def own_shapes(
     return [relabelled(use, shape) if use.turn in inputs else use for use, shape in pairs], sizes
 
 
-def _shape(use: Use, inputs: list[Argument]) -> tuple[int, ...] | None:
+def _shape(use: BufferUse, inputs: list[Argument]) -> tuple[int, ...] | None:
     is_known = use.position is not None and use.position < len(inputs)
     return inputs[use.position or 0].shape if is_known else None
 
 
-def _size(buffer: Buffer, shapes: list[tuple[int, ...]]) -> Size:
+def _size(buffer: TrackedBuffer, shapes: list[tuple[int, ...]]) -> Size:
     """From the timed shapes of the uses that, in the ET, had the buffer's largest view."""
     if not shapes:
         return Size(None, None)

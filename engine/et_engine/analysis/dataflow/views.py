@@ -3,14 +3,14 @@
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
-from et_engine.analysis.arguments import dtype_of, split_types
-from et_engine.analysis.whole_numbers import integers
-from et_engine.readers.et_values import Value
+from et_engine.model.arguments import dtype_of, split_types
+from et_engine.model.et_values import Value
+from et_engine.model.whole_numbers import integers
 
 _MOST = 1 << 56  # More than any id or size, and few enough to count in bytes.
 
 
-class View(NamedTuple):
+class TensorView(NamedTuple):
     """A tensor as an ET records it. Both ids stand for addresses, which get reused."""
 
     tensor_id: int
@@ -28,7 +28,7 @@ class View(NamedTuple):
         return f"{self.dtype}[{','.join(map(str, self.shape))}]"
 
 
-def views_in(values: list[Value]) -> list[tuple[int, View]]:
+def views_in(values: list[Value]) -> list[tuple[int, TensorView]]:
     """Each tensor that has memory, with the position of the argument that holds it."""
     return [
         (position, view)
@@ -38,7 +38,7 @@ def views_in(values: list[Value]) -> list[tuple[int, View]]:
     ]
 
 
-def _views(kind: str, value: Any, shape: Any, strides: Any) -> Iterator[View]:
+def _views(kind: str, value: Any, shape: Any, strides: Any) -> Iterator[TensorView]:
     if not isinstance(value, list) or not isinstance(shape, list):
         return
     if not kind.startswith("Tensor("):
@@ -55,7 +55,7 @@ def _views(kind: str, value: Any, shape: Any, strides: Any) -> Iterator[View]:
         device = str(value[5]) if len(value) > 5 else ""
         steps = steps if steps is not None and len(steps) == len(dims) else None
         layout = offset, numel, itemsize, dims, steps
-        yield View(tensor_id, (storage, device), dtype_of(kind[7:-1]), *layout)
+        yield TensorView(tensor_id, (storage, device), dtype_of(kind[7:-1]), *layout)
 
 
 def _counts(values: Any) -> tuple[int, ...] | None:

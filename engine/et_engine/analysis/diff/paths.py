@@ -3,20 +3,21 @@
 import numpy as np
 import polars as pl
 
-from et_engine.analysis.frames import MODULE_PREFIX
 from et_engine.analysis.groups import Groups
-from et_engine.analysis.scope import Scope
-from et_engine.analysis.selection import of_kinds
-from et_engine.link.forest import nearest
-from et_engine.schema import NONE, Ints, Kind
-from et_engine.trace import Trace
+from et_engine.arrays.forest import nearest
+from et_engine.arrays.types import NONE, Ints
+from et_engine.model.frames import MODULE_PREFIX
+from et_engine.model.schema import Kind
+from et_engine.model.scope import Scope
+from et_engine.model.selection import of_kinds
+from et_engine.model.trace import RankTrace
 
 SEPARATOR = " > "
 _DEEPEST = 64
 """Names in a path. What lies deeper counts as its ancestor's own time."""
 
 
-def by_path(trace: Trace, scope: Scope) -> Groups:
+def by_path(trace: RankTrace, scope: Scope) -> Groups:
     """A row for each path of annotations, modules and ops, with its `parent` path and `leaf` name.
 
     Steps and Python frames are passed over, as their names change from one run to the next.
@@ -42,7 +43,7 @@ def by_path(trace: Trace, scope: Scope) -> Groups:
     return Groups(ids[placed], codes[placed], table["name"].to_list(), table.drop("name"))
 
 
-def enclosing(trace: Trace, ids: Ints) -> Ints:
+def enclosing(trace: RankTrace, ids: Ints) -> Ints:
     """For each of the ascending `ids`, the position of the nearest of them above it, or NONE."""
     is_member = np.zeros(len(trace), np.bool_)
     is_member[ids] = True

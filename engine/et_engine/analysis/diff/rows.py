@@ -8,10 +8,11 @@ import polars as pl
 from et_engine.analysis.diff.paths import by_path, enclosing
 from et_engine.analysis.diff.sides import Side
 from et_engine.analysis.groups import Groups
-from et_engine.analysis.hotspots import GROUPINGS, Grouping
+from et_engine.analysis.hotspots.ranking import GROUPINGS, Grouping
 from et_engine.analysis.noise import ENOUGH_STEPS, margin
-from et_engine.errors import NotRecorded, TraceError
-from et_engine.schema import DEVICE, NONE, Ints, Kind, among
+from et_engine.arrays.types import NONE, Ints
+from et_engine.base.errors import NotRecorded, TraceError
+from et_engine.model.schema import DEVICE, Kind, among
 
 # Copies count among the kernels here: a diff that hid them could miss the largest change.
 WAYS: dict[str, Grouping] = {

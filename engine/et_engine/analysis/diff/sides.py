@@ -8,10 +8,11 @@ import numpy as np
 import polars as pl
 
 from et_engine.analysis.noise import ENOUGH_STEPS, margin
-from et_engine.analysis.peaks import devices_of
-from et_engine.analysis.scope import Scope, spell
-from et_engine.schema import NONE, Ints
-from et_engine.trace import Trace
+from et_engine.analysis.roofline.peaks import devices_of
+from et_engine.arrays.types import NONE, Ints
+from et_engine.base.words import spell
+from et_engine.model.scope import Scope
+from et_engine.model.trace import RankTrace
 
 _WARM_UP = 1.5
 """A leading step is warm-up if it takes this many times as long as the later ones."""
@@ -32,7 +33,7 @@ _OPTIONS = ("with_stack", "record_shapes", "profile_memory", "with_modules")
 class Side:
     """A scope of a trace, seen as samples: its steady steps on each rank, or else itself."""
 
-    trace: Trace
+    trace: RankTrace
     scope: Scope
 
     @cached_property

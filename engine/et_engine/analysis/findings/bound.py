@@ -2,8 +2,8 @@
 
 from et_engine.analysis.findings.causes import LONG_NS, Causes
 from et_engine.analysis.findings.finding import Verdict
-from et_engine.schema import CALLS, Kind
-from et_engine.units import duration, share
+from et_engine.base.units import duration, share
+from et_engine.model.schema import CALLS, Kind
 
 _LAUNCH_SHARE = 1 / 3  # Of the host's side. In eager code, launching takes less than this.
 _RUNNER_UP_SHARE = 0.25

@@ -7,21 +7,22 @@ from typing import NamedTuple
 import numpy as np
 import polars as pl
 
-from et_engine.analysis.arrays import outermost
-from et_engine.analysis.coverage import Coverage
 from et_engine.analysis.critical_path import critical_path, time_on_path
 from et_engine.analysis.gpu.steps import step_times
 from et_engine.analysis.gpu.work import (
     COMPUTE,
-    Work,
+    DeviceWork,
     has_device,
     work_during,
 )
-from et_engine.analysis.scope import Scope
-from et_engine.analysis.selection import where
-from et_engine.schema import DEVICE_WORK, HOST, Ints, Kind, Mask, among
-from et_engine.text import short_name
-from et_engine.trace import Trace
+from et_engine.arrays.coverage import Coverage
+from et_engine.arrays.types import Ints, Mask
+from et_engine.base.text import short_name
+from et_engine.model.nodes import outermost
+from et_engine.model.schema import DEVICE_WORK, HOST, Kind, among
+from et_engine.model.scope import Scope
+from et_engine.model.selection import where
+from et_engine.model.trace import RankTrace
 
 LEAST_SHARE = 0.01
 """Of the window. What costs less is no finding."""
@@ -49,10 +50,16 @@ class Costs(NamedTuple):
         return Costs(self.ids[wanted], self.ns[wanted])
 
 
+def label(trace: RankTrace, node: int) -> str:
+    """A node's name, short enough for a sentence."""
+    name = short_name(trace.name(node))
+    return name if len(name) <= _LONGEST_NAME else name[: _LONGEST_NAME - 3] + "..."
+
+
 class Case:
     """The facts about one scope of one rank. Each is worked out when a rule first asks."""
 
-    def __init__(self, trace: Trace, scope: Scope) -> None:
+    def __init__(self, trace: RankTrace, scope: Scope) -> None:
         self.trace, self.scope, self.col = trace, scope, trace.col
         self.on_gpu = has_device(trace)
         self.path = path = critical_path(trace, scope)
@@ -78,7 +85,7 @@ class Case:
         return ns > 0 and ns >= LEAST_SHARE * self.length
 
     @cached_property
-    def work(self) -> Work:
+    def work(self) -> DeviceWork:
         """The device events of the window, on the path or not."""
         work = work_during(self.trace, self.scope)
         return work[(work.start <= self.end) & (work.end > self.start)]
@@ -184,9 +191,7 @@ class Case:
         return own.worst if len(own.ids) else costs.worst
 
     def label(self, node: int) -> str:
-        """A node's name, short enough for a sentence."""
-        name = short_name(self.trace.name(node))
-        return name if len(name) <= _LONGEST_NAME else name[: _LONGEST_NAME - 3] + "..."
+        return label(self.trace, node)
 
     def caller(self, node: int) -> int:
         """The `aten::` op that the program itself called; else the nearest op, or the node."""
@@ -196,7 +201,9 @@ class Case:
 
     def _fitting(self, pattern: str) -> Mask:
         names = self.trace.name_series
-        return self.trace.kept(("fitting", pattern), lambda: names.str.contains(pattern).to_numpy())
+        return self.trace.cached(
+            ("fitting", pattern), lambda: names.str.contains(pattern).to_numpy()
+        )
 
 
 def _sums(costs: Costs, firsts: Ints, stops: Ints) -> Ints:

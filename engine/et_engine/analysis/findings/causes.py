@@ -4,11 +4,12 @@ from functools import cached_property
 
 import numpy as np
 
-from et_engine.analysis.coverage import Coverage
 from et_engine.analysis.critical_path.collectives import is_span_name
 from et_engine.analysis.findings.case import Case, Costs
-from et_engine.link.forest import nearest
-from et_engine.schema import CALLS, HOST, NONE, Ints, Kind, Mask
+from et_engine.arrays.coverage import Coverage
+from et_engine.arrays.forest import nearest
+from et_engine.arrays.types import NONE, Ints, Mask
+from et_engine.model.schema import CALLS, HOST, Kind
 
 LONG_NS = 1_000_000
 """No ordinary dispatch, launch or gap takes this long."""

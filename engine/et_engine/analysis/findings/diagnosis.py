@@ -1,12 +1,12 @@
-"""A scope's verdict and findings, remembered beside the index."""
+"""A scope's verdict and findings, cached beside the index."""
 
 from typing import NamedTuple
 
 import polars as pl
 
 from et_engine.analysis.findings.finding import Verdict
-from et_engine.analysis.scope import Scope
-from et_engine.trace import Trace
+from et_engine.model.scope import Scope
+from et_engine.model.trace import RankTrace
 
 FINDINGS = pl.Schema(
     {
@@ -33,9 +33,11 @@ _NO_TIMES = Verdict(
 class Diagnosis(NamedTuple):
     verdict: Verdict
     findings: pl.DataFrame
+    waiting_ns: int = 0
+    """The path's time in collectives that nothing hides."""
 
 
-def findings(trace: Trace, scope: Scope) -> pl.DataFrame:
+def findings(trace: RankTrace, scope: Scope) -> pl.DataFrame:
     """What slows one rank, the scope's or else the lowest; costliest first. Empty with no times.
 
     Columns: `rule`, `title`, `cost_ns`, `node` (the worst instance), `evidence`, `suggestion`,
@@ -44,26 +46,29 @@ def findings(trace: Trace, scope: Scope) -> pl.DataFrame:
     return diagnose(trace, scope).findings
 
 
-def verdict(trace: Trace, scope: Scope) -> Verdict:
+def verdict(trace: RankTrace, scope: Scope) -> Verdict:
     """What limits one rank, the scope's or else the lowest; or why that cannot be told."""
     return diagnose(trace, scope).verdict
 
 
-def diagnose(trace: Trace, scope: Scope) -> Diagnosis:
+def diagnose(trace: RankTrace, scope: Scope) -> Diagnosis:
     """The verdict and the findings, which share most of their work."""
     if not trace.has_times:
         return Diagnosis(_NO_TIMES, FINDINGS.to_frame())
     scope = scope.one_rank(trace)
-    remember = trace.memo if scope.node is None and scope.annotation is None else trace.kept
-    row = remember(f"diagnosis {scope}", lambda: _as_row(trace, scope)).row(0, named=True)
+    cached = (
+        trace.cached_on_disk if scope.node is None and scope.annotation is None else trace.cached
+    )
+    row = cached(f"diagnosis {scope}", lambda: _as_row(trace, scope)).row(0, named=True)
     found = pl.DataFrame(row.pop("findings"), FINDINGS)
-    return Diagnosis(Verdict(**row), found)
+    waiting_ns = row.pop("waiting_ns")
+    return Diagnosis(Verdict(**row), found, waiting_ns)
 
 
-def _as_row(trace: Trace, scope: Scope) -> pl.DataFrame:
-    from et_engine.analysis.findings.examine import examine  # A remembered answer needs none of it.
+def _as_row(trace: RankTrace, scope: Scope) -> pl.DataFrame:
+    from et_engine.analysis.findings.examine import examine  # A cached answer needs none of it.
 
-    judged, rows = examine(trace, scope)
-    return pl.DataFrame([judged._asdict()]).with_columns(
+    judged, rows, waiting_ns = examine(trace, scope)
+    return pl.DataFrame([judged._asdict() | {"waiting_ns": waiting_ns}]).with_columns(
         pl.Series("findings", [rows], pl.List(pl.Struct(FINDINGS)))
     )

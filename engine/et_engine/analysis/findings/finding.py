@@ -29,8 +29,3 @@ class Verdict(NamedTuple):
     parts: dict[str, int] | None
     """Nanoseconds of the path for `compute`, `communication`, `input`, `host`, `launch` and
     `unexplained`. They add up to `window_ns`."""
-
-
-def counted(count: int, noun: str, plural: str = "") -> str:
-    """`1 call`, `1,200 calls`."""
-    return f"{count:,} {noun if count == 1 else plural or noun + 's'}"

@@ -1,18 +1,27 @@
 """Split a window of the GPU's time by use, and its idle time by cause."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 import polars as pl
 
-from et_engine.analysis.coverage import Coverage
 from et_engine.analysis.gpu.queue import QueueDepth
 from et_engine.analysis.gpu.steps import step_times
-from et_engine.analysis.gpu.work import COMPUTE, Work, joined, no_work, work_by_stream, work_during
-from et_engine.analysis.scope import Scope
-from et_engine.schema import Ints, Kind
-from et_engine.trace import Trace
+from et_engine.analysis.gpu.work import (
+    COMPUTE,
+    DeviceWork,
+    joined,
+    no_work,
+    work_by_stream,
+    work_during,
+)
+from et_engine.arrays.coverage import Coverage
+from et_engine.arrays.types import Ints
+from et_engine.model.place import RankPlace
+from et_engine.model.schema import Kind
+from et_engine.model.scope import Scope
+from et_engine.model.trace import RankTrace
 
 KERNEL_WAIT_NS = 30_000
 """A shorter gap before an event that was already queued is the GPU's own overhead."""
@@ -38,8 +47,18 @@ class GpuTime:
     delays: pl.DataFrame
     """Launch delays by size: `events` waited at least `from_ns`, and less than `to_ns`."""
 
+    def in_job(self, place: RankPlace) -> "GpuTime":
+        """The same with the job's ids."""
+        node = place.id_in_job(self.total["longest_delay_node"])
+        return replace(
+            self,
+            total=self.total | {"longest_delay_node": node},
+            steps=place.in_job(self.steps),
+            streams=place.in_job(self.streams),
+        )
 
-def gpu_time(trace: Trace, scope: Scope) -> GpuTime:
+
+def gpu_time(trace: RankTrace, scope: Scope) -> GpuTime:
     """Measure a scope's window, whoever launched the work in it. Raises if there is none."""
     scope = scope.one_rank(trace)
     window, streams = scope.window(trace), work_by_stream(trace, scope)
@@ -72,7 +91,7 @@ def gpu_time(trace: Trace, scope: Scope) -> GpuTime:
     )
 
 
-def step_split(trace: Trace, rank: int | None) -> pl.DataFrame:
+def step_split(trace: RankTrace, rank: int | None) -> pl.DataFrame:
     """`GpuTime.steps` for all of a rank's steps, without the rest."""
     steps = step_times(trace, rank)
     work = work_during(trace, Scope(rank=rank))
@@ -80,7 +99,7 @@ def step_split(trace: Trace, rank: int | None) -> pl.DataFrame:
     return steps.hstack(_split(work, starts, starts + steps["dur_ns"].to_numpy()))
 
 
-def _split(work: Work, starts: Ints, ends: Ints) -> pl.DataFrame:
+def _split(work: DeviceWork, starts: Ints, ends: Ints) -> pl.DataFrame:
     """How each of these stretches was spent."""
     compute, comm, kernels, busy = (
         part.coverage().during(starts, ends)
@@ -117,7 +136,7 @@ def _split(work: Work, starts: Ints, ends: Ints) -> pl.DataFrame:
 class _Gaps:
     """The stretches between events in which none ran, each with its cause."""
 
-    def __init__(self, work: Work) -> None:
+    def __init__(self, work: DeviceWork) -> None:
         self._from, self._to = np.maximum.accumulate(work.end)[:-1], work.start[1:]
         not_asked_for = work.has_call[1:] & (work.launched[1:] > self._from)
         is_brief = self._to - self._from < KERNEL_WAIT_NS
@@ -128,12 +147,14 @@ class _Gaps:
         return Coverage(self._from[chosen], self._to[chosen]).during(starts, ends)
 
 
-def _stream(trace: Trace, track: int, work: Work, window: tuple[int, int]) -> dict[str, Any]:
+def _stream(
+    trace: RankTrace, track: int, work: DeviceWork, window: tuple[int, int]
+) -> dict[str, Any]:
     facts = trace.tracks.row(track, named=True)
     bounds = np.array(window[:1]), np.array(window[1:])
     gaps = _Gaps(work)
 
-    def covered(part: Work) -> int:
+    def covered(part: DeviceWork) -> int:
         return int(part.coverage().during(*bounds)[0])
 
     return {
@@ -151,7 +172,7 @@ def _stream(trace: Trace, track: int, work: Work, window: tuple[int, int]) -> di
     }
 
 
-def _queue(work: Work, window: tuple[int, int]) -> dict[str, int | None]:
+def _queue(work: DeviceWork, window: tuple[int, int]) -> dict[str, int | None]:
     ids, delays = _delays(work, window)
     known = len(delays) > 0
     return {
@@ -163,7 +184,7 @@ def _queue(work: Work, window: tuple[int, int]) -> dict[str, int | None]:
     }
 
 
-def _delays(work: Work, window: tuple[int, int]) -> tuple[Ints, Ints]:
+def _delays(work: DeviceWork, window: tuple[int, int]) -> tuple[Ints, Ints]:
     """The events that started in the window and have a call, and how long after its end."""
     work = work[work.has_call & (work.start >= window[0]) & (work.start <= window[1])]
     col = work.trace.col

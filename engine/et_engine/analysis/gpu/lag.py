@@ -4,11 +4,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from et_engine.analysis.gpu.work import Work, has_device, work_during
-from et_engine.analysis.scope import Scope
-from et_engine.analysis.selection import of_kinds
-from et_engine.schema import DEVICE_WORK
-from et_engine.trace import Trace
+from et_engine.analysis.gpu.work import DeviceWork, has_device, work_during
+from et_engine.model.schema import DEVICE_WORK
+from et_engine.model.scope import Scope
+from et_engine.model.selection import of_kinds
+from et_engine.model.trace import RankTrace
 
 _NOTABLE = 0.05
 
@@ -25,7 +25,7 @@ class Lag(NamedTuple):
     """The rest of the GPU's busy time in the window."""
 
 
-def lag_of(trace: Trace, scope: Scope) -> Lag | None:
+def lag_of(trace: RankTrace, scope: Scope) -> Lag | None:
     """None for a whole rank, and where the host's time and the window are all but the same."""
     if scope.is_whole or not has_device(trace):
         return None
@@ -43,7 +43,7 @@ def lag_of(trace: Trace, scope: Scope) -> Lag | None:
     return lag if is_notable else None
 
 
-def outlasts_steps(trace: Trace, scope: Scope) -> bool:
+def outlasts_steps(trace: RankTrace, scope: Scope) -> bool:
     """Whether much of a rank's GPU work runs after the step that launched it has ended."""
     if not has_device(trace):
         return False
@@ -59,5 +59,5 @@ def outlasts_steps(trace: Trace, scope: Scope) -> bool:
     return bool(after[in_a_step].sum() > _NOTABLE * (work.end - work.start).sum())
 
 
-def _launched(trace: Trace, scope: Scope) -> Work:
-    return Work.by_start(trace, of_kinds(trace, scope, DEVICE_WORK))
+def _launched(trace: RankTrace, scope: Scope) -> DeviceWork:
+    return DeviceWork.by_start(trace, of_kinds(trace, scope, DEVICE_WORK))

@@ -4,10 +4,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from et_engine.analysis.gpu.work import Work, work_during
-from et_engine.analysis.scope import Scope
-from et_engine.schema import Ints
-from et_engine.trace import Trace
+from et_engine.analysis.gpu.work import DeviceWork, work_during
+from et_engine.arrays.types import Ints
+from et_engine.model.scope import Scope
+from et_engine.model.trace import RankTrace
 
 
 @dataclass(frozen=True)
@@ -20,7 +20,7 @@ class QueueDepth:
     """The most within the window that it was made for."""
 
     @classmethod
-    def of(cls, work: Work, window: tuple[int, int]) -> "QueueDepth":
+    def of(cls, work: DeviceWork, window: tuple[int, int]) -> "QueueDepth":
         moments = np.concatenate((work.launched, work.start))
         order = np.argsort(moments, kind="stable")
         times, depths = moments[order], np.cumsum(np.where(order < len(work), 1, -1))
@@ -33,7 +33,7 @@ class QueueDepth:
         return _peaks(self.times, self.depths, edges)
 
 
-def queue_depth(trace: Trace, scope: Scope) -> QueueDepth:
+def queue_depth(trace: RankTrace, scope: Scope) -> QueueDepth:
     """The queues of all streams of one rank, added up."""
     scope = scope.one_rank(trace)
     return QueueDepth.of(work_during(trace, scope), scope.window(trace))

@@ -3,7 +3,7 @@
 import numpy as np
 import polars as pl
 
-from et_engine.trace import Trace
+from et_engine.model.trace import RankTrace
 
 _FEWEST = 3  # Of two steps, neither is the odd one.
 _DEVIATIONS = 3.5
@@ -11,7 +11,7 @@ _MAD_TO_DEVIATION = 1.4826
 _LEAST_DIFFERENCE = 0.1  # Of the median, so that very even steps have no outliers.
 
 
-def step_times(trace: Trace, rank: int | None) -> pl.DataFrame:
+def step_times(trace: RankTrace, rank: int | None) -> pl.DataFrame:
     """A rank's steps: `step`, `node`, `start_ns`, `dur_ns`, and `outlier`: slow, fast or null."""
     steps = trace.steps.filter(rank=rank).sort("start_ns")
     lengths = steps["dur_ns"].to_numpy()

@@ -6,13 +6,14 @@ from typing import NamedTuple
 import numpy as np
 import polars as pl
 
-from et_engine.analysis.collectives import collective_ids
-from et_engine.analysis.coverage import Coverage
-from et_engine.analysis.intervals import union_length
-from et_engine.analysis.scope import Scope
-from et_engine.analysis.selection import where
-from et_engine.schema import ANNOTATIONS, DEVICE_WORK, FRAMES, HOST, Ints, Kind, among
-from et_engine.trace import Trace
+from et_engine.analysis.ranks.collectives import collective_ids
+from et_engine.arrays.coverage import Coverage
+from et_engine.arrays.intervals import union_length
+from et_engine.arrays.types import Ints
+from et_engine.model.schema import ANNOTATIONS, DEVICE_WORK, FRAMES, HOST, Kind, among
+from et_engine.model.scope import Scope
+from et_engine.model.selection import where
+from et_engine.model.trace import RankTrace
 
 _STEP = "(the step, outside any op)"
 
@@ -27,7 +28,7 @@ class Blame(NamedTuple):
     wait_ns: int
 
 
-def own_times(trace: Trace, rank: int, steps: Sequence[int]) -> pl.DataFrame:
+def own_times(trace: RankTrace, rank: int, steps: Sequence[int]) -> pl.DataFrame:
     """Self time by `name` and `place` (host or GPU) in these steps, or in all if none is given.
 
     Communication and syncs are left out, as they are where a rank waits.
@@ -80,7 +81,7 @@ def meanwhile(
     )
 
 
-def held_up_by(trace: Trace, collective: int, late_ns: int) -> int:
+def held_up_by(trace: RankTrace, collective: int, late_ns: int) -> int:
     """The node that took most of the `late_ns` before a collective; itself if there is none."""
     col, end = trace.col, int(trace.col.start[collective])
 
@@ -99,7 +100,7 @@ def held_up_by(trace: Trace, collective: int, late_ns: int) -> int:
     return int(ids[_less_children(trace, ids, ends - starts).argmax()])
 
 
-def blame(trace: Trace, calls: pl.DataFrame, node: int) -> Blame | None:
+def blame(trace: RankTrace, calls: pl.DataFrame, node: int) -> Blame | None:
     """Who caused the wait that explains a node, if any. `calls` are those of a `Matching`.
 
     That is the longest wait beneath it, or else the one that overlaps it most: a sync, or a
@@ -119,7 +120,7 @@ def blame(trace: Trace, calls: pl.DataFrame, node: int) -> Blame | None:
     return Blame(wait["last_rank"], step, wait["last_node"], wait["kind"], wait["wait_ns"])
 
 
-def _blocked(trace: Trace, rank: int, ids: Ints) -> Ints:
+def _blocked(trace: RankTrace, rank: int, ids: Ints) -> Ints:
     """How much of each node's self time went to gloo, which leaves no event where it blocks."""
     col, spans = trace.col, collective_ids(trace, Scope(rank=rank))
     spans, start = spans[col.kind[spans] != Kind.COMM], col.start[ids]
@@ -130,7 +131,7 @@ def _blocked(trace: Trace, rank: int, ids: Ints) -> Ints:
     return _less_children(trace, ids, during) * among(col.kind[ids], ANNOTATIONS | FRAMES)
 
 
-def _less_children(trace: Trace, ids: Ints, values: Ints) -> Ints:
+def _less_children(trace: RankTrace, ids: Ints, values: Ints) -> Ints:
     """Each node's value, less those of its children among `ids`."""
     parents = np.searchsorted(ids, trace.col.parent[ids]).clip(max=len(ids) - 1)
     nested, own = ids[parents] == trace.col.parent[ids], values.copy()
@@ -138,7 +139,7 @@ def _less_children(trace: Trace, ids: Ints, values: Ints) -> Ints:
     return own
 
 
-def _work(trace: Trace, rank: int) -> Ints:
+def _work(trace: RankTrace, rank: int) -> Ints:
     """A rank's events, less those in which it waits and the threads that run no op or call."""
     col, scope = trace.col, Scope(rank=rank)
     rows = scope.rows(trace)

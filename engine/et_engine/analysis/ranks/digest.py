@@ -8,15 +8,17 @@ from typing import Any, NamedTuple
 import msgspec
 import numpy as np
 
-from et_engine.analysis.collectives import collective_ids, collectives
-from et_engine.analysis.collectives.calls import COLUMNS, collective_rows
-from et_engine.analysis.coverage import Coverage
-from et_engine.analysis.device import gpu_work
-from et_engine.analysis.scope import WHOLE, Scope
-from et_engine.analysis.selection import where
-from et_engine.lazy import pl
-from et_engine.schema import Kind
-from et_engine.trace import Trace
+from et_engine.analysis.gpu.device import gpu_work
+from et_engine.analysis.ranks.collectives import collective_ids
+from et_engine.analysis.ranks.collectives.calls import COLUMNS, collective_rows
+from et_engine.arrays.coverage import Coverage
+from et_engine.base.lazy import pl
+from et_engine.job.sources import Source
+from et_engine.model.schema import Kind
+from et_engine.model.scope import WHOLE, Scope
+from et_engine.model.selection import where
+from et_engine.model.trace import RankTrace
+from et_engine.store import results
 
 PARTS = ("compute_ns", "comm_ns", "memory_ns", "idle_ns")
 _STEPS = dict.fromkeys(("rank", "step", "step_ns", *PARTS), int)
@@ -32,15 +34,22 @@ class Digest(NamedTuple):
     """As `collectives` gives them."""
 
 
-def digest_of(trace: Trace) -> Digest:
-    """Every rank of one table."""
-    steps = [row for rank in trace.ranks for row in step_rows(trace, rank)]
-    return Digest(pl.DataFrame(steps, _STEPS, orient="row"), collectives(trace, WHOLE))
+def digest_of(source: Source) -> bytes:
+    """One file's digest, packed. It is cached beside the index, and making it needs no Polars."""
+    if (digest := cached_digest(source)) is None:
+        trace = source.trace()
+        digest = msgspec.msgpack.encode((step_rows(trace, 0), collective_rows(trace, WHOLE)))
+        results.write(source.indexed.location, _key(source), digest)
+    return digest
 
 
-def packed(trace: Trace) -> bytes:
-    """The digest of a table of one rank, to be stored or sent. Making it needs no Polars."""
-    return msgspec.msgpack.encode((step_rows(trace, trace.ranks[0]), collective_rows(trace, WHOLE)))
+def cached_digest(source: Source) -> bytes | None:
+    """As `digest_of`, if that takes no work."""
+    return source.digest or results.read(source.indexed.location, _key(source))
+
+
+def _key(source: Source) -> str:
+    return f"digest {source.part.identity} {source.part.member} {source.part.rank}"
 
 
 def unpacked(files: Sequence[bytes]) -> Digest:
@@ -60,7 +69,7 @@ def _frame(files: Sequence[Rows], columns: Mapping[str, type], first: int) -> pl
     return frame.with_columns(pl.Series("rank", places, pl.Int64))
 
 
-def step_rows(trace: Trace, rank: int) -> Rows:
+def step_rows(trace: RankTrace, rank: int) -> Rows:
     """One row for each step: `rank`, `step`, `step_ns`, and the `PARTS` that add up to it.
 
     The parts are the GPU's time during the step: communication counts where no compute hides it,

@@ -10,14 +10,13 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
-from et_engine.analysis.collectives.matching import by_collective, involving, match
-from et_engine.analysis.ranks.digest import PARTS, Digest, digest_of
+from et_engine.analysis.ranks.collectives.matching import by_collective, involving, match
+from et_engine.analysis.ranks.digest import PARTS, Digest
 from et_engine.analysis.ranks.straggler import ENOUGH_STEPS, Straggler, stragglers
-from et_engine.analysis.scope import spell
-from et_engine.errors import TraceError
-from et_engine.one_job import rival_worlds, world_size
-from et_engine.schema import Ints
-from et_engine.trace import Trace
+from et_engine.arrays.types import Ints
+from et_engine.base.errors import TraceError
+from et_engine.base.words import spell
+from et_engine.job.consistency import rival_worlds
 
 _BLOCK = 1 << 14
 _TIMES = ("step_ns", *PARTS)
@@ -166,17 +165,6 @@ class Ranks:
         if self.straggler and 0 < len(self.steps) < ENOUGH_STEPS:
             return [f"Fewer than {ENOUGH_STEPS} steps cannot tell a habit from chance."]
         return []
-
-
-def of_trace(trace: Trace, step: int | None = None) -> Ranks:
-    """The ranks that one table holds. `et_engine.survey` does the same for a job of any size."""
-
-    def compute() -> Ranks:
-        digest, files = digest_of(trace), [file for file in trace.files() if not file.is_capture]
-        holders = np.searchsorted([file.ids.stop for file in files], digest.calls["node"], "right")
-        return side_by_side(digest, [world_size(file.header) for file in files], holders)
-
-    return trace.kept("ranks", compute).at_step(step)
 
 
 def side_by_side(digest: Digest, worlds: Sequence[int], file_of_call: Ints) -> Ranks:

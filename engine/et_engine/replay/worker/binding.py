@@ -7,7 +7,15 @@ from typing import Any
 
 import torch
 
-from et_engine.replay.protocol import CASTABLE, DTYPE_CODES, Call, Device, Lost, Tensor, tensors_in
+from et_engine.replay.protocol import (
+    CASTABLE,
+    DTYPE_CODES,
+    Call,
+    DeviceArgument,
+    Lost,
+    Tensor,
+    tensors_in,
+)
 from et_engine.replay.worker.policy import STRING_ARGUMENTS, Refused, overloads
 
 _ENUMS: dict[str, dict[int, Any]] = {
@@ -27,7 +35,7 @@ _LITERALS: dict[type, tuple[str, ...]] = {
     int: ("int", "SymInt", "number", *_ENUMS),
     float: ("float", "number"),
     str: ("str",),
-    Device: ("Device",),
+    DeviceArgument: ("Device",),
 }
 _GUESSES = {"number": 1, "float": 0.1, "bool": False}
 _SMALLEST_EPS = 1e-8
@@ -57,7 +65,7 @@ def bind(call: Call, device: torch.device, dtype: str | None) -> Bound:
             value = 0.5 if value.dtype == "float64" else 1
         if isinstance(value, Lost):
             value = _stand_in(argument, value, bound)
-        elif isinstance(value, Device):
+        elif isinstance(value, DeviceArgument):
             value = torch.device("cpu") if value.place == "host" else device
         elif _has_text(value) and (name not in STRING_ARGUMENTS or kind != "str"):
             raise Refused(f"its argument `{name}` is text, which is not passed on from a trace")

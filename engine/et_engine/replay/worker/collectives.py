@@ -12,13 +12,13 @@ from typing import Any
 import torch
 import torch.distributed as dist
 
-from et_engine.replay.protocol import Probe, Request
+from et_engine.replay.protocol import Probe, RunRequest
 
 Groups = dict[tuple[int, ...], Any]
 
 
 @contextmanager
-def process_groups(request: Request, probe: Probe, device: torch.device) -> Iterator[Groups]:
+def process_groups(request: RunRequest, probe: Probe, device: torch.device) -> Iterator[Groups]:
     """Join the other workers, and yield the run's groups by their members."""
     if request.rendezvous is None:
         yield {}

@@ -14,7 +14,7 @@ Slots = dict[int, Any]
 
 
 @dataclass
-class Step:
+class Instruction:
     """One call of `function`. Its last arguments are passed by the names in `keywords`."""
 
     call: int
@@ -25,7 +25,7 @@ class Step:
     """Which of its flattened outputs go to which slots."""
     release: list[int] = field(default_factory=list)
     """The slots that nothing after it reads."""
-    waits: list[Step] = field(default_factory=list)
+    waits: list[Instruction] = field(default_factory=list)
     """Collectives that must end before it starts, because it touches their tensors."""
     works: list[Any] | None = None
     """Of a collective: what is in flight. None for any other step."""
@@ -71,7 +71,7 @@ class Step:
 
 @dataclass
 class Program:
-    steps: list[Step]
+    steps: list[Instruction]
     inputs: Inputs
 
     def __post_init__(self) -> None:

@@ -17,8 +17,8 @@ from et_engine.replay.protocol import (
     Indices,
     Outcome,
     Plan,
-    Report,
     Tensor,
+    WorkerProgress,
     flatten,
     tensors_in,
 )
@@ -26,7 +26,7 @@ from et_engine.replay.worker import collectives
 from et_engine.replay.worker.binding import Bound, bind
 from et_engine.replay.worker.inputs import Inputs, Ref, geometry
 from et_engine.replay.worker.policy import Refused
-from et_engine.replay.worker.program import Program, Step, refs_in, resolve
+from et_engine.replay.worker.program import Instruction, Program, refs_in, resolve
 from et_engine.replay.worker.substitutes import SUBSTITUTES
 from et_engine.replay.worker.versions import adapted
 
@@ -59,19 +59,19 @@ class Rehearsal:
         self.inputs = Inputs(plan.buffers, device)
         self.slots = self.inputs.slots
         self.outcomes: list[Outcome] = []
-        self._steps: list[Step] = []
+        self._steps: list[Instruction] = []
         self._unwritten: set[int] = set()  # Buffers that were allocated and hold nothing yet.
-        self._in_flight: dict[int, list[Step]] = defaultdict(list)  # Collectives, by buffer.
+        self._in_flight: dict[int, list[Instruction]] = defaultdict(list)  # Collectives, by buffer.
         self._outbox = collectives.Outbox()
         self._receiving: set[int] = set()  # The buffers of the receives that it holds.
 
-    def run(self, report: Callable[[Report], None]) -> Program:
+    def run(self, report: Callable[[WorkerProgress], None]) -> Program:
         last_reader = {t.slot: at for at, c in enumerate(self.calls) for t in tensors_in(c.args)}
         for at, call in enumerate(self.calls):
             if not call.will_run:
                 self.outcomes.append(Outcome(call.status, call.reason))
             else:
-                report(Report("Checking ops", at, len(self.calls), call=at))
+                report(WorkerProgress("Checking ops", at, len(self.calls), call=at))
                 self.outcomes.append(self._rehearse(at, call))
             for tensor in tensors_in([call.args, call.outputs]):
                 if tensor.slot is not None and last_reader.get(tensor.slot, at) <= at:
@@ -144,10 +144,10 @@ class Rehearsal:
                 for ref in refs_in(values[name]):
                     self.inputs.will_write(self.slots[ref.slot])
         if attempt.substitute:
-            step = Step(at, SUBSTITUTES[call.name][0], list(values.values()), list(values))
+            step = Instruction(at, SUBSTITUTES[call.name][0], list(values.values()), list(values))
         else:
             names = [a.name for a in schema.arguments if a.kwarg_only and a.name in values]
-            step = Step(at, bound.op, list(values.values()), names)
+            step = Instruction(at, bound.op, list(values.values()), names)
         results = flatten(self._execute(step, call))
         for name in () if reshapes else bound.written:
             self._unwritten -= {tensor.buffer for tensor in tensors_in(bound.values[name])}
@@ -165,7 +165,7 @@ class Rehearsal:
             self.inputs.will_write(self.slots[ref.slot])
         options = {**call.collective.options, "group": self.groups[tuple(call.collective.members)]}
         args = [call.collective.function, *parts, *options.values()]
-        step = Step(at, collectives.start, args, list(options), works=[])
+        step = Instruction(at, collectives.start, args, list(options), works=[])
         step.works = self._execute(step, call)
         step.finish()
         self._steps.append(step)
@@ -187,7 +187,7 @@ class Rehearsal:
         (peer,) = message.options.values()
         hold = message.batched or (message.deferred and self.device.type == "cuda")
         args = [message.function, tensors, peer, hold]
-        step = Step(at, self._outbox.post, args, ["peer", "hold"], works=[])
+        step = Instruction(at, self._outbox.post, args, ["peer", "hold"], works=[])
         step.works = self._execute(step, call)
         self._steps.append(step)
         if not hold:
@@ -197,7 +197,7 @@ class Rehearsal:
             self._receiving = set()
         return Outcome(call.status, call.reason)
 
-    def _execute(self, step: Step, call: Call) -> Any:
+    def _execute(self, step: Instruction, call: Call) -> Any:
         touched = {tensor.buffer for tensor in tensors_in(call.args)} & self._in_flight.keys()
         step.waits = [pending for buffer in touched for pending in self._in_flight[buffer]]
         args, keywords = step.arguments(self.slots)
@@ -208,7 +208,7 @@ class Rehearsal:
             del self._in_flight[buffer]
         return result
 
-    def _accept(self, step: Step, call: Call, results: list[Any], lenient: bool) -> Outcome:
+    def _accept(self, step: Instruction, call: Call, results: list[Any], lenient: bool) -> Outcome:
         """Check the outputs against the recording, and keep those that can feed later ops."""
         outcome = Outcome("ran")
         for position, recorded in enumerate(call.outputs):

@@ -18,7 +18,7 @@ import torch
 from et_engine.replay.protocol import Call, Outcome, Settings, flatten
 from et_engine.replay.worker import collectives, contents
 from et_engine.replay.worker.inputs import Ref, Storage
-from et_engine.replay.worker.program import Program, Step
+from et_engine.replay.worker.program import Instruction, Program
 
 _TEMPLATE = '''\
 """{count} from a PyTorch trace, on made-up data. Written by et-tui with torch {version}.
@@ -80,7 +80,7 @@ dist.init_process_group(backend, store=dist.HashStore(), rank=0, world_size=1)
 
 
 def script(program: Program, calls: list[Call], outcomes: list[Outcome], settings: Settings) -> str:
-    writer = _Writer(program)
+    writer = _ScriptWriter(program)
     inputs = writer.inputs()
     steps = {step.call: step for step in program.steps}
     last, body = max(steps, default=None), []
@@ -115,7 +115,7 @@ def script(program: Program, calls: list[Call], outcomes: list[Outcome], setting
     )
 
 
-class _Writer:
+class _ScriptWriter:
     """Turns inputs and steps into lines, and notes the functions that those call."""
 
     def __init__(self, program: Program) -> None:
@@ -134,7 +134,7 @@ class _Writer:
         copies = f"(buffer, buffer.clone()) for buffer in [{', '.join(written)}]" * bool(written)
         return [*lines, f"written = [{copies}]  # Restored before each pass."]
 
-    def step(self, step: Step, returned: bool) -> list[str]:
+    def step(self, step: Instruction, returned: bool) -> list[str]:
         split = len(step.args) - len(step.keywords)
         args = [self._value(arg) for arg in step.args[:split]]
         for name, arg in zip(step.keywords, step.args[split:], strict=True):

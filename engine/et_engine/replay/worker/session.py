@@ -11,7 +11,7 @@ from time import perf_counter_ns
 
 import torch
 
-from et_engine.replay.protocol import Probe, Report, Request, Result, Settings
+from et_engine.replay.protocol import Probe, Result, RunRequest, Settings, WorkerProgress
 from et_engine.replay.worker import collectives, machine, pages
 from et_engine.replay.worker.program import Program
 from et_engine.replay.worker.rehearsal import Rehearsal
@@ -25,7 +25,10 @@ _FAULTING_PASSES = 3
 
 
 def replay(
-    request: Request, probe: Probe, device: torch.device, report: Callable[[Report], None]
+    request: RunRequest,
+    probe: Probe,
+    device: torch.device,
+    report: Callable[[WorkerProgress], None],
 ) -> Result:
     settings = probe.settings
     torch.manual_seed(settings.seed)
@@ -50,7 +53,7 @@ def replay(
         finally:
             gc.enable()
         if request.profile is not None:
-            report(Report("Profiling", 0, 0))
+            report(WorkerProgress("Profiling", 0, 0))
             _profile(program, clock, Path(request.profile))
         if request.script:
             result.script = script(program, request.plan.calls, result.outcomes, settings)
@@ -64,19 +67,19 @@ def _measure(
     settings: Settings,
     at_once: bool,
     result: Result,
-    report: Callable[[Report], None],
+    report: Callable[[WorkerProgress], None],
 ) -> int:
     """Fill in the result's samples, and return the fewest page faults that a pass took.
 
     With `at_once`, one pass times the sequence and its ops.
     """
     for done in range(settings.warmup):
-        report(Report("Warming up", done, settings.warmup))
+        report(WorkerProgress("Warming up", done, settings.warmup))
         clock.whole(program)
     began, waited = perf_counter_ns(), machine.waited_for_cpu_ns()
     faults = []
     for done in range(settings.iterations):  # In turn, so that a slow spell hits both alike.
-        report(Report("Timing", done, settings.iterations))
+        report(WorkerProgress("Timing", done, settings.iterations))
         whole = None if at_once else clock.whole(program)
         before = pages.faults()
         together, each = clock.each(program)
@@ -94,13 +97,13 @@ def _measure_faulting(
     count: int,
     usual_faults: int,
     result: Result,
-    report: Callable[[Report], None],
+    report: Callable[[WorkerProgress], None],
 ) -> None:
     """Time passes of a process that hands all freed memory back, as the recorded one may have."""
     times, faults = [], []
     with pages.handed_back():
         for done in range(count):
-            report(Report("Timing page faults", done, count))
+            report(WorkerProgress("Timing page faults", done, count))
             pages.trim()
             before = pages.faults()
             times.append(clock.whole(program))

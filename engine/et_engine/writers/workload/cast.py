@@ -4,10 +4,11 @@ from functools import cached_property
 
 import numpy as np
 
-from et_engine.analysis.scope import Scope
-from et_engine.link.forest import nearest
-from et_engine.schema import ANNOTATIONS, DEVICE_WORK, NONE, Ints, Kind, among
-from et_engine.trace import Trace
+from et_engine.arrays.forest import nearest
+from et_engine.arrays.types import NONE, Ints
+from et_engine.model.schema import ANNOTATIONS, DEVICE_WORK, Kind, among
+from et_engine.model.scope import Scope
+from et_engine.model.trace import RankTrace
 
 _ON_HOST = ANNOTATIONS | {Kind.OP, Kind.OTHER}
 GROUPS_NODE = "## process_group:init ##"
@@ -16,7 +17,7 @@ GROUPS_NODE = "## process_group:init ##"
 class Cast:
     """Ops, annotations and device work. Frames and runtime calls count as their op's time."""
 
-    def __init__(self, trace: Trace, scope: Scope) -> None:
+    def __init__(self, trace: RankTrace, scope: Scope) -> None:
         self.trace, col = trace, trace.col
         self.in_scope = ids = scope.ids(trace)
         hosts = ids[among(col.kind[ids], _ON_HOST)]

@@ -6,18 +6,18 @@ from typing import Any
 
 import numpy as np
 
-from et_engine.analysis.collectives import Collective, collective_ids, describe
 from et_engine.analysis.dataflow import has_tensors
-from et_engine.analysis.scope import Scope, require_times
-from et_engine.errors import TraceError
-from et_engine.readers.et_values import EtNode
-from et_engine.schema import NONE
-from et_engine.trace import Trace
+from et_engine.analysis.ranks.collectives import Collective, collective_ids, describe
+from et_engine.arrays.types import NONE
+from et_engine.base.errors import TraceError
+from et_engine.model.et_values import EtNode
+from et_engine.model.scope import Scope, require_times
+from et_engine.model.trace import RankTrace
 from et_engine.writers.workload import waits
 from et_engine.writers.workload.cast import Cast
 from et_engine.writers.workload.groups import Group, process_groups
 from et_engine.writers.workload.links import Links
-from et_engine.writers.workload.task import Task
+from et_engine.writers.workload.task import WorkloadNode
 
 PROCESS_ID = 1
 _BATCH = 4096
@@ -25,17 +25,17 @@ _BATCH = 4096
 
 @dataclass
 class Workload:
-    trace: Trace
+    trace: RankTrace
     rank: int
     roots: list[int]
     """The id of each thread's root, by `tid` from 1."""
     groups_id: int
     """Kept free for the node that declares the process groups."""
     groups: dict[str, Group]
-    tasks: list[Task]
+    tasks: list[WorkloadNode]
     notes: list[str]
 
-    def entries(self) -> Iterator[tuple[Task, EtNode | None]]:
+    def entries(self) -> Iterator[tuple[WorkloadNode, EtNode | None]]:
         """Each task with its ET node; a device event with none of its own has its op's."""
         col, node_of = self.trace.col, {task.id: task.node for task in self.tasks}
         for first in range(0, len(self.tasks), _BATCH):
@@ -73,7 +73,7 @@ def _fits(value: Any, example: Any) -> bool:
     return type(value) is type(example) and (isinstance(value, str) or 0 <= value < 1 << 63)
 
 
-def workload(trace: Trace, scope: Scope) -> Workload:
+def workload(trace: RankTrace, scope: Scope) -> Workload:
     """The graph of a scope, within its one rank."""
     require_times(trace)
     scope = scope.one_rank(trace)
@@ -108,7 +108,7 @@ def _tasks(
     collectives: dict[int, Collective],
     launchers: dict[int, int],
     first_id: int,
-) -> dict[int, Task]:
+) -> dict[int, WorkloadNode]:
     """By the trace's id, in order of start."""
     col, streams = cast.trace.col, cast.trace.tracks["tid"].to_list()
     on_device = set(cast.devices.tolist())
@@ -121,12 +121,12 @@ def _tasks(
         return start, node in launchers, node
 
     tid_of = {track: tid for tid, track in enumerate(threads, 1)}
-    tasks: dict[int, Task] = {}
+    tasks: dict[int, WorkloadNode] = {}
     for number, node in enumerate(sorted(cast.parent, key=moment), first_id):
         above, track = tasks.get(cast.parent[node]), col.track.item(node)
         tid = above.tid if above else tid_of.get(track, 1)
         stream = streams[track] if node in on_device else None
         parent = above.id if above else PROCESS_ID + tid
         own = cast.self_time[node]
-        tasks[node] = Task(number, node, parent, tid, stream, own, collectives.get(node))
+        tasks[node] = WorkloadNode(number, node, parent, tid, stream, own, collectives.get(node))
     return tasks

@@ -6,15 +6,17 @@ from typing import Any
 
 import numpy as np
 
-from et_engine.analysis.collectives import Collective
-from et_engine.trace import Trace
+from et_engine.analysis.ranks.collectives import Collective
+from et_engine.model.trace import RankTrace
 from et_engine.writers.workload.cast import GROUPS_NODE
 
 Group = dict[str, Any]
 _KEYS = ("pg_name", "pg_desc", "backend_config", "ranks", "group_size", "group_count")
 
 
-def process_groups(trace: Trace, rank: int, collectives: Iterable[Collective]) -> dict[str, Group]:
+def process_groups(
+    trace: RankTrace, rank: int, collectives: Iterable[Collective]
+) -> dict[str, Group]:
     """By name. Each has `pg_name` and `ranks`, where an empty list stands for all ranks."""
     info = trace.header(rank).get("distributedInfo")
     listed = [*_declared(trace, rank), *_as_list(isinstance(info, dict) and info.get("pg_config"))]
@@ -32,7 +34,7 @@ def process_groups(trace: Trace, rank: int, collectives: Iterable[Collective]) -
     return groups
 
 
-def _declared(trace: Trace, rank: int) -> list[Any]:
+def _declared(trace: RankTrace, rank: int) -> list[Any]:
     """The node often has no Kineto event, and so is only in the ET itself."""
     for source in (trace, *trace.execution_traces()):
         if rank in source.ranks and GROUPS_NODE in source.names:

@@ -7,17 +7,17 @@ import msgspec
 import numpy as np
 
 from et_engine.analysis.dataflow import dataflow
-from et_engine.schema import NONE, Ints
-from et_engine.trace import Trace
+from et_engine.arrays.types import NONE, Ints
+from et_engine.model.trace import RankTrace
 from et_engine.writers.workload import waits
 from et_engine.writers.workload.cast import Cast
-from et_engine.writers.workload.task import Task
+from et_engine.writers.workload.task import WorkloadNode
 
 
 class Links:
     """Adds dependencies. Only one on an earlier task is taken, so there can be no cycle."""
 
-    def __init__(self, tasks: dict[int, Task]) -> None:
+    def __init__(self, tasks: dict[int, WorkloadNode]) -> None:
         self._tasks = tasks
 
     def _add(self, node: int, earlier: int) -> bool:
@@ -88,7 +88,7 @@ class Links:
                     self._add(own[0], node)
             behind[op] = {col.track.item(node): node for node in own} or pending
 
-    def as_stated(self, trace: Trace) -> None:
+    def as_stated(self, trace: RankTrace) -> None:
         """An ET+ or Chakra file has no runtime calls to tell waits from, but it lists them."""
         if trace.execution_traces():
             return

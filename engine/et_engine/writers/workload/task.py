@@ -2,11 +2,11 @@
 
 from dataclasses import dataclass, field
 
-from et_engine.analysis.collectives import Collective
+from et_engine.analysis.ranks.collectives import Collective
 
 
 @dataclass(slots=True)
-class Task:
+class WorkloadNode:
     """Ids are the workload's own, and rise along every dependency."""
 
     id: int

@@ -9,9 +9,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from et_engine.analysis.arguments import signatures
-from et_engine.analysis.collectives import kind_of
-from et_engine.schema import ANNOTATIONS, NONE, Ints, Kind, among
+from et_engine.analysis.ranks.collectives import kind_of
+from et_engine.arrays.types import NONE, Ints
+from et_engine.model.arguments import signatures
+from et_engine.model.schema import ANNOTATIONS, Kind, among
 from et_engine.writers.workload.cast import Cast
 
 QUIET_NS = 200_000

@@ -21,7 +21,6 @@ RULES: tuple[Callable[[Causes], Iterator[Finding]], ...] = (
     syncs.blocking_syncs,
     feeding.data_loader,
     feeding.pageable_copies,
-    collectives.straggler,
     collectives.exposed_collectives,
     collectives.host_collectives,
     compiler.compilation,

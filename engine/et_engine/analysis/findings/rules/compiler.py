@@ -5,8 +5,9 @@ from collections.abc import Iterator
 import numpy as np
 
 from et_engine.analysis.findings.causes import Causes
-from et_engine.analysis.findings.finding import Finding, counted
-from et_engine.units import duration
+from et_engine.analysis.findings.finding import Finding
+from et_engine.base.units import duration
+from et_engine.base.words import counted
 
 _REGION = r"^Torch-Compiled Region"
 _RESUMED = r"torch_dynamo_resume_in_"

@@ -6,10 +6,11 @@ import numpy as np
 
 from et_engine.analysis.findings.case import Costs
 from et_engine.analysis.findings.causes import Causes
-from et_engine.analysis.findings.finding import Finding, counted
-from et_engine.analysis.whole_numbers import integer
-from et_engine.schema import Kind
-from et_engine.units import duration, size
+from et_engine.analysis.findings.finding import Finding
+from et_engine.base.units import duration, size
+from et_engine.base.words import counted
+from et_engine.model.schema import Kind
+from et_engine.model.whole_numbers import integer
 
 
 def data_loader(case: Causes) -> Iterator[Finding]:

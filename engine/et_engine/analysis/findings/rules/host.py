@@ -6,10 +6,11 @@ import numpy as np
 
 from et_engine.analysis.findings.case import HEAVY_SHARE
 from et_engine.analysis.findings.causes import LONG_NS, Causes
-from et_engine.analysis.findings.finding import Finding, counted
+from et_engine.analysis.findings.finding import Finding
 from et_engine.analysis.findings.rules.kernels import tiny_kernels
-from et_engine.schema import Kind
-from et_engine.units import duration, share
+from et_engine.base.units import duration, share
+from et_engine.base.words import counted
+from et_engine.model.schema import Kind
 
 FEWEST_UPDATES = 16
 """In-place ops in one optimizer step. Fewer are not worth batching."""

@@ -4,15 +4,16 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from et_engine.analysis.arguments import signature
 from et_engine.analysis.findings.case import HEAVY_SHARE, Case
 from et_engine.analysis.findings.causes import LONG_NS
-from et_engine.analysis.findings.finding import Finding, counted
+from et_engine.analysis.findings.finding import Finding
 from et_engine.analysis.findings.rules.peak import against_peak
-from et_engine.analysis.peaks import devices_used
-from et_engine.analysis.whole_numbers import integer
-from et_engine.schema import Kind
-from et_engine.units import duration, share
+from et_engine.analysis.roofline.peaks import devices_used
+from et_engine.base.units import duration, share
+from et_engine.base.words import counted
+from et_engine.model.arguments import signature
+from et_engine.model.schema import Kind
+from et_engine.model.whole_numbers import integer
 
 TINY_NS = 20_000
 """About what eager PyTorch takes to dispatch an op: a shorter kernel cannot keep the GPU busy."""

@@ -5,14 +5,15 @@ from collections.abc import Iterator
 import numpy as np
 import polars as pl
 
-from et_engine.analysis.coverage import Coverage
 from et_engine.analysis.critical_path.traced import NOT_RECORDED
 from et_engine.analysis.findings.case import Costs
 from et_engine.analysis.findings.causes import LONG_NS, Causes
 from et_engine.analysis.findings.finding import Finding
-from et_engine.analysis.selection import where
-from et_engine.schema import ANNOTATIONS, FRAMES, HOST, NONE, Ints, Kind, among
-from et_engine.units import duration
+from et_engine.arrays.coverage import Coverage
+from et_engine.arrays.types import NONE, Ints
+from et_engine.base.units import duration
+from et_engine.model.schema import ANNOTATIONS, FRAMES, HOST, Kind, among
+from et_engine.model.selection import where
 
 _PROFILER = r"(autograd|profiler)/profiler\.py|<built-in .*_(enable|disable|prepare)_profiler"
 _NOTABLE_SHARE = 0.05

@@ -4,12 +4,13 @@ from collections.abc import Iterator
 
 import polars as pl
 
-from et_engine.analysis import op_work, roofline
-from et_engine.analysis.costs import MATRIX_FAMILIES
 from et_engine.analysis.findings.case import HEAVY_SHARE, Case
-from et_engine.analysis.findings.finding import Finding, counted
-from et_engine.analysis.peaks import peaks_of
-from et_engine.units import duration, share
+from et_engine.analysis.findings.finding import Finding
+from et_engine.analysis.roofline import bounds, op_work
+from et_engine.analysis.roofline.costs import MATRIX_FAMILIES
+from et_engine.analysis.roofline.peaks import peaks_of
+from et_engine.base.units import duration, share
+from et_engine.base.words import counted
 
 MOST_OPS = 2_000
 """Reading shapes is slow. Of more ops than this, one stretch stands for all, and says so."""
@@ -36,7 +37,7 @@ def against_roofline(case: Case) -> Iterator[Finding]:
         read = ops[middle : middle + MOST_OPS]
         scale = outer.total / max(1, case.beneath(case.outermost(read), case.running).total)
         note = f" The cost is estimated from {len(read):,} of {len(ops):,} ops."
-    held = [row for row in roofline.place(case.trace, read, peaks) if "bound" in row]
+    held = [row for row in bounds.place(case.trace, read, peaks) if "bound" in row]
     if not held:
         return
     rows = pl.DataFrame(held, infer_schema_length=None).filter(~pl.col("small"))
@@ -87,7 +88,7 @@ def _memory_bound(case: Case, rows: pl.DataFrame, scale: float) -> Iterator[Find
 
 def against_peak(case: Case, kernel: int) -> tuple[str, str]:
     """A sentence on how near its peak a kernel's op runs, if that is known; and a suggestion."""
-    row = roofline.place_node(case.trace, kernel)
+    row = bounds.place_node(case.trace, kernel)
     if not row or "bound" not in row or row["small"]:
         return "", "Run it less often, on less data, or in a lower precision."
     rate = f" That op reaches {share(row['peak_share'])} of the {_roof(row)}."
@@ -96,11 +97,11 @@ def against_peak(case: Case, kernel: int) -> tuple[str, str]:
     return rate, "It is well tuned, so only less work or a lower precision will help."
 
 
-def _roof(row: roofline.Row) -> str:
+def _roof(row: bounds.Row) -> str:
     return f"{row['precision']} peak" if row["bound"] == "compute" else "memory bandwidth"
 
 
-def _remedy(row: roofline.Row) -> str:
+def _remedy(row: bounds.Row) -> str:
     if row["family"] == "convolution":
         return "Try channels_last and torch.backends.cudnn.benchmark = True."
     if row["family"] == "attention":

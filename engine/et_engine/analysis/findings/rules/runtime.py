@@ -5,9 +5,10 @@ from collections.abc import Iterator
 import numpy as np
 
 from et_engine.analysis.findings.causes import ALLOCATOR, Causes
-from et_engine.analysis.findings.finding import Finding, counted
-from et_engine.schema import CALLS
-from et_engine.units import duration
+from et_engine.analysis.findings.finding import Finding
+from et_engine.base.units import duration
+from et_engine.base.words import counted
+from et_engine.model.schema import CALLS
 
 SKIP_IT = "Run a few steps before profiling, as schedule(wait=1, warmup=2, active=3) does."
 

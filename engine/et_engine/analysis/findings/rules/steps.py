@@ -8,8 +8,8 @@ import polars as pl
 from et_engine.analysis.findings.case import Case
 from et_engine.analysis.findings.finding import Finding
 from et_engine.analysis.findings.rules.runtime import SKIP_IT
-from et_engine.analysis.scope import spell
-from et_engine.units import duration
+from et_engine.base.units import duration
+from et_engine.base.words import spell
 
 _WARM_UP_FACTOR = 1.5
 

@@ -5,10 +5,12 @@ from collections.abc import Iterator
 import numpy as np
 
 from et_engine.analysis.findings.case import Case, Costs
-from et_engine.analysis.findings.finding import Finding, counted
-from et_engine.link.forest import nearest
-from et_engine.schema import CALLS, DEVICE_WORK, NONE, Ints, Kind
-from et_engine.units import duration
+from et_engine.analysis.findings.finding import Finding
+from et_engine.arrays.forest import nearest
+from et_engine.arrays.types import NONE, Ints
+from et_engine.base.units import duration
+from et_engine.base.words import counted
+from et_engine.model.schema import CALLS, DEVICE_WORK, Kind
 
 _MAY_BLOCK = r"(?i)synchronize|memcpy|^(cuda|hip|cuMem)Free"
 _SUGGESTIONS = {

@@ -1,6 +1,0 @@
-"""Communication between ranks: what each collective is, and which are one and the same."""
-
-from et_engine.analysis.collectives.calls import Collective, collective_ids, collectives, describe
-from et_engine.analysis.collectives.kinds import bus_factor, kind_of
-
-__all__ = ["Collective", "bus_factor", "collective_ids", "collectives", "describe", "kind_of"]

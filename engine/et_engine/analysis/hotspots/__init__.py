@@ -1,0 +1,1 @@
+"""What costs most: rankings by name, stacks, and callers."""

@@ -1,0 +1,1 @@
+"""The allocator's events: the peak, what is live, and growth."""

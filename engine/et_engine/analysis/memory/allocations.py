@@ -1,0 +1,193 @@
+"""The allocator's events that `profile_memory` records, and the node behind each."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import msgspec
+import numpy as np
+import polars as pl
+
+from et_engine.arrays.types import NONE, Ints
+from et_engine.model.schema import DEVICE, ROOTS, among
+from et_engine.model.trace import RankTrace
+from et_engine.model.whole_numbers import integer
+
+_ALLOCATION, _FAILURE = "[memory]", "[OutOfMemory]"
+_DEVICE_TYPES = {1: "cuda", 6: "hip", 9: "xla", 12: "xpu", 13: "mps", 15: "hpu", 19: "mtia"}
+_BATCH = 1 << 16
+_MOST_BYTES = 1 << 48  # More than any device has, and few enough to add up in 64 bits.
+
+
+class _Args(msgspec.Struct, gc=False):
+    type: object = msgspec.field(name="Device Type", default=0)
+    index: object = msgspec.field(name="Device Id", default=0)
+    nbytes: object = msgspec.field(name="Bytes", default=None)
+    address: object = msgspec.field(name="Addr", default=None)
+    allocated: object = msgspec.field(name="Total Allocated", default=None)
+    reserved: object = msgspec.field(name="Total Reserved", default=None)
+
+
+class _Event(msgspec.Struct, gc=False):
+    args: _Args
+
+
+@dataclass(frozen=True, eq=False)
+class Pool:
+    """One device's events in one rank, as parallel columns in time order."""
+
+    rank: int
+    device: str
+    time: Ints
+    track: Ints
+    nbytes: Ints
+    """Negative for a free."""
+    allocated: Ints
+    """The allocator's own total after the event, which counts blocks from before the trace."""
+    reserved: Ints
+    """0 where it was not recorded, as on the CPU."""
+    freed_by: Ints
+    """For an allocation, the row that frees it, or one past the last row. NONE with no address."""
+    failures: list[tuple[int, int]]
+    """The time and size of each request that ran out of memory."""
+
+    @cached_property
+    def ceiling(self) -> int:
+        """The most that was ever allocated or reserved."""
+        return max(int(self.allocated.max()), int(self.reserved.max()), self.level(0))
+
+    @cached_property
+    def has_reserved(self) -> bool:
+        return bool(self.reserved.any())
+
+    def rows_before(self, moment: int) -> int:
+        return int(np.searchsorted(self.time, moment))
+
+    def level(self, rows: int) -> int:
+        """The bytes allocated once this many rows have happened."""
+        return int(self.allocated[rows - 1] if rows else self.allocated[0] - self.nbytes[0])
+
+    def highs(self, edges: Ints, reserved: bool = False) -> Ints:
+        """The most bytes allocated, or reserved, between each two of `edges`."""
+        values = self.reserved if reserved else self.allocated
+        bounds = np.searchsorted(self.time, edges)
+        highs = np.where(
+            bounds[:-1] > 0, values[bounds[:-1] - 1], values[0] if reserved else self.level(0)
+        )
+        if len(busy := np.flatnonzero(np.diff(bounds))):
+            within = np.maximum.reduceat(values[: bounds[-1]], bounds[busy])
+            highs[busy] = np.maximum(highs[busy], within)
+        return highs
+
+
+def is_recorded(trace: RankTrace) -> bool:
+    return trace.cached("has allocations", lambda: trace.has_times and _ALLOCATION in trace.names)
+
+
+def pools(trace: RankTrace, rank: int | None = None) -> list[Pool]:
+    """Each device's events: by rank, then accelerators by their peak, then the CPU."""
+    found: list[Pool] = trace.cached("pools", lambda: _pools(trace)) if is_recorded(trace) else []
+    return [pool for pool in found if rank in (None, pool.rank)]
+
+
+def doubts(trace: RankTrace) -> list[str]:
+    """A sentence for each sort of memory event that could not be used in full."""
+    events, found = _events(trace), []
+    if count := events["nbytes"].null_count():
+        found.append(f"Memory events with no readable size were left out ({count:,}).")
+    if count := len(
+        events.filter(pl.col("nbytes") > 0, ~pl.col("failed"), pl.col("address").is_null())
+    ):
+        found.append(f"Allocations with no address count as from before the trace ({count:,}).")
+    return found
+
+
+def nodes_at(trace: RankTrace, tracks: Ints, moments: Ints) -> Ints:
+    """The innermost host event that was open on each thread at each moment, or NONE."""
+    col, found = trace.col, np.full(len(moments), NONE)
+    rows = np.flatnonzero(tracks != NONE)
+    low, moment = trace.tracks["id"].to_numpy()[tracks[rows]], moments[rows]
+    high = low + col.size[low]
+
+    def hosts(ids: Ints) -> Ints:
+        return np.where(among(col.kind[ids], DEVICE), col.parent[ids], ids)
+
+    while (high - low > 1).any():  # A thread's ids rise with time, if a kernel goes by its call.
+        middle = (low + high) // 2
+        begun = col.start[hosts(middle)] <= moment
+        low, high = np.where(begun, middle, low), np.where(begun, high, middle)
+    node, active = hosts(low), np.arange(len(rows))
+    while len(active):
+        at = node[active]
+        # An end counts as inside: with whole microseconds, `aten::empty` often lasts none.
+        closed = (col.start[at] + col.dur[at] < moment[active]) & ~among(col.kind[at], ROOTS)
+        active = active[closed]
+        node[active] = col.parent[at[closed]]
+    found[rows] = np.where(among(col.kind[node], ROOTS), NONE, node)
+    return found
+
+
+def _events(trace: RankTrace) -> pl.DataFrame:
+    return trace.cached_on_disk("memory events", lambda: _decode(trace))
+
+
+def _decode(trace: RankTrace) -> pl.DataFrame:
+    instants = trace.table.instants
+    codes = [trace.names.index(name) for name in (_ALLOCATION, _FAILURE) if name in trace.names]
+    rows = np.flatnonzero(np.isin(instants.name, codes))
+    rows = rows[np.argsort(instants.event[rows])]
+    batches = []
+    for batch in np.array_split(instants.event[rows], len(rows) // _BATCH + 1):
+        args = [e.args if e else _Args() for e in trace.table.kineto_text.decode(batch, _Event)]
+        batches.append(
+            pl.DataFrame(
+                pl.Series(key, [integer(getattr(a, key)) for a in args], pl.Int64, strict=False)
+                for key in _Args.__struct_fields__
+            )
+        )
+    sizes = pl.col("nbytes", "allocated", "reserved")
+    has_device = pl.col("type").is_not_null() & pl.col("index").is_not_null()
+    files = _files(trace, instants.track[rows], instants.event[rows])
+    events = pl.concat(batches).with_columns(
+        pl.when(has_device & sizes.is_between(-_MOST_BYTES, _MOST_BYTES)).then(sizes),
+        rank=np.array([file.rank for file in trace.files()])[files],
+        time=instants.time[rows].astype(np.int64),
+        track=instants.track[rows],
+        failed=instants.name[rows] != codes[0],
+    )
+    return events.filter(np.array([not file.is_capture for file in trace.files()])[files])
+
+
+def _files(trace: RankTrace, tracks: Ints, positions: Ints) -> Ints:
+    """For each event, the number of its file."""
+    files, roots = trace.files(), trace.tracks["id"].to_numpy()
+    found = np.searchsorted([file.ids.stop for file in files], roots[tracks], side="right")
+    if len(files) > 1 and (stray := tracks == NONE).any():
+        # A thread that only frees has no track, so go by where its events lie in the text.
+        own = (trace.col.event[file.ids.start : file.ids.stop] for file in files)
+        firsts = [places[places != NONE].min() for places in own]
+        found[stray] = (np.searchsorted(firsts, positions[stray]) - 1).clip(min=0)
+    return found
+
+
+def _pools(trace: RankTrace) -> list[Pool]:
+    events = _events(trace).drop_nulls("nbytes").sort("time", maintain_order=True)
+    found = []
+    for (rank, kind, index), rows in events.group_by("rank", "type", "index"):
+        failures = rows.filter("failed").select("time", "nbytes").rows()
+        rows = rows.filter(~pl.col("failed")).with_row_index("row")
+        if rows.is_empty():
+            continue
+        # The next event at an address ends the block, even if its free went unrecorded.
+        following = pl.col("row").cast(pl.Int64).shift(-1).over("address").fill_null(len(rows))
+        table = rows.select(
+            "time",
+            "track",
+            "nbytes",
+            pl.col("allocated").fill_null(pl.col("nbytes").cum_sum()),
+            pl.col("reserved").forward_fill().fill_null(0),
+            freed_by=pl.when(pl.col("address").is_null()).then(NONE).otherwise(following),
+        )
+        name = f"{_DEVICE_TYPES.get(kind, f'device{kind}')}:{index}" if kind else "cpu"
+        columns = {column.name: column.to_numpy() for column in table}
+        found.append(Pool(rank, name, failures=failures, **columns))
+    return sorted(found, key=lambda p: (p.rank, p.device == "cpu", -p.allocated.max(), p.device))

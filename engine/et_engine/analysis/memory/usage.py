@@ -1,0 +1,222 @@
+"""The peak of memory, what is live there, and growth from step to step."""
+
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+import numpy as np
+import polars as pl
+
+from et_engine.analysis.memory.allocations import Pool, doubts, nodes_at, pools
+from et_engine.analysis.source import autograd
+from et_engine.analysis.source.attribution import OUTSIDE
+from et_engine.analysis.source.origins import origins
+from et_engine.arrays.types import NONE, Ints
+from et_engine.base.errors import NotRecorded, TraceError
+from et_engine.model.place import RankPlace
+from et_engine.model.schema import DEVICE, ROOTS, Kind
+from et_engine.model.scope import Scope
+from et_engine.model.trace import RankTrace
+
+GROUPINGS = {
+    "site": ("op", "module", "source"),
+    "op": ("op",),
+    "module": ("module",),
+    "source": ("source",),
+}
+"""What the blocks in one row have in common."""
+MOMENTS = ("peak", "end")
+
+_UNKNOWN = {"op": "(no op)", **OUTSIDE}
+
+
+class Usage(NamedTuple):
+    """One device over a scope. Sizes are bytes allocated, unless they say reserved."""
+
+    device: str
+    start_bytes: int
+    peak_bytes: int
+    end_bytes: int
+    reserved_bytes: int | None
+    """The most that the allocator held; None if that was not recorded."""
+    peak_ns: int
+    node: int | None
+    """The op whose allocation made the peak; None if the scope began at its peak."""
+    failed_bytes: list[int]
+    """The size of each request that ran out of memory."""
+
+
+@dataclass(frozen=True, eq=False)
+class MemoryUse:
+    """A scope's memory within one rank. All but `devices` describe the one device in `usage`."""
+
+    rank: int
+    devices: list[Usage]
+    usage: Usage
+    live: pl.DataFrame
+    """Largest first: `name`, the grouping's keys, `bytes`, `blocks`, `share` and `node`."""
+    earlier_bytes: int
+    """Live too, but allocated before the trace began. With `live`, it adds up to the total."""
+    steps: pl.DataFrame
+    """All the rank's steps: `step`, `start_bytes`, `peak_bytes`, `end_bytes`, `growth_bytes`."""
+    warnings: list[str]
+    pool: Pool
+    window: tuple[int, int]
+
+    @property
+    def growth_bytes(self) -> int | None:
+        """The median growth of a step. The first is left out: it sets up the optimizer's state."""
+        later = self.steps["growth_bytes"][1:].sort()
+        return int(later[(len(later) - 1) // 2]) if len(later) else None
+
+    def in_job(self, place: RankPlace) -> "MemoryUse":
+        """The same with the job's ids."""
+        usage, *devices = (
+            each._replace(node=place.id_in_job(each.node)) for each in (self.usage, *self.devices)
+        )
+        return replace(self, usage=usage, devices=devices, live=place.in_job(self.live))
+
+
+def memory(
+    trace: RankTrace, scope: Scope, device: str | None = None, by: str = "site", at: str = "peak"
+) -> MemoryUse:
+    """Describe a device, by default the fullest accelerator, with what is live `at` that moment."""
+    for choice, known in ((by, GROUPINGS), (at, MOMENTS)):
+        if choice not in known:
+            raise TraceError(f"Memory knows no {choice!r}.", f"Use one of {', '.join(known)}.")
+    scope = scope.one_rank(trace)
+    found = _pools(trace, scope)
+    names = [pool.device for pool in found]
+    if device is not None and device not in names:
+        raise TraceError(
+            f"{trace.label} has no memory events on {device!r}.", f"It has {', '.join(names)}."
+        )
+    which, window = names.index(device) if device else 0, _window(trace, scope, found)
+    pool, devices = found[which], [_usage(trace, pool, window) for pool in found]
+    rows = _rows_to_peak(pool, window) if at == "peak" else pool.rows_before(window[1])
+    live = _live(trace, pool, rows, GROUPINGS[by])
+    earlier = pool.level(rows) - int(live["bytes"].sum())
+    steps = _steps(trace, pool)
+    return MemoryUse(
+        pool.rank, devices, devices[which], live, earlier, steps, doubts(trace), pool, window
+    )
+
+
+def peak(trace: RankTrace, scope: Scope, device: str | None = None) -> Usage:
+    """As `memory(...).usage`, without the work of listing what is live."""
+    scope = scope.one_rank(trace)
+    found = _pools(trace, scope)
+    pool = next((pool for pool in found if pool.device == device), found[0])
+    return _usage(trace, pool, _window(trace, scope, found))
+
+
+def allocated_during(trace: RankTrace, node: int) -> list[tuple[str, int, int]]:
+    """For each device that a host event used: its name, the bytes allocated, and the net change."""
+    start, track = trace.col.start.item(node), trace.col.track[node]
+    found = []
+    for pool in pools(trace, trace.rank_of(node)):
+        rows = slice(pool.rows_before(start), pool.rows_before(start + trace.col.dur[node] + 1))
+        if len(sizes := pool.nbytes[rows][pool.track[rows] == track]):
+            found.append((pool.device, int(sizes[sizes > 0].sum()), int(sizes.sum())))
+    return found
+
+
+def _pools(trace: RankTrace, scope: Scope) -> list[Pool]:
+    if found := pools(trace, scope.rank):
+        return found
+    raise NotRecorded(
+        f"This {'rank' if pools(trace) else 'trace'} has no memory events.",
+        "Record it with torch.profiler.profile(profile_memory=True)"
+        + ("." if trace.has_times else ", and open that Kineto trace with this one."),
+    )
+
+
+def _window(trace: RankTrace, scope: Scope, found: list[Pool]) -> tuple[int, int]:
+    """The host allocates, so a step ends here when its host side does. The end is excluded."""
+    anchor = scope.anchor(trace)
+    if anchor is not None and trace.kind_of(anchor) not in ROOTS | DEVICE:
+        start = trace.col.start.item(anchor)
+        return start, start + max(1, trace.col.dur.item(anchor))
+    start, end = scope.window(trace)
+    if scope.is_whole:
+        start = min(start, *(int(pool.time[0]) for pool in found))
+        end = max(end, *(int(pool.time[-1]) + 1 for pool in found))
+    return start, end
+
+
+def _rows_to_peak(pool: Pool, window: tuple[int, int]) -> int:
+    """How many rows have happened when the window first reaches its peak."""
+    first, stop = map(pool.rows_before, window)
+    if first == stop:
+        return first
+    top = first + int(pool.allocated[first:stop].argmax()) + 1
+    return top if pool.level(top) > pool.level(first) else first
+
+
+def _usage(trace: RankTrace, pool: Pool, window: tuple[int, int]) -> Usage:
+    first, stop = map(pool.rows_before, window)
+    top = _rows_to_peak(pool, window)
+    node = NONE if top == first else int(_allocators(trace, pool, np.array([top - 1]))[0])
+    return Usage(
+        device=pool.device,
+        start_bytes=pool.level(first),
+        peak_bytes=pool.level(top),
+        end_bytes=pool.level(stop),
+        reserved_bytes=int(pool.highs(np.array(window), reserved=True)[0]) or None,
+        peak_ns=window[0] if top == first else int(pool.time[top - 1]),
+        node=None if node == NONE else node,
+        failed_bytes=[size for time, size in pool.failures if window[0] <= time < window[1]],
+    )
+
+
+def _allocators(trace: RankTrace, pool: Pool, rows: Ints) -> Ints:
+    """The node behind each row. `aten::empty` says little, so it is the op that was called."""
+    col = trace.col
+    nodes = nodes_at(trace, pool.track[rows], pool.time[rows])
+    is_inner = trace.cached(
+        "inner names",
+        lambda: np.array([name.startswith(("aten::", "cuda", "hip")) for name in trace.names]),
+    )
+    active = np.flatnonzero(nodes != NONE)
+    while len(active):
+        above = col.parent[nodes[active]]
+        climbs = is_inner[col.name[nodes[active]]] & (col.kind[above] == Kind.OP)
+        active = active[climbs]
+        nodes[active] = above[climbs]
+    return nodes
+
+
+def _live(trace: RankTrace, pool: Pool, happened: int, keys: tuple[str, ...]) -> pl.DataFrame:
+    rows = np.flatnonzero((pool.nbytes[:happened] > 0) & (pool.freed_by[:happened] >= happened))
+    nodes = _allocators(trace, pool, rows)
+    known = np.unique(nodes[nodes != NONE])
+    ops = trace.frame(known).select(op=pl.when(pl.col("kind") == "op").then("name"))["op"]
+    sites = origins(trace, known).select(
+        "module", "source", node="id", op=ops.str.strip_prefix(autograd.WRAPPER)
+    )
+    return (
+        pl.DataFrame({"node": nodes, "bytes": pool.nbytes[rows]})
+        .join(sites, on="node", how="left", maintain_order="left")
+        .sort("bytes", descending=True, maintain_order=True)
+        .group_by(keys, maintain_order=True)
+        .agg(pl.sum("bytes"), blocks=pl.len().cast(pl.Int64), node=pl.first("node"))
+        .select(
+            pl.col(keys[0]).fill_null(_UNKNOWN[keys[0]]).alias("name"),
+            *keys,
+            "bytes",
+            "blocks",
+            share=pl.col("bytes") / max(1, pool.level(happened)),
+            node=pl.col("node").replace(NONE, None),
+        )
+        .sort("bytes", "name", descending=[True, False], maintain_order=True)
+    )
+
+
+def _steps(trace: RankTrace, pool: Pool) -> pl.DataFrame:
+    rows = []
+    steps = trace.steps.filter(rank=pool.rank).sort("start_ns")
+    for step, start, dur in steps.select("step", "start_ns", "dur_ns").rows():
+        window = (start, start + dur)
+        before, after = (pool.level(pool.rows_before(moment)) for moment in window)
+        rows.append((step, before, pool.level(_rows_to_peak(pool, window)), after, after - before))
+    keys = ("step", "start_bytes", "peak_bytes", "end_bytes", "growth_bytes")
+    return pl.DataFrame(rows, dict.fromkeys(keys, pl.Int64), orient="row")

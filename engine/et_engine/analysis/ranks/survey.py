@@ -1,0 +1,72 @@
+"""Compare all ranks of a job, however many, with no table open in this process for long."""
+
+from collections.abc import Sequence
+from functools import partial
+
+import polars as pl
+
+from et_engine.analysis.ranks.cause import meanwhile, own_times
+from et_engine.analysis.ranks.digest import Digest, cached_digest, digest_of, unpacked
+from et_engine.analysis.ranks.overview import Ranks, side_by_side
+from et_engine.job.job import Job
+from et_engine.job.sources import Source
+from et_engine.workers.tasks import executor_for, map_in_order
+
+_NODES_A_SECOND = 5e6
+_SECONDS_A_FILE = 0.01
+_PEERS = 3
+_LEAST_SHARE = 0.03  # Of the lateness: less explains none of it.
+
+
+def survey(job: Job) -> Ranks:
+    """The job's ranks side by side, with the job's ids."""
+    return job.cached(survey, lambda: _side_by_side(job))
+
+
+def _side_by_side(job: Job) -> Ranks:
+    sources, places = [], []
+    for rank, files in job.files.items():
+        first_id = files.place.first_id
+        for recording in files.recordings:
+            if not recording.is_capture:
+                sources.append(recording.main)
+                places.append((rank, first_id, files.shift_of(recording.main)))
+            first_id += recording.main.part.size
+    digest = unpacked(_digests(job, sources))
+    holders = digest.calls["rank"].to_numpy()
+    return side_by_side(_placed(digest, places), [each.world_size for each in sources], holders)
+
+
+def _digests(job: Job, sources: list[Source]) -> list[bytes]:
+    known = [cached_digest(source) for source in sources]
+    lacking = [source for source, digest in zip(sources, known, strict=True) if digest is None]
+    seconds = [_SECONDS_A_FILE + source.part.size / _NODES_A_SECOND for source in lacking]
+    with executor_for(seconds, job.cluster) as pool:
+        made = map_in_order(digest_of, lacking, pool, "comparing ranks", job.progress)
+        return [digest or next(made) for digest in known]
+
+
+def what_held_up(job: Job, ranks: Ranks, rank: int) -> pl.DataFrame:
+    """What `rank` did that those who waited for it did not: see `meanwhile`."""
+    compared = [rank, *ranks.peers(rank, _PEERS)]
+    held = [set(ranks.cells.filter(rank=each)["step"].drop_nulls()) for each in compared]
+    steps = sorted(set.intersection(*held))
+    sources = [[r.main for r in job.recordings[each] if not r.is_capture] for each in compared]
+    own, *peers = map_in_order(partial(_own_times, steps=steps), sources, job.cluster)
+    late_ns = ranks.rows.filter(rank=rank)["late_ns"].item() or 0
+    return meanwhile(own, peers or [own], len(steps), round(_LEAST_SHARE * late_ns))
+
+
+def _own_times(sources: Sequence[Source], steps: Sequence[int]) -> pl.DataFrame:
+    return pl.concat(own_times(source.trace(), 0, steps) for source in sources)
+
+
+def _placed(digest: Digest, places: list[tuple[int, int, int]]) -> Digest:
+    """Give each file its rank, its first id and the shift of its clock."""
+    rank, first_id, shift = (
+        pl.lit(pl.Series(each)).gather("rank") for each in zip(*places, strict=True)
+    )
+    return Digest(
+        digest.steps.rechunk().with_columns(rank=rank),
+        digest.calls.with_columns(pl.col("node") + first_id, pl.col("start_ns") + shift, rank=rank),
+    )

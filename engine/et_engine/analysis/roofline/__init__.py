@@ -1,0 +1,1 @@
+"""The FLOPs and bytes of each op, against the device's peaks."""

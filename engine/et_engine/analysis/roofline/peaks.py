@@ -1,0 +1,133 @@
+"""The peak rates of devices. docs/roofline.md gives the source of each figure."""
+
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from et_engine.base.errors import TraceError
+from et_engine.model.trace import RankTrace
+from et_engine.model.whole_numbers import integer
+
+PRECISIONS = ("f64", "f32", "tf32", "f16", "bf16", "f8", "i8")
+
+
+@dataclass(frozen=True)
+class Peaks:
+    """What a device can do at best, with dense tensors. None where that is not known."""
+
+    name: str
+    tb_per_s: float | None = None
+    tflops: tuple[float | None, ...] = (None,) * len(PRECISIONS)
+    """TFLOP/s of matrix products, for each of `PRECISIONS`."""
+
+    def tflops_in(self, precision: str) -> float | None:
+        return dict(zip(PRECISIONS, self.tflops, strict=True)).get(precision)
+
+    def overridden(self, tflops: Mapping[str, float], tb_per_s: float | None) -> "Peaks":
+        """With these figures in place of its own. The key `all` stands for any precision."""
+        if not tflops and tb_per_s is None:
+            return self
+        return Peaks(
+            f"{self.name}, with the peaks given",
+            tb_per_s or self.tb_per_s,
+            tuple(tflops.get(p, tflops.get("all", self.tflops_in(p))) for p in PRECISIONS),
+        )
+
+
+@dataclass(frozen=True)
+class _KnownDevice:
+    peaks: Peaks
+    pattern: str
+    """Searched for in the name that the driver gives."""
+    processors: int | None
+    """A partition has the name of the whole device, and fewer of these."""
+    gib: range | None = None
+    """Its memory, where that is what tells two models apart."""
+    architecture: tuple[int, int] | None = None
+    """For ROCm, which can leave the name blank or generic."""
+
+    def fits(self, found: dict[str, Any]) -> bool:
+        name, memory = str(found.get("name", "")), integer(found.get("totalGlobalMem"))
+        architecture = integer(found.get("computeMajor")), integer(found.get("computeMinor"))
+        if name in ("", "AMD Radeon Graphics"):
+            named = architecture == self.architecture and "numSms" in found
+        else:
+            named = bool(re.search(self.pattern, name)) and "MIG" not in name
+        return (
+            named
+            and self.processors in (None, integer(found.get("numSms", self.processors)))
+            and (self.gib is None or (memory is not None and memory >> 30 in self.gib))
+        )
+
+
+_VOLTA = (7.8, 15.7, None, 125, None, None, None)
+_AMPERE = (19.5, 19.5, 156, 312, 312, None, 624)
+_HOPPER = (67, 67, 494.5, 989, 989, 1979, 1979)
+_CDNA2 = (45.3, 45.3, None, 181, 181, None, 181)
+_CDNA2_X = (None, 47.9, None, 191.5, 191.5, None, 191.5)
+_CDNA3 = (163.4, 163.4, 653.7, 1307.4, 1307.4, 2614.9, 2614.9)
+_DEVICES = (
+    _KnownDevice(Peaks("T4", 0.3, (None, 8.1, None, 65, None, None, 130)), r"\bT4\b", 40),
+    _KnownDevice(Peaks("V100-SXM", 0.9, _VOLTA), r"V100-SXM", 80),
+    _KnownDevice(Peaks("A100-40GB", 1.555, _AMPERE), r"\bA100\b", 108, range(36, 41)),
+    _KnownDevice(Peaks("A100-PCIe-80GB", 1.94, _AMPERE), r"\bA100\b.*PCI", 108, range(76, 81)),
+    _KnownDevice(Peaks("A100-80GB", 2.039, _AMPERE), r"\bA100\b", 108, range(76, 81)),
+    _KnownDevice(Peaks("L4", 0.3, (None, 30.3, 60, 121, 121, 242, 242)), r"\bL4\b", None),
+    _KnownDevice(Peaks("L40S", 0.86, (None, 91.6, 183, 362, 362, 733, 733)), r"\bL40S\b", None),
+    _KnownDevice(
+        Peaks("H100-PCIe", 2.0, (None, 51, 378, 756, 756, 1513, 1513)), r"H100 PCIe", None
+    ),
+    _KnownDevice(Peaks("H100-SXM", 3.35, _HOPPER), r"\bH100\b(?! NVL)", 132, range(76, 81)),
+    _KnownDevice(Peaks("H200", 4.8, _HOPPER), r"\bH200\b(?! NVL)", 132),
+    _KnownDevice(Peaks("B200", 8.0, (None, 80, 1125, 2250, 2250, 4500, 4500)), r"\bB200\b", None),
+    _KnownDevice(Peaks("GB200", 8.0, (None, 80, 1250, 2500, 2500, 5000, 5000)), r"\bGB200\b", None),
+    # Each of an MI250's two dies is a device of its own, and the same as an MI210.
+    _KnownDevice(Peaks("MI210", 1.6, _CDNA2), r"MI2[15]0", 104, None, (9, 0)),
+    _KnownDevice(Peaks("MI250X", 1.64, _CDNA2_X), r"MI250", 110, None, (9, 0)),
+    _KnownDevice(Peaks("MI300X", 5.3, _CDNA3), r"MI300X", 304, range(186, 193), (9, 4)),
+    _KnownDevice(Peaks("MI325X", 6.0, _CDNA3), r"MI325X", 304, range(250, 257), (9, 4)),
+    _KnownDevice(
+        Peaks("MI350X", 8.0, (72.1, 144.2, None, 2309.6, 2309.6, 4614, 4614)), r"MI350X", None
+    ),
+)
+KNOWN = {device.peaks.name: device.peaks for device in _DEVICES}
+
+
+def named(name: str) -> Peaks:
+    """One of `KNOWN`, in any case."""
+    for known, peaks in KNOWN.items():
+        if known.lower() == name.lower():
+            return peaks
+    raise TraceError(f"No peaks are known for {name!r}.", f"Use one of {', '.join(KNOWN)}.")
+
+
+def peaks_of(trace: RankTrace, rank: int | None = None) -> Peaks:
+    """The peaks of the device that a rank ran on. If it is not in the table, only its name."""
+    return trace.cached(("peaks", rank), lambda: _identify(trace, rank))
+
+
+def devices_of(trace: RankTrace, rank: int | None) -> list[dict[str, Any]]:
+    """The properties of each device that a rank's header lists, used or not."""
+    listed = trace.header(rank).get("deviceProperties")
+    return [each for each in listed if isinstance(each, dict)] if isinstance(listed, list) else []
+
+
+def devices_used(trace: RankTrace, rank: int | None) -> list[dict[str, Any]]:
+    """Those of `devices_of` that have a stream; all, if the ids do not tell."""
+    devices, ids = devices_of(trace, rank), _ids_with_streams(trace, rank)
+    return [each for each in devices if str(integer(each.get("id"))) in ids] or devices
+
+
+def _ids_with_streams(trace: RankTrace, rank: int | None) -> set[str]:
+    rank = trace.ranks[0] if rank is None else rank
+    return set(trace.tracks.filter(is_stream=True, rank=rank)["pid"])
+
+
+def _identify(trace: RankTrace, rank: int | None) -> Peaks:
+    if not (used := devices_used(trace, rank)):
+        return Peaks("unnamed device" if _ids_with_streams(trace, rank) else "CPU")
+    found = [next((d.peaks for d in _DEVICES if d.fits(each)), None) for each in used]
+    if len(set(found)) > 1:
+        return Peaks("several kinds of device")
+    return found[0] or Peaks(str(used[0].get("name") or "unnamed device"))

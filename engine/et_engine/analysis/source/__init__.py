@@ -1,0 +1,1 @@
+"""From a node to its module, its line of code and its forward op."""

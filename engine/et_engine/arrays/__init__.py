@@ -1,0 +1,1 @@
+"""Forests, intervals and vectors in numpy. Nothing here knows of traces."""

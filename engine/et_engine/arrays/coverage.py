@@ -1,0 +1,38 @@
+"""How much of any stretch of time a set of intervals covers."""
+
+import numpy as np
+
+from et_engine.arrays.intervals import merge
+from et_engine.arrays.types import Ints
+
+
+class Coverage:
+    """The union of some half-open intervals, ready for many questions at once."""
+
+    def __init__(self, starts: Ints, ends: Ints) -> None:
+        self.starts, self.ends = merge(starts, ends)
+        self._so_far = np.append(0, np.cumsum(self.ends - self.starts))
+
+    @property
+    def length(self) -> int:
+        return int(self._so_far[-1])
+
+    def __and__(self, other: "Coverage") -> "Coverage":
+        """The time that both cover."""
+        cuts = np.unique(np.concatenate((self.starts, self.ends, other.starts, other.ends)))
+        starts, ends = cuts[:-1], cuts[1:]
+        shared = (self.during(starts, ends) > 0) & (other.during(starts, ends) > 0)
+        return Coverage(starts[shared], ends[shared])
+
+    def during(self, starts: Ints, ends: Ints) -> Ints:
+        """The covered time within each of these stretches."""
+        return self.until(ends) - self.until(starts)
+
+    def until(self, times: Ints) -> Ints:
+        """The covered time before each of these moments."""
+        if not len(self.starts):
+            return np.zeros(len(times), np.int64)
+        begun = np.searchsorted(self.starts, times, side="right")
+        still_to_run = np.where(begun > 0, np.maximum(0, self.ends[begun - 1] - times), 0)
+        covered: Ints = self._so_far[begun] - still_to_run
+        return covered

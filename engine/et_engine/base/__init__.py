@@ -1,0 +1,1 @@
+"""What every layer uses: errors, problems, progress, files, units and words."""

@@ -1,0 +1,1 @@
+"""The look-ups that the screen makes in a rank, and bookmarks."""

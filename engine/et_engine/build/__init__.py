@@ -1,0 +1,1 @@
+"""From flat columns to a tree, for every format: nesting, launches and steps."""

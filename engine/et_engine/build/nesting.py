@@ -1,0 +1,98 @@
+"""Nest the host events of one thread by their times."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from et_engine.arrays.forest import sizes_in_preorder
+from et_engine.arrays.types import NONE, Ints
+from et_engine.model.schema import ANNOTATIONS, CALLS, FRAMES, among
+
+ROUNDING_NS = 1000
+"""Older traces have whole microseconds, so a child can stick out of its parent by one."""
+_AT_ONCE = 1 << 15  # Events. So few stay in the processor's cache.
+
+
+class Nested(NamedTuple):
+    """A thread's tree. All are indexed by place in pre-order."""
+
+    parent: Ints
+    size: Ints
+    self_time: Ints
+    crossing: Ints
+    """The places of ops and annotations that outlast their parent."""
+
+
+def start_order(start: Ints, dur: Ints, kind: Ints) -> Ints:
+    """Sort by start, then longer first, then calls last, then as given."""
+    order = np.argsort(start, kind="stable")
+    same = np.diff(start[order]) == 0
+    tied = np.flatnonzero(np.append(same, False) | np.append(False, same))
+    rows = order[tied]
+    order[tied] = rows[np.lexsort((among(kind[rows], CALLS), -dur[rows], start[rows]))]
+    return order
+
+
+def nest(start: Ints, dur: Ints, kind: Ints) -> Nested:
+    """Give each event, in `start_order`, the last earlier one still open at its start."""
+    end = start + dur
+    is_frame = among(kind, FRAMES)
+    if is_frame.any():
+        _cut_frames(start, end, kind, np.flatnonzero(is_frame), np.flatnonzero(~is_frame))
+    parent = _parents(start, end)
+    children = np.flatnonzero(parent >= 0)
+    above = parent[children].astype(np.intp)
+    excess = (end[children] - end[above]).clip(min=0)
+    self_time = end - start
+    np.subtract.at(self_time, above, self_time[children] - excess)
+    crossing = children[excess > ROUNDING_NS]
+    crossing = crossing[~is_frame[crossing] & ~is_frame[parent[crossing]]]
+    return Nested(parent, sizes_in_preorder(parent), self_time, crossing)
+
+
+def _parents(start: Ints, end: Ints) -> Ints:
+    parent = np.arange(-1, len(start) - 1, dtype=np.int32)
+    parent[1:][end[:-1] <= start[1:]] = NONE  # An event that does not hold the next holds none.
+    np.maximum.accumulate(parent, out=parent)
+    # Whatever lies between a closed candidate and its own candidate has closed as well.
+    return _still_open(parent, end, parent, start)
+
+
+def _still_open(parent: Ints, end: Ints, candidate: Ints, time: Ints) -> Ints:
+    """Move each `candidate` up, in place, to the first ancestor that is open at its `time`."""
+    for first in range(0, len(candidate), _AT_ONCE):
+        found, due = candidate[first : first + _AT_ONCE], time[first : first + _AT_ONCE]
+        active = np.flatnonzero(found >= 0)
+        at, due = found[active].astype(np.intp), due[active]
+        while len(closed := ((end[at] <= due) & (at >= 0)).nonzero()[0]):
+            active, due, at = active[closed], due[closed], parent[at[closed]].astype(np.intp)
+            found[active] = at
+    return candidate
+
+
+def _cut_frames(start: Ints, end: Ints, kind: Ints, frames: Ints, others: Ints) -> None:
+    """Shorten `end` where a Python frame crosses an op or annotation, so that those stay whole.
+
+    `with record_function(...)` opens its annotation inside one frame and closes it inside another.
+    Nested as they stand, a whole step would hang from the few microseconds of `__enter__`.
+    """
+    if not len(others):
+        return
+    ends = end[others]
+    around = _still_open(
+        _parents(start[others], ends), ends, np.searchsorted(others, frames) - 1, start[frames]
+    )
+    inside = frames[around >= 0]
+    end[inside] = np.minimum(end[inside], ends[around[around >= 0]])
+
+    marks = others[among(kind[others], ANNOTATIONS)]
+    parent = _parents(start[marks], end[marks])
+    mark = _still_open(
+        parent, end[marks], np.searchsorted(start[marks], end[frames]) - 1, end[frames]
+    )
+    while len(frames):  # Outward, through the annotations that the frame opened and left open.
+        frames, mark = frames[mark != NONE], mark[mark != NONE]
+        opened = marks[mark] > frames
+        frames, mark = frames[opened], mark[opened]
+        end[frames] = start[marks[mark]]
+        mark = parent[mark]

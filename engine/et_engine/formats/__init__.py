@@ -1,0 +1,1 @@
+"""From bytes to the common tables, with one package for each format."""

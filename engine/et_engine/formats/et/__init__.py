@@ -1,0 +1,1 @@
+"""PyTorch's Execution Trace, and Chakra's ET+."""

@@ -1,0 +1,1 @@
+"""Stream, cut and repair the one long array of a JSON trace."""

@@ -1,0 +1,1 @@
+"""The Chrome trace that PyTorch's profiler writes."""

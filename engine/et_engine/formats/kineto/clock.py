@@ -1,0 +1,87 @@
+"""Turn Kineto's events into spans with believable times."""
+
+from collections import defaultdict
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from et_engine.arrays.types import Ints, Mask
+from et_engine.base.notices import Notices
+from et_engine.formats.kineto.reader import NO_TIME, Events
+from et_engine.model.schema import ANNOTATIONS, FRAMES, among
+
+HOUR = 3600 * 10**9
+
+LONE_END = "An end event had no begin event, and was dropped"
+BAD_START = "An event had an impossible start time, and was dropped"
+BAD_LENGTH = "An event had no end or an impossible one, and was given no length"
+LEFT_OPEN = "A frame or annotation never ended, and was ended with the trace"
+
+
+def note(notices: Notices, text: str, events: Events, rows: Ints, *, damage: bool = True) -> None:
+    """Count `rows`, with the first of them in the file as the example."""
+    if len(rows):
+        row = rows[events.position[rows].argmin()]
+        name = events.labels[events.label[row]].name
+        where = f"at event {events.position[row] + 1:,}, {name[:60] + '...' * (len(name) > 60)!r}"
+        notices.add(text, where, len(rows), damage=damage)
+
+
+def close_begun(events: Events, phase: NDArray[Any], notices: Notices) -> None:
+    """Give each B event the length up to its E event. `phase` has one entry for each label."""
+    rows = np.flatnonzero(np.isin(phase, ("B", "E"))[events.label])
+    begun: dict[tuple[str, str], list[int]] = defaultdict(list)
+    lone = []
+    for row in rows[np.argsort(events.start[rows], kind="stable")].tolist():
+        label = events.labels[events.label[row]]
+        stack = begun[label.pid, label.tid]
+        if label.phase == "B":
+            stack.append(row)
+        elif stack:
+            begin = stack.pop()
+            events.dur[begin] = min(int(events.start[row]) - int(events.start[begin]), -NO_TIME)
+        else:
+            lone.append(row)
+    note(notices, LONE_END, events, np.array(lone, np.int64))
+
+
+def believable_starts(start: Ints) -> Mask:
+    """False for a start that is absent, is an unset 0, or lies hours away from all the others."""
+    known = (start > NO_TIME) & (start < -NO_TIME)
+    sample = start[:: max(1, len(start) // 10_000)]
+    sample = np.sort(sample[(sample != 0) & (sample > NO_TIME) & (sample < -NO_TIME)])
+    if not len(sample):
+        return known
+    last = len(sample) - 1
+    low, high = int(sample[(last + 2) // 4]), int(sample[last - (last + 2) // 4])
+    margin = max(HOUR, 100 * (high - low))
+    known &= (start >= low - margin) & (start <= high + margin)
+    if int(sample[0]) > max(HOUR // 60, 10 * int(sample[-1] - sample[0])):
+        known &= start != 0
+    return known
+
+
+def drop_stray_allocations(instants: Events, span: tuple[int, int], notices: Notices) -> None:
+    """Drop the memory events that lie an hour outside `span`. Other instants are in no figure."""
+    is_memory = np.array([label.category == "cpu_instant_event" for label in instants.labels])
+    is_outside = (instants.start < span[0] - HOUR) | (instants.start > span[1] + HOUR)
+    is_stray = is_memory[instants.label] & is_outside
+    note(notices, BAD_START, instants, np.flatnonzero(is_stray))
+    instants.keep(~is_stray)
+
+
+def mend_lengths(events: Events, kind: Ints, notices: Notices) -> None:
+    """Replace lengths that are negative, or outlast the whole recording by an hour."""
+    start, dur = events.start, events.dur
+    is_bad = (dur < 0) | (dur > int(start.max()) - int(start.min()) + HOUR)
+    bad = np.flatnonzero(is_bad)
+    if not len(bad):
+        return
+    dur[bad] = 0
+    # Such a span was most likely still open when recording stopped. An op or a kernel stretched
+    # that far would swallow its neighbours and swell every sum.
+    is_open = among(kind[bad], FRAMES | ANNOTATIONS)
+    dur[bad[is_open]] = (start + dur).max() - start[bad[is_open]]
+    note(notices, LEFT_OPEN, events, bad[is_open])
+    note(notices, BAD_LENGTH, events, bad[~is_open])

@@ -1,0 +1,75 @@
+"""Pick the spans out of a Kineto file's events, and build a table for each rank among them."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from et_engine.arrays.types import NONE, Ints
+from et_engine.base.notices import Notices
+from et_engine.formats.kineto import clock, tracks, tree
+from et_engine.formats.kineto.reader import Events
+from et_engine.model.entries import Entries
+from et_engine.store.index import Part
+
+SKIPPED = "An event was of a kind that is not shown, such as a counter or an async span"
+_SHOWN_OR_SPARE = ("X", "B", "E", "i", "I", "M")
+
+
+def build(
+    events: Events, text: Entries, notices: Notices, put: tree.Put
+) -> Iterator[tuple[Part, list[str]]]:
+    """Store each rank's columns, then yield its description and names. Uses up `events`."""
+    if not (labels := events.labels):
+        return
+    phase = np.array([label.phase[:2] for label in labels], "U2")
+    is_span = np.isin(phase, ("X", "B")) & [label.category != "Trace" for label in labels]
+    others = events.take(np.flatnonzero(~is_span[events.label]))
+    unknown = np.flatnonzero(~np.isin(phase, _SHOWN_OR_SPARE)[others.label])
+    clock.note(notices, SKIPPED, others, unknown, damage=False)
+    clock.close_begun(events, phase, notices)
+    metadata = others.take(np.flatnonzero((phase == "M")[others.label]))
+    titles = tracks.titles_of(
+        zip([labels[code] for code in metadata.label], text.fields(metadata.position), strict=True)
+    )
+
+    marks = tracks.merged_ranks(labels)
+    ranks = sorted({marks[code] or 0 for code in np.flatnonzero(is_span)})
+    rank_of = np.array([mark or 0 for mark in marks])
+    for rank in ranks:
+        is_own = (is_span & (rank_of == rank))[events.label]
+        own = events if len(ranks) == 1 else events.take(np.flatnonzero(is_own))
+        if own is events:
+            own.keep(is_own)
+        is_placed = clock.believable_starts(own.start)
+        clock.note(notices, clock.BAD_START, own, np.flatnonzero(~is_placed))
+        own.keep(is_placed)
+        if not len(own.label):
+            continue
+        used = np.zeros(len(labels), np.bool_)
+        used[own.label] = True
+        layout = tracks.lay_out(labels, np.flatnonzero(used).tolist(), titles)
+        clock.mend_lengths(own, layout.kind[own.label], notices)
+        part, names = tree.build(own, layout, notices, put)
+        is_instant = np.isin(phase, ("i", "I")) & (rank_of == rank)
+        instants = others.take(np.flatnonzero(is_instant[others.label]))
+        clock.drop_stray_allocations(instants, part.span or (0, 0), notices)
+        _put_instants(instants, part, names, put)
+        part.rank = rank if any(mark is not None for mark in marks) else None
+        yield part, names
+
+
+def _put_instants(instants: Events, part: Part, names: list[str], put: tree.Put) -> None:
+    """Store the events that have no length, such as allocations. Adds their names to `names`."""
+    codes = {name: code for code, name in enumerate(names)}
+    threads = {(t.pid, t.tid): row for row, t in enumerate(part.tracks) if not t.is_stream}
+    name, track = (np.zeros(len(instants.labels), np.int32) for _ in range(2))
+    for code in np.flatnonzero(np.bincount(instants.label)).tolist():
+        label = instants.labels[code]
+        name[code] = codes.setdefault(label.name, len(codes))
+        track[code] = threads.get((tracks.unmarked(label.pid), label.tid), NONE)
+    names[:] = codes
+    order: Ints = np.argsort(instants.start, kind="stable")
+    put("instant_name", name[instants.label[order]])
+    put("instant_track", track[instants.label[order]])
+    put("instant_time", instants.start[order])
+    put("instant_event", instants.position[order])

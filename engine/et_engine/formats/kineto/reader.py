@@ -1,0 +1,118 @@
+"""Read a Kineto trace into flat columns, in file order."""
+
+import re
+from array import array
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from et_engine.arrays.types import Ints, Mask
+from et_engine.base.lazy import pl
+from et_engine.formats.json.batches import batches
+from et_engine.formats.json.stream import Document
+from et_engine.formats.kineto.batch import DECODER, FLOW, Key, batch_of
+from et_engine.model.entries import raw_entries
+
+NO_TIME = -(1 << 62)
+"""Stands for a `ts` that is absent or is not a number."""
+_DIGITS_TO_ZERO = bytes.maketrans(b"123456789", b"000000000")
+_PLAIN_SHAPE = re.compile(rb"0{1,16}(\.000)?,")
+_COLUMNS = ("label", "start", "dur", "correlation", "position")
+
+
+class Label(NamedTuple):
+    """What many events have in common, kept once."""
+
+    phase: str
+    category: str
+    name: str
+    pid: str
+    tid: str
+
+
+@dataclass
+class Events:
+    """Parallel columns. Times are in nanoseconds; `dur` is negative where the file gives none."""
+
+    labels: list[Label]
+    label: Ints
+    start: Ints
+    dur: Ints
+    correlation: Ints
+    position: Ints
+    """The event's place in the file."""
+
+    def take(self, rows: Ints) -> "Events":
+        return Events(self.labels, *(getattr(self, column)[rows] for column in _COLUMNS))
+
+    def keep(self, wanted: Mask) -> None:
+        """Drop the other rows, one column at a time to spare memory."""
+        if not wanted.all():
+            rows = np.flatnonzero(wanted)
+            for column in _COLUMNS:
+                setattr(self, column, getattr(self, column)[rows])
+
+
+def read_events(document: Document, keep: Callable[[bytes, int], None]) -> Events:
+    """Read every event but the flows. `keep` gets each piece, compressed, and its event count."""
+    codes: dict[Key, int] = {}
+    # These grow in place, where joining a list of arrays would need the memory twice.
+    columns, seen = [array(code) for code in "iqqqi"], 0
+    for batch in batches(document, DECODER, batch_of):
+        for text, count in batch.texts:
+            keep(text, count)
+        coded = np.frombuffer(batch.key, np.int32)
+        if batch.keys:
+            kept = np.flatnonzero(coded != FLOW)
+            code_of = np.array([codes.setdefault(key, len(codes)) for key in batch.keys])
+            dur = np.frombuffer(batch.dur, np.float64)
+            values = (
+                code_of.take(coded[kept]),
+                nanoseconds(batch.ts),
+                np.where(dur >= 0, np.rint(np.minimum(dur, 1e15) * 1000), -1),
+                np.frombuffer(batch.correlation, np.int64),
+                kept + seen,
+            )
+            for column, added in zip(columns, values, strict=True):
+                column.frombytes(added.astype(column.typecode, copy=False).view(np.uint8).data)
+        seen += len(coded)
+    labels = [Label(*key[:3], str(key[3]), str(key[4])) for key in codes]
+    return Events(labels, *map(np.asarray, columns))
+
+
+def nanoseconds(microseconds: bytes) -> Ints:
+    """Exact integers from a JSON array that has no spaces between its values.
+
+    A value that is not a number, or is too large, gives `NO_TIME`.
+    """
+    listed = microseconds[1:-1] + b","
+    alike = _written_alike(listed)
+    return _written_anyhow(microseconds) if alike is None else alike
+
+
+def _written_alike(listed: bytes) -> Ints | None:
+    """Kineto's times all have their digits in the same places, so the text is a matrix of them."""
+    shapes = listed.translate(_DIGITS_TO_ZERO)
+    if not (first := _PLAIN_SHAPE.match(shapes)):
+        return None
+    count = len(listed) // first.end()
+    if shapes != first[0] * count:
+        return None
+    places = np.flatnonzero(np.frombuffer(first[0], np.uint8) == ord("0"))
+    worth = np.zeros(first.end(), np.int64)
+    worth[places[::-1]] = 10 ** np.arange(len(places)) * (1 if first[1] else 1000)
+    digits = np.frombuffer(listed, np.uint8).reshape(count, -1) - ord("0")
+    values: Ints = np.einsum("ij,j", digits, worth)
+    return values if values.min() >= 0 else None  # 19 digits wrap at most once.
+
+
+def _written_anyhow(microseconds: bytes) -> Ints:
+    listed = microseconds[1:-1]
+    if b'"' in listed or b"[" in listed:  # Then a comma may lie within a value.
+        entries = raw_entries(microseconds)
+        listed = b",".join(bytes(entry).replace(b",", b";").strip(b'"') for entry in entries)
+    values = pl.Series([listed.decode()]).str.split(",").explode()
+    exact = values.cast(pl.Decimal(38, 3), strict=False).to_physical()
+    return exact.cast(pl.Int64, strict=False).fill_null(NO_TIME).to_numpy()

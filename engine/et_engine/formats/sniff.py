@@ -1,0 +1,70 @@
+"""Tell from its content what a stream is."""
+
+import codecs
+import json
+import re
+from enum import Enum
+
+from et_engine.base.errors import WHAT_WE_READ, TraceError
+from et_engine.base.limits import HeaderOverLimit
+from et_engine.base.notices import Notices
+from et_engine.formats.archives import CHECKPOINT, ByteStream
+from et_engine.formats.json.stream import Document
+
+_TRACE_START = rb'\s*\{\s*"schema(Version)?"'
+_LOOKALIKES = {
+    rb"\s*\Z": "is empty.",
+    _TRACE_START: "ends before its first event.",
+    rb"NVIDIA Tegra Profiler Report|NVIDIA Nsight|QDSTRM": "is an Nsight Systems report.",
+    rb"NVR\0": "is an Nsight Compute report.",
+    rb"SQLite format 3": "is an SQLite database, such as Nsight Systems and rocprof export.",
+    rb"\x80[\x02-\x05].*(segments|device_traces)": "is a PyTorch memory snapshot.",
+    rb"\x80[\x02-\x05]": "is a Python pickle, such as a memory snapshot or a checkpoint.",
+    rb".{12,40}brain\.Event:": "is a TensorBoard event file.",
+    CHECKPOINT: "is a PyTorch checkpoint.",
+    rb"PAR1": "is a Parquet file.",
+    rb"BZh\d": "is compressed with bzip2: unpack it first.",
+    rb"\xfd7zXZ": "is compressed with xz: unpack it first.",
+    rb"version https://git-lfs": "is a Git LFS pointer: fetch the file with `git lfs pull`.",
+    rb"\s*(?i:<!doctype html|<html)": "is an HTML page.",
+    rb"\s*\[\s*\[\s*-?\d": "is a memory timeline export.",
+    rb'\s*\{\s*"workload_graph"': "is a JSON graph for Chakra's C++ feeder.",
+    rb"\n.{1,16}/(host|device):": "is an XPlane profile from XLA or TensorFlow.",
+    rb"\n(?!\s*[{\[]).*[\x00-\x08]": "looks like a Perfetto protobuf trace.",
+}
+"""What a file is, by how it begins. The first pattern that fits wins."""
+
+
+class Format(Enum):
+    KINETO = "kineto"
+    ET = "et"
+
+
+class Foreign(TraceError):
+    """Not a trace that we read. The message continues the file's name."""
+
+
+def open_document(stream: ByteStream, notices: Notices) -> tuple[Format, Document]:
+    """The format of a stream, and its document positioned at the first entry."""
+    chunks = stream.chunks
+    if (encoding := json.detect_encoding(stream.head)) != "utf-8":
+        text = codecs.iterdecode(chunks, encoding, errors="replace")
+        chunks = (part.encode() for part in text)
+    try:
+        document = Document(chunks, notices)
+    except HeaderOverLimit as error:
+        if re.match(_TRACE_START, stream.head):
+            raise
+        either = f"is not a PyTorch trace, or {error.message}"
+        raise Foreign(_describe(stream.head, either), WHAT_WE_READ) from None
+    ahead = document.peek(1 << 16)
+    if document.array == "traceEvents" or (document.array == "" and b'"ph"' in ahead):
+        return Format.KINETO, document
+    if document.array == "nodes" and ("schema" in document.header or b'"rf_id"' in ahead):
+        return Format.ET, document
+    raise Foreign(_describe(stream.head), WHAT_WE_READ)
+
+
+def _describe(head: bytes, otherwise: str = "is not a PyTorch trace.") -> str:
+    fitting = (what for pattern, what in _LOOKALIKES.items() if re.match(pattern, head, re.DOTALL))
+    return next(fitting, otherwise)

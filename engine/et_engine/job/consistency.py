@@ -1,0 +1,80 @@
+"""Whether files that were opened together can be the ranks of one job."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Mapping, Sequence
+from typing import TYPE_CHECKING
+
+import msgspec
+
+from et_engine.base.words import some, spell
+
+if TYPE_CHECKING:
+    from et_engine.job.sources import Source
+
+MOST_RANKS = 1 << 20
+_MOST_NAMED = 4
+
+
+class _Distributed(msgspec.Struct):
+    world_size: int = 0
+
+
+class _World(msgspec.Struct):
+    info: _Distributed = msgspec.field(default_factory=_Distributed, name="distributedInfo")
+
+
+class _Device(msgspec.Struct):
+    name: str = ""
+
+
+class _Devices(msgspec.Struct):
+    listed: list[_Device] = msgspec.field(default_factory=list, name="deviceProperties")
+
+
+def world_size(header: msgspec.Raw) -> int:
+    """How many ranks a file says that its job had; 0 if it does not."""
+    try:
+        size = msgspec.json.decode(header, type=_World, strict=False).info.world_size
+    except msgspec.ValidationError:
+        return 0
+    return size if 0 < size <= MOST_RANKS else 0
+
+
+def rival_worlds(sizes: Iterable[int]) -> list[int]:
+    """The world sizes that files state, if there are several; else nothing."""
+    stated = sorted(set(sizes) - {0})
+    return stated if len(stated) > 1 else []
+
+
+def not_one_job(sources: Sequence["Source"]) -> str | None:
+    """Why these files cannot be one job, if they cannot."""
+    labels = defaultdict(list)
+    for source in sources:
+        labels[source.world_size].append(source.label)
+    if not (sizes := rival_worlds(labels)):
+        return None
+    which = [f"{size:,} in {some(labels[size], 2)}" for size in sizes]
+    return (
+        f"These files are not one job: the world size is {some(which, between='; ')}. No "
+        "collective is matched between them. Open one job at a time, or use `et-tui diff`."
+    )
+
+
+def unlike_devices(ranks: Mapping[int, Sequence["Source"]]) -> str | None:
+    """Which ranks have which devices, if these differ."""
+    having = defaultdict(list)
+    for rank, sources in ranks.items():
+        for names in sorted({_device_names(source.part.header) for source in sources} - {""}):
+            having[names].append(rank)
+    if len(having) < 2:
+        return None
+    which = [f"{names} on {spell('rank', numbers)}" for names, numbers in having.items()]
+    return f"The devices differ, so these may be different runs: {some(which, between='; ')}."
+
+
+def _device_names(header: msgspec.Raw) -> str:
+    try:
+        listed = msgspec.json.decode(header, type=_Devices).listed
+    except msgspec.ValidationError:
+        return ""
+    return " + ".join(sorted({device.name[:60] for device in listed} - {""})[:_MOST_NAMED])

@@ -1,0 +1,1 @@
+"""Join Execution Traces to the Kineto traces of the same process."""

@@ -1,0 +1,92 @@
+"""The files of one rank, and how they open as one trace."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+from et_engine.base.lazy import pl
+from et_engine.job.join import base_time, join_tables
+from et_engine.job.link.linking import link
+from et_engine.job.sources import Recording, Source
+from et_engine.model.place import RankPlace
+from et_engine.model.table import RankTables, step_frame, track_frame
+from et_engine.model.trace import RankTrace
+from et_engine.store.index import IndexFile
+from et_engine.store.results import cached_frame
+
+
+@dataclass(frozen=True, eq=False)
+class RankFiles:
+    """All that it takes to open a rank, and small enough to send to a worker."""
+
+    place: RankPlace
+    recordings: list[Recording]
+    base_ns: int
+    """The moment from which the job counts its times: that of its earliest file."""
+    label: str
+    warnings: list[str]
+    """The job's, from reading its files."""
+
+    @cached_property
+    def ids(self) -> range:
+        """The job's ids of its nodes."""
+        size = sum(each.main.part.size for each in self.recordings)
+        return range(self.place.first_id, self.place.first_id + size)
+
+    @cached_property
+    def steps(self) -> set[int]:
+        return {step.step for each in self.recordings for step in each.main.part.steps}
+
+    def shift_of(self, source: Source) -> int:
+        """What puts a file's times on the job's clock."""
+        return base_time(source.part.header) - self.base_ns
+
+    def step_frame(self) -> pl.DataFrame:
+        """`RankTrace.steps` with the job's ids, without opening the rank."""
+        frames = [
+            place.in_job(
+                step_frame(source.part.steps, [place.rank] * len(source.part.steps))
+            ).with_columns(pl.col("start_ns") + self.shift_of(source))
+            for source, place in self._placed()
+        ]
+        return pl.concat(frames)
+
+    def track_frame(self) -> pl.DataFrame:
+        """`RankTrace.tracks` with the job's ids, without opening the rank."""
+        return pl.concat(
+            place.in_job(track_frame(source.part.tracks, [place.rank] * len(source.part.tracks)))
+            for source, place in self._placed()
+        )
+
+    def open(self) -> RankTrace:
+        """Map its indexes, link its Execution Traces, and join its files in time order."""
+        tables, doubts = self.tables()
+        table = join_tables(tables, self.base_ns)
+        return RankTrace(table, self.label, self.warnings + doubts, cached_frame, self.place)
+
+    def tables(self) -> tuple[list[RankTables], list[str]]:
+        """One for each recording, and the warnings that linking gave."""
+        indexes: dict[int, IndexFile] = {}
+
+        def table(source: Source) -> RankTables:
+            if id(source.indexed) not in indexes:
+                indexes[id(source.indexed)] = source.store()
+            return source.table(self.place.rank, indexes[id(source.indexed)])
+
+        runs = [each for each in self.recordings if not each.is_capture]
+        tables, doubts = [table(each.main) for each in runs], list[str]()
+        if ets := {id(et): table(et) for each in runs for et in each.sources[1:]}:
+            namesakes = [ets.get(id(each.et)) for each in runs]
+            tables, doubts = link(tables, list(ets.values()), namesakes)
+        for capture in (table(each.main) for each in self.recordings if each.is_capture):
+            tables.append(replace(capture, files=[replace(capture.files[0], is_capture=True)]))
+        return tables, doubts
+
+    def _placed(self) -> list[tuple[Source, RankPlace]]:
+        """Each file, with the place at which its own ids begin."""
+        placed, place = [], self.place
+        for recording in self.recordings:
+            placed.append((recording.main, place))
+            place = place.after(recording.main.part.size, len(recording.main.part.tracks))
+        return placed

@@ -1,0 +1,1 @@
+"""The tables of one rank, which every format fills, and the scopes within them."""

@@ -1,0 +1,198 @@
+"""The inputs and outputs of an op, the same whether they come from an ET or from Kineto."""
+
+from __future__ import annotations
+
+import math
+import re
+import string
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from itertools import islice, zip_longest
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from et_engine.arrays.types import Ints
+from et_engine.base.lazy import pl
+from et_engine.model.et_values import Value
+from et_engine.model.trace import RankTrace
+from et_engine.model.whole_numbers import integer, integers
+
+DTYPES = {
+    "float": ("f32", 4),
+    "double": ("f64", 8),
+    "c10::Half": ("f16", 2),
+    "c10::BFloat16": ("bf16", 2),
+    "bool": ("bool", 1),
+    "int": ("i32", 4),
+    **dict.fromkeys(("long", "long int", "long long", "__int64"), ("i64", 8)),
+    **dict.fromkeys(("short", "short int"), ("i16", 2)),
+    "signed char": ("i8", 1),
+    "unsigned char": ("u8", 1),
+    "short unsigned int": ("u16", 2),
+    "unsigned int": ("u32", 4),
+    "long unsigned int": ("u64", 8),
+    "c10::complex<float>": ("c64", 8),
+    "c10::complex<double>": ("c128", 16),
+    **{f"c10::Float8_{f}": (f"f8{f}", 1) for f in ("e4m3fn", "e4m3fnuz", "e5m2", "e5m2fnuz")},
+}
+"""From the C++ name in a trace to our short name and the bytes in an element."""
+_MOST_BYTES = 1 << 44  # More than any tensor, and few enough to add up in 64 bits.
+_BATCH = 4096
+_PIECES = 16
+_ET_TENSOR = r'(?-u)\[(?:\s*"?\d+(?:\.0)?"?,){5}\s*"[A-Za-z"]'
+"""A tensor in an ET, up to its device. The last two numbers are the element count and size."""
+_NOT_NUMBERS = b'[" \t\r\n' + string.ascii_letters.encode()
+_ET_INTEGERS = re.compile(r"(?:Sym)?Int|GenericList\[(?:(?:Sym)?Int,?)+\]")
+
+
+@dataclass(frozen=True)
+class Argument:
+    """A tensor (it has a `shape`), a list of tensors (it has `items`), or a plain `value`."""
+
+    dtype: str | None = None
+    shape: tuple[int, ...] | None = None
+    strides: tuple[int, ...] | None = None
+    value: Any = None
+    nbytes: int | None = None
+    items: tuple[Argument, ...] = ()
+    is_damaged: bool = False
+    """A tensor whose shape was recorded and cannot be read."""
+
+    @property
+    def is_tensor(self) -> bool:
+        return self.shape is not None or self.is_damaged
+
+    def __str__(self) -> str:
+        if self.items:
+            more = f", +{len(self.items) - 3} more" if len(self.items) > 3 else ""
+            return f"[{', '.join(map(str, self.items[:3]))}{more}]"
+        if self.shape is not None:
+            return f"{self.dtype or ''}[{','.join(map(str, self.shape))}]"
+        return str(self.value)
+
+
+class Signature(NamedTuple):
+    """Empty where shapes were not recorded. Kineto never records outputs."""
+
+    inputs: list[Argument]
+    outputs: list[Argument]
+
+
+def signature(trace: RankTrace, node: int) -> Signature:
+    return next(signatures(trace, [node]))
+
+
+def signatures(trace: RankTrace, ids: Ints | Sequence[int]) -> Iterator[Signature]:
+    """One for each id: from its ET node if it has one, else from its Kineto event."""
+    for first in range(0, len(ids), _BATCH):
+        batch = ids[first : first + _BATCH]
+        for node, args in zip(trace.et_nodes(batch), trace.kineto_args(batch), strict=True):
+            if node:
+                yield Signature([*map(et_argument, node.inputs)], [*map(et_argument, node.outputs)])
+            else:
+                yield Signature(kineto_inputs(args), [])
+
+
+def tensor_bytes(trace: RankTrace, ids: Ints | Sequence[int]) -> Ints:
+    """For each id, the bytes of the tensors that go in and come out; 0 if it has none."""
+    rows = np.asarray(ids, np.int64)
+    positions = trace.col.et_event[rows]
+    total = np.zeros(len(rows), np.int64)
+    # An ET states each tensor's size, so a search of its text spares decoding every node.
+    pieces = trace.table.et_text.by_piece(positions)
+    while batch := list(islice(pieces, _PIECES)):
+        stated = _stated_bytes([bytes(text) for _, texts in batch for text in texts])
+        total[np.concatenate([indices for indices, _ in batch])] = stated
+    rest = np.flatnonzero(positions < 0)
+    total[rest] = [
+        min(sum(argument.nbytes or 0 for argument in each.inputs), _MOST_BYTES)
+        for each in signatures(trace, rows[rest])
+    ]
+    return total
+
+
+def _stated_bytes(nodes: list[bytes]) -> Ints:
+    found = pl.Series(nodes).cast(pl.String).str.extract_all(_ET_TENSOR)
+    text = found.explode().str.join("").item().encode()
+    numbers = text.translate(None, _NOT_NUMBERS).replace(b".0", b"")
+    tensors = np.fromstring(numbers, np.int64, sep=",").reshape(-1, 5).astype(np.float64)
+    node = np.repeat(np.arange(len(nodes)), found.list.len().to_numpy())
+    sums = np.bincount(node, tensors[:, 3] * tensors[:, 4], len(nodes))
+    return sums.clip(0, _MOST_BYTES).astype(np.int64)
+
+
+def kineto_inputs(args: dict[str, Any]) -> list[Argument]:
+    """The inputs that `record_shapes` put in a Kineto event's `args`."""
+    lists = [
+        args.get("Input type"),
+        args.get("Input Dims", args.get("Input dims")),
+        args.get("Input Strides"),
+        args.get("Concrete Inputs"),
+    ]
+    found = []
+    for kind, shape, strides, literal in zip_longest(*map(_as_list, lists)):
+        if kind == "TensorList":
+            pairs = zip_longest(_as_list(shape), _as_list(strides))
+            found.append(_list([_tensor("", *pair) for pair in pairs], "[...]"))
+        elif isinstance(kind, str) and kind not in ("", "Scalar", "ScalarList", "GenericList"):
+            found.append(_tensor(kind, shape, strides))
+        else:
+            found.append(Argument(value=literal or ("_" if kind else None)))
+    return found
+
+
+def split_types(listed: str) -> list[str]:
+    """The item types within `GenericList[...]` or `Tuple[...]`."""
+    types, depth, start = [], 0, listed.find("[") + 1
+    for at, char in enumerate(listed[start:], start):
+        depth += (char in "[(<") - (char in "])>")
+        if (char == "," and depth == 0) or depth < 0:
+            types.append(listed[start:at])
+            start = at + 1
+    return [kind for kind in types if kind]
+
+
+def dtype_of(kind: str) -> str:
+    """Our short name for a C++ type."""
+    return DTYPES[kind][0] if kind in DTYPES else kind.removeprefix("c10::")
+
+
+def et_argument(value: Value) -> Argument:
+    """One input or output of an ET node."""
+    if value.type.startswith("Tensor("):
+        if "nullptr" in value.type:
+            return Argument()
+        fields = _as_list(value.value)
+        itemsize = integer(fields[4]) if len(fields) > 4 else None
+        return _tensor(value.type[7:-1], value.shape, value.strides, itemsize)
+    if "Tensor(" in value.type:
+        parts = (_as_list(part) for part in (value.value, value.shape, value.strides))
+        items = zip_longest(split_types(value.type), *parts)
+        return _list([et_argument(Value(kind, *rest)) for kind, *rest in items if kind], [])
+    plain = None if value.type == "None" else value.value
+    if _ET_INTEGERS.fullmatch(value.type):
+        numbers = integers(plain)
+        exact = integer(plain) if numbers is None else list(numbers)
+        plain = plain if exact is None else exact
+    return Argument(value=plain)
+
+
+def _tensor(kind: str, shape: Any, strides: Any, itemsize: int | None = None) -> Argument:
+    dtype, known_size = dtype_of(kind) or None, DTYPES[kind][1] if kind in DTYPES else None
+    dims, itemsize = integers(shape), itemsize or known_size
+    if shape is None:
+        return Argument(dtype, value=dtype)
+    if dims is None:
+        return Argument(dtype, value=f"{dtype or ''}[?]", is_damaged=True)
+    nbytes = None if itemsize is None else max(0, math.prod(dims) * itemsize)
+    return Argument(dtype, dims, integers(strides), nbytes=nbytes)
+
+
+def _list(items: list[Argument], if_empty: Any) -> Argument:
+    sizes = [item.nbytes for item in items if item.nbytes is not None]
+    return Argument(value=if_empty, nbytes=sum(sizes) if sizes else None, items=tuple(items))
+
+
+def _as_list(value: Any) -> list[Any]:
+    return value if isinstance(value, list) else []

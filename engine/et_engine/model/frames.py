@@ -1,0 +1,81 @@
+"""Read the names of Python frames: where each lies, and whose code it is."""
+
+import re
+import sys
+from functools import lru_cache
+from typing import NamedTuple
+
+MODULE_PREFIX = "nn.Module: "
+
+_FRAME = re.compile(r"(.+?)\((\d{1,9})\): (.*)")
+_BUILT_IN = re.compile(r"<built-in (?:function|method) (\w+)")
+_INSTANCE = re.compile(r"_\d+$")
+_INSTALLED = re.compile(r".*/(?:site-packages|dist-packages|lib(?:64)?/python3\.\d+t?)/")
+# A checkout or a compiler's cache can lie anywhere, so it is known by the folders within it.
+_FRAMEWORK_FOLDER = re.compile(
+    r"/torch/(?:nn|autograd|optim|cuda|distributed|profiler|utils|amp|fx|_\w+)[/.]"
+    r"|/triton/(?:runtime|compiler|backends|language|knobs)[/.]"
+    r"|(?:^|/)(?:torchinductor_[^/]*|torch_compile_cache|et_engine/recording)/"
+)
+_PLUMBING = {"torch", "functorch", "triton", "numpy", "tqdm", "typing_extensions", "wrapt"}
+_LIKELY_SCRIPTS = {"profile", "trace", "code"}  # More often a user's file than Python's own.
+_NOT_THE_USERS = (sys.stdlib_module_names - _LIKELY_SCRIPTS) | _PLUMBING
+_TYPED_IN = ("<stdin>", "<ipython-input-", "<python-input-")
+
+
+class Location(NamedTuple):
+    """`line` is the function's first, unless the function was running when profiling began."""
+
+    file: str
+    line: int
+    function: str
+
+
+class FrameCall(NamedTuple):
+    """One of the calls that a frame made, counted among those to the same `callee_name`."""
+
+    name: str
+    turn: int
+    among: int
+    """0 if they were too many to count."""
+
+
+def location(name: str) -> Location | None:
+    """The parts of `file.py(12): function`; None for a built-in, a module or any other name."""
+    found = _FRAME.fullmatch(name)
+    return Location(found[1], int(found[2]), found[3]) if found else None
+
+
+def short_line(name: str) -> str:
+    """`model.py:41` for `src/model.py(41): forward`; any other name as it is."""
+    where = location(name)
+    return f"{where.file.rpartition('/')[2]}:{where.line}" if where else name
+
+
+def is_user_code(name: str) -> bool:
+    """Whether a frame is Python source other than the standard library, PyTorch and its plumbing.
+
+    A model library such as transformers counts as the user's: the model's lines are there.
+    """
+    if (where := location(name)) is None:
+        return False
+    path = where.file.replace("\\", "/")
+    if path.startswith("<"):
+        return path.startswith(_TYPED_IN)
+    package = _INSTALLED.sub("", path).partition("/")[0].removesuffix(".py")
+    return package not in _NOT_THE_USERS and not _FRAMEWORK_FOLDER.search(path)
+
+
+@lru_cache(maxsize=4096)
+def callee_name(name: str) -> str:
+    """What its caller's source calls an event: a function's name, `MODULE_PREFIX`, or an op's."""
+    if name.startswith(MODULE_PREFIX):
+        return MODULE_PREFIX
+    if built_in := _BUILT_IN.match(name):
+        return built_in[1]
+    return where.function if (where := location(name)) else name
+
+
+def module_class(name: str) -> str:
+    """`nn.Module: Linear` for `nn.Module: Linear_3`; any other name as it is."""
+    return _INSTANCE.sub("", name) if name.startswith(MODULE_PREFIX) else name

@@ -1,0 +1,83 @@
+"""The part of a trace that an analysis looks at."""
+
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING
+
+from et_engine.base.errors import NotRecorded, TraceError
+from et_engine.base.words import spell
+
+if TYPE_CHECKING:
+    from et_engine.arrays.types import Ints
+    from et_engine.model.trace import RankTrace
+
+
+@dataclass(frozen=True, kw_only=True)
+class Scope:
+    """Each field that is set narrows the scope. With none, it is the whole trace."""
+
+    rank: int | None = None
+    step: int | None = None
+    """All that began during `ProfilerStep#N` on any thread, and the device work it launched."""
+    node: int | None = None
+    """The subtree of this id."""
+    annotation: str | None = None
+    """As `step`, for one instance of the annotation with this name."""
+    instance: int = 0
+    """Counts from 0 by rank and then by start, within the rest of the scope."""
+
+    @property
+    def is_whole(self) -> bool:
+        """Whether it covers whole ranks."""
+        return self.step is None and self.node is None and self.annotation is None
+
+    def ids(self, trace: "RankTrace") -> "Ints":
+        """The ids within the scope, ascending."""
+        return trace.selection(self).ids
+
+    def rows(self, trace: "RankTrace") -> "Ints | slice":
+        """As `ids`, but a slice where they are contiguous, which indexes a column with no copy."""
+        return trace.selection(self).rows
+
+    def anchor(self, trace: "RankTrace") -> int | None:
+        """The id of the annotation, node or step that defines the scope, if it is one."""
+        return trace.selection(self).anchor
+
+    def window(self, trace: "RankTrace") -> tuple[int, int]:
+        """From its start to the later of its end and the end of the device work it launched."""
+        require_times(trace)
+        return trace.selection(self).window
+
+    def one_rank(self, trace: "RankTrace") -> "Scope":
+        """The same scope within a single rank: the node's, or else the lowest that it fits."""
+        if self.rank is not None:
+            return self
+        anchor = self.anchor(trace)
+        ranks = trace.steps.filter(step=self.step)["rank"] if self.step is not None else trace.ranks
+        return self.within(trace, min(ranks) if anchor is None else trace.rank_of(anchor))
+
+    def within(self, trace: "RankTrace", rank: int) -> "Scope":
+        """The part of the scope in one of the ranks that it covers."""
+        return replace(self, rank=rank, instance=trace.selection(self).instance)
+
+    def describe(self, trace: "RankTrace") -> str:
+        """A few words for a title."""
+        words = [f"rank {self.rank}"] if self.rank is not None and trace.place.job_size > 1 else []
+        words += [f"step {self.step}"] if self.step is not None else []
+        words += [trace.name(self.node)] if self.node is not None else []
+        words += [f"{self.annotation} #{self.instance}"] if self.annotation is not None else []
+        return ", ".join(words) or "whole trace"
+
+
+WHOLE = Scope()
+
+
+def require_times(trace: "RankTrace") -> None:
+    """Raise unless the trace has times, whose absence would otherwise add up to a false 0."""
+    if not trace.has_times:
+        raise NotRecorded(
+            "This Execution Trace has no times.", "Open it together with its Kineto trace."
+        )
+
+
+def no_such_rank(label: str, rank: int, ranks: list[int]) -> TraceError:
+    return TraceError(f"{label} has no rank {rank}.", f"It holds {spell('rank', ranks)}.")

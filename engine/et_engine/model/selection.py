@@ -1,0 +1,187 @@
+"""Work out which nodes a `Scope` covers in a trace, and for how long."""
+
+from __future__ import annotations
+
+import difflib
+from collections.abc import Callable, Iterable
+from dataclasses import replace
+from functools import cached_property
+from typing import TYPE_CHECKING, TypeVar
+
+import numpy as np
+
+from et_engine.arrays.types import Ints, Mask
+from et_engine.base.errors import TraceError
+from et_engine.base.words import spell
+from et_engine.model.schema import ANNOTATIONS, DEVICE, DEVICE_WORK, HOST, ROOTS, Kind, among
+from et_engine.model.scope import Scope, no_such_rank
+
+if TYPE_CHECKING:
+    from et_engine.model.trace import RankTrace
+
+T = TypeVar("T")
+
+
+class Selection:
+    """A scope, checked against a trace."""
+
+    def __init__(self, trace: RankTrace, scope: Scope) -> None:
+        self._trace, self._scope = trace, scope
+        if scope.rank is not None and scope.rank not in trace.ranks:
+            raise no_such_rank(trace.label, scope.rank, trace.ranks)
+        span = trace.rank_ids(scope.rank)
+        self.anchor: int | None = None
+        self.instance = scope.instance
+        """The annotation's, counted within its own rank."""
+        self._marks: list[int] = []
+        if scope.step is not None:
+            self._marks = self._step_nodes(scope.step, span)
+            self.anchor = self._marks[0] if len(self._marks) == 1 else None
+        if scope.node is not None:
+            if scope.node not in span:
+                raise no_such_node(trace.label, scope.node, scope.rank, span)
+            self.anchor, self._marks = scope.node, [scope.node]
+            span = range(scope.node, scope.node + int(trace.col.size[scope.node]))
+        self.rows: Ints | slice = slice(span.start, span.stop)
+        if scope.node is None:
+            self.rows = _outside_captures(trace, scope.rank)
+        if scope.step is not None:
+            self.rows = where(self.rows, trace.col.step[self.rows] == scope.step)
+        if scope.annotation is not None:
+            self.anchor, self.instance = self._instance(scope.annotation, scope.instance)
+            self._marks = [self.anchor]
+            self.rows = begun_during(trace, self.anchor)
+
+    @property
+    def ids(self) -> Ints:
+        rows = self.rows
+        return np.arange(rows.start, rows.stop) if isinstance(rows, slice) else rows
+
+    @cached_property
+    def window(self) -> tuple[int, int]:
+        col, marks, rows = self._trace.col, self._marks, self.rows
+        kind = self._trace.kind_of(marks[0]) if marks else None
+        if kind is None or kind in ROOTS:
+            is_event = among(col.kind[rows], HOST | DEVICE_WORK)
+            if kind == Kind.STREAM or not is_event.any():
+                first = marks[0] if marks else int(self.ids[0])
+                return int(col.start[first]), int(col.start[first] + col.dur[first])
+            start, limit = col.start[rows], np.iinfo(np.int64)
+            return (
+                int(start.min(where=is_event, initial=limit.max)),
+                int((start + col.dur[rows]).max(where=is_event, initial=limit.min)),
+            )
+        if kind in ANNOTATIONS and self._scope.node is not None and self._scope.annotation is None:
+            rows = begun_during(self._trace, marks[0])
+        work = where(rows, among(col.kind[rows], DEVICE_WORK))
+        ends = np.concatenate((marks, work))
+        return int(col.start[marks].min()), int((col.start[ends] + col.dur[ends]).max())
+
+    def _step_nodes(self, step: int, span: range) -> list[int]:
+        steps = [row for row in self._trace.steps.select("step", "id").rows() if row[1] in span]
+        if found := [node for number, node in steps if number == step]:
+            return found
+        raise no_such_step(self._trace.label, step, {number for number, _ in steps})
+
+    def _instance(self, name: str, instance: int) -> tuple[int, int]:
+        """Its id, and how many come before it in its rank. Ranks are counted one after another."""
+        trace, col = self._trace, self._trace.col
+        ids = _named_on_host(trace, self.rows, name)
+        if not len(ids):
+            codes = np.unique(col.name[self.rows][among(col.kind[self.rows], ANNOTATIONS)])
+            known = [trace.names[code] for code in codes]
+            near = difflib.get_close_matches(name, known, n=5, cutoff=0) if known else []
+            raise TraceError(
+                f"{trace.label} has no annotation {name!r} in this scope.",
+                f"The closest are {', '.join(map(repr, near))}." if near else "",
+            )
+        if not 0 <= instance < len(ids):
+            raise no_such_instance(trace.label, name, instance, len(ids))
+        began = (col.start if trace.has_times else col.source_id)[ids]
+        ranks = trace.ranks_of(ids)
+        at = np.lexsort((began, ranks))[instance]
+        return int(ids[at]), instance - int((ranks < ranks[at]).sum())
+
+
+def instances(trace: RankTrace, scope: Scope) -> Ints:
+    """The ids of the annotations that a scope's `instance` chooses among."""
+    rest = replace(scope, annotation=None, instance=0)
+    return _named_on_host(trace, trace.selection(rest).rows, scope.annotation or "")
+
+
+def no_such_node(label: str, node: int, rank: int | None, ids: range) -> TraceError:
+    return TraceError(
+        f"{label} has no node {node}" + ("." if rank is None else f" in rank {rank}."),
+        f"Ids run from {ids.start} to {ids.stop - 1}; `et-tui tree` lists them.",
+    )
+
+
+def no_such_step(label: str, step: int, steps: set[int]) -> TraceError:
+    return TraceError(
+        f"{label} has no step {step}.",
+        f"It holds {spell('step', sorted(steps))}: pass one, or none for the whole trace."
+        if steps
+        else "It marks no steps: those come from a profiler schedule and prof.step().",
+    )
+
+
+def no_such_instance(label: str, name: str, instance: int, count: int) -> TraceError:
+    return TraceError(
+        f"{label} has no instance {instance} of {name!r}.",
+        f"It holds {spell('instance', list(range(count)))}.",
+    )
+
+
+def _named_on_host(trace: RankTrace, rows: Ints | slice, name: str) -> Ints:
+    """Old traces file annotations as ops, so any host event may be named."""
+    code = trace.names.index(name) if name in trace.names else -1
+    return where(rows, (trace.col.name[rows] == code) & among(trace.col.kind[rows], HOST))
+
+
+def _outside_captures(trace: RankTrace, rank: int | None) -> Ints | slice:
+    """The ids of one rank or of all, less the graph captures, which are no part of the run."""
+    runs = [file.ids for file in trace.files(rank) if not file.is_capture]
+    if sum(map(len, runs)) == runs[-1].stop - runs[0].start:
+        return slice(runs[0].start, runs[-1].stop)
+    return np.concatenate([np.arange(ids.start, ids.stop) for ids in runs])
+
+
+def recent(
+    trace: RankTrace, scope: Scope, compute: Callable[[RankTrace, Scope], T], most: int
+) -> T:
+    """The result of `compute`, cached for the `most` scopes that were last asked for."""
+    known: dict[Scope, T] = trace.cached(("recent", compute), dict)
+    found = known.pop(scope, None)
+    found = known[scope] = compute(trace, scope) if found is None else found
+    for old in list(known)[:-most]:
+        known.pop(old, None)
+    return found
+
+
+def of_kinds(trace: RankTrace, scope: Scope, kinds: Iterable[Kind]) -> Ints:
+    """The ids of a scope's nodes of these kinds, ascending."""
+    rows = scope.rows(trace)
+    return where(rows, among(trace.col.kind[rows], kinds))
+
+
+def where(rows: Ints | slice, wanted: Mask) -> Ints:
+    """The ids among `rows` that are `wanted`, a mask over `column[rows]`."""
+    return np.flatnonzero(wanted) + rows.start if isinstance(rows, slice) else rows[wanted]
+
+
+def begun_during(trace: RankTrace, node: int) -> Ints:
+    """A node's subtree, what began on other threads meanwhile, and the device work of both."""
+    col, stop = trace.col, node + int(trace.col.size[node])
+    span = next(file.ids for file in trace.files() if node in file.ids)
+    rows = slice(span.start, span.stop)
+    if trace.has_times:
+        moment, first, last = col.start, col.start[node], col.start[node] + col.dur[node] - 1
+    else:
+        moment, first, last = col.source_id, col.source_id[node], col.source_id[node:stop].max()
+    inside = (moment[rows] >= first) & (moment[rows] <= last)
+    inside &= (col.track[rows] != col.track[node]) & among(col.kind[rows], HOST | DEVICE)
+    on_device = where(rows, among(col.kind[rows], DEVICE))
+    launched = on_device[col.kind[col.parent[on_device]] != Kind.STREAM]
+    inside[launched - span.start] = inside[col.parent[launched] - span.start]
+    inside[node - span.start : stop - span.start] = True
+    return where(rows, inside)

@@ -1,0 +1,96 @@
+"""What a `Trace` is made of, and how it is opened from an index."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TypeVar
+
+import msgspec
+import numpy as np
+
+from et_engine.arrays.types import Ints
+from et_engine.base.lazy import pl
+from et_engine.model.entries import Entries
+from et_engine.model.schema import Columns
+from et_engine.model.tracks import Step, Track
+
+Row = TypeVar("Row", Track, Step)
+
+TIME_COLUMNS = ("start", "dur", "self_time", "device", "device_total")
+
+
+@dataclass(frozen=True)
+class Instants:
+    """Events with no length, such as allocations, as parallel columns in time order by rank."""
+
+    name: Ints
+    track: Ints
+    """The thread, or NONE if it has no spans."""
+    time: Ints
+    event: Ints
+
+
+@dataclass(frozen=True)
+class TraceFile:
+    """One file's share of a table."""
+
+    rank: int
+    ids: range
+    label: str
+    header: msgspec.Raw
+    entries: int | None
+    """Nodes in its Execution Trace, if it has one."""
+    shift_ns: int = 0
+    """Added to its times, to put files with different `baseTimeNanoseconds` on one clock."""
+    is_capture: bool = False
+    """It shows the run's CUDA graphs being captured. A scope reaches it only through a node."""
+
+
+@dataclass(frozen=True)
+class RankTables:
+    kind: str
+    has_times: bool
+    identity: str
+    files: list[TraceFile]
+    col: Columns
+    names: list[str]
+    categories: list[str]
+    tracks: list[Track]
+    steps: list[Step]
+    by_stream: Ints
+    """The ids of all device events, by track and then by start."""
+    instants: Instants
+    kineto_text: Entries
+    et_text: Entries
+    location: Path | None
+    """The index beside which results are kept."""
+    unlinked: tuple[RankTables, ...] = ()
+    """The Execution Traces that were linked in, each as a table of its own."""
+    link_counts: tuple[int, int] | None = None
+    """ET nodes that found their Kineto event, and ET nodes in all, roots not counted.
+
+    The ops that an ET missed by stopping in mid-step count among the second.
+    """
+    link_notes: tuple[str, ...] = ()
+    """Why not all timed ops have an ET node."""
+
+
+def track_frame(tracks: Sequence[Track], ranks: Ints | Sequence[int]) -> pl.DataFrame:
+    """Threads and streams, with the rank of each, in the form of `Trace.tracks`."""
+    frame = _frame(tracks, ranks, Track, pid=str, tid=str, name=str, is_stream=bool)
+    return frame.insert_column(0, pl.Series("track", range(len(tracks)), pl.Int64))
+
+
+def step_frame(steps: Sequence[Step], ranks: Ints | Sequence[int]) -> pl.DataFrame:
+    """Steps, with the rank of each, in the form of `Trace.steps`."""
+    return _frame(steps, ranks, Step)
+
+
+def _frame(
+    rows: Sequence[Row], ranks: Ints | Sequence[int], row: type[Row], **not_int: type
+) -> pl.DataFrame:
+    schema = {key: not_int.get(key, int) for key in row.__struct_fields__}
+    frame = pl.DataFrame([msgspec.structs.astuple(each) for each in rows], schema, orient="row")
+    return frame.insert_column(0, pl.Series("rank", np.asarray(ranks).tolist(), pl.Int64))

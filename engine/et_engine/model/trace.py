@@ -1,0 +1,223 @@
+"""An open trace: its tables, and the way from a node to its neighbours and its arguments."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from functools import cached_property
+from pathlib import Path
+from typing import Any, TypeVar
+
+import msgspec
+import numpy as np
+
+from et_engine.arrays.types import NONE, Ints
+from et_engine.base.lazy import pl
+from et_engine.model.et_values import EtNode, et_node
+from et_engine.model.place import RankPlace
+from et_engine.model.schema import Kind
+from et_engine.model.scope import Scope
+from et_engine.model.selection import Selection, recent
+from et_engine.model.table import RankTables, TraceFile, step_frame, track_frame
+from et_engine.model.tracks import Step
+
+T = TypeVar("T")
+Ids = Ints | Sequence[int]
+
+
+_MOST_SELECTIONS = 8
+
+DiskCache = Callable[[Path | None, str, Callable[[], "pl.DataFrame"]], "pl.DataFrame"]
+"""Gives the frame under a key beside an index, and computes it if it is not there."""
+
+
+class RankTrace:
+    """One rank as a table of nodes, whose ids count from 0. `place` gives the job's ids."""
+
+    def __init__(
+        self,
+        table: RankTables,
+        label: str,
+        warnings: list[str],
+        disk_cache: DiskCache,
+        place: RankPlace | None = None,
+    ) -> None:
+        self.table = table
+        self.label = label
+        self.warnings = warnings
+        self.place = place or RankPlace(table.files[0].rank)
+        self.rank = self.place.rank
+        self._disk_cache = disk_cache
+        self.kind = table.kind
+        self.has_times = table.has_times
+        self.identity = table.identity
+        self.ranks = sorted({file.rank for file in table.files})
+        self.col = table.col
+        self.names = table.names
+        self.categories = table.categories
+        self._cache: dict[object, Any] = {}
+        self._file_starts = np.array([file.ids.start for file in table.files])
+
+    def __len__(self) -> int:
+        return len(self.col.kind)
+
+    def __repr__(self) -> str:
+        return f"<RankTrace {self.label!r}: {self.kind}, {len(self):,} nodes>"
+
+    @property
+    def link_share(self) -> float | None:
+        """The share of the ET's nodes that found their Kineto event; None unless linked."""
+        counts = self.table.link_counts
+        return counts[0] / counts[1] if counts else None
+
+    @cached_property
+    def tracks(self) -> pl.DataFrame:
+        """One row for each thread and stream."""
+        return track_frame(self.table.tracks, self.ranks_of([t.id for t in self.table.tracks]))
+
+    @cached_property
+    def steps(self) -> pl.DataFrame:
+        """One row for each step of each rank."""
+        return step_frame(self.table.steps, self.ranks_of([s.id for s in self.table.steps]))
+
+    def steps_of(self, rank: int | None) -> list[Step]:
+        """The rows of `steps` that belong to a rank, or to any."""
+        ids = self.rank_ids(rank)
+        return [step for step in self.table.steps if step.id in ids]
+
+    @cached_property
+    def nodes(self) -> pl.DataFrame:
+        """The whole table. Prefer `frame` for a part of it."""
+        return self.frame(np.arange(len(self)))
+
+    @cached_property
+    def name_series(self) -> pl.Series:
+        """`names`, for gathering by code."""
+        return pl.Series("name", self.names, pl.String)
+
+    def frame(self, ids: Ids) -> pl.DataFrame:
+        """These rows of `nodes`, in the order given."""
+        col, rows = self.col, np.asarray(ids, np.int64)
+        kinds = [kind.label for kind in Kind]
+
+        def optional(values: Ints) -> pl.Series:
+            series = pl.Series(values[rows], dtype=pl.Int64)
+            return series.set(series == NONE, None)
+
+        def time(values: Ints) -> pl.Series:
+            series = pl.Series(values[rows], dtype=pl.Int64)
+            return series if self.has_times else series.clear(len(rows))
+
+        return pl.DataFrame(
+            {
+                "id": rows,
+                "parent": optional(col.parent),
+                "size": col.size[rows].astype(np.int64),
+                "depth": col.depth[rows].astype(np.int64),
+                "rank": self.ranks_of(rows),
+                "track": optional(col.track),
+                "kind": pl.Series(kinds, dtype=pl.Enum(kinds)).gather(col.kind[rows]),
+                "name": self.name_series.gather(col.name[rows]),
+                "category": pl.Series(self.categories, dtype=pl.String).gather(col.category[rows]),
+                "start_ns": time(col.start),
+                "dur_ns": time(col.dur),
+                "self_ns": time(col.self_time),
+                "device_ns": time(col.device),
+                "device_total_ns": time(col.device_total),
+                "correlation": optional(col.correlation),
+                "source_id": optional(col.source_id),
+                "step": optional(col.step),
+            }
+        )
+
+    def header(self, rank: int | None = None) -> dict[str, Any]:
+        """The top-level keys of a rank's file, by default the lowest rank's."""
+        header: dict[str, Any] = msgspec.json.decode(self.files(rank)[0].header)
+        return header
+
+    def files(self, rank: int | None = None) -> list[TraceFile]:
+        """The files behind one rank, or behind all."""
+        return [file for file in self.table.files if rank in (None, file.rank)]
+
+    def rank_ids(self, rank: int | None) -> range:
+        """The ids of one rank, or of all."""
+        files = self.files(rank)
+        return range(files[0].ids.start, files[-1].ids.stop)
+
+    def selection(self, scope: Scope) -> Selection:
+        """What a scope covers. The last few are cached, since panes ask one after another."""
+        return recent(self, scope, Selection, _MOST_SELECTIONS)
+
+    def name(self, node: int) -> str:
+        return self.names[int(self.col.name[node])]
+
+    def kind_of(self, node: int) -> Kind:
+        return Kind(self.col.kind[node])
+
+    def rank_of(self, node: int) -> int:
+        return int(self.ranks_of([node])[0])
+
+    def ranks_of(self, ids: Ids) -> Ints:
+        ranks = np.array([file.rank for file in self.table.files], np.int64)
+        return ranks[np.searchsorted(self._file_starts, ids, side="right") - 1]
+
+    def category_code(self, category: str) -> int:
+        """What `col.category` holds for this category; NONE if no event has it."""
+        return self.categories.index(category) if category in self.categories else NONE
+
+    def children(self, node: int) -> Ints:
+        """The ids directly under `node`, in order. NONE has the processes."""
+        stop = len(self) if node == NONE else node + int(self.col.size[node])
+        found: list[int] = []
+        child = node + 1
+        while child < stop and len(found) < 1000:  # Hopping spares reading a large subtree.
+            found.append(child)
+            child += int(self.col.size[child])
+        rest = np.flatnonzero(self.col.parent[child:stop] == node) + child
+        return np.concatenate((np.array(found, np.int64), rest))
+
+    def ancestors(self, node: int) -> list[int]:
+        """The ids above `node`, outermost first."""
+        chain = []
+        while (node := int(self.col.parent[node])) != NONE:
+            chain.append(node)
+        return chain[::-1]
+
+    def stream_events(self, track: int) -> Ints:
+        """The ids of the events on a stream, by start."""
+        first, stop = self.cached("stream bounds", self._stream_bounds)[track : track + 2]
+        return self.table.by_stream[first:stop]
+
+    def _stream_bounds(self) -> Ints:
+        return np.cumsum([0, *(track.events * track.is_stream for track in self.table.tracks)])
+
+    def kineto_args(self, ids: Ids) -> list[dict[str, Any]]:
+        """The `args` of each node's Kineto event; empty where it has none."""
+        events = self.table.kineto_text.fields(self.col.event[np.asarray(ids, np.int64)])
+        return [args if isinstance(args := event.get("args"), dict) else {} for event in events]
+
+    def et_nodes(self, ids: Ids) -> list[EtNode | None]:
+        """Each node's entry in the Execution Trace, or None if none has its arguments."""
+        entries = self.table.et_text.fields(self.col.et_event[np.asarray(ids, np.int64)])
+        return [et_node(entry) if entry else None for entry in entries]
+
+    def execution_traces(self) -> list[RankTrace]:
+        """The ETs that were linked in, each on its own: with its own tree and unlinked nodes."""
+        return [
+            RankTrace(table, table.files[0].label, [], self._disk_cache)
+            for table in self.table.unlinked
+        ]
+
+    def cached(self, key: object, compute: Callable[[], T]) -> T:
+        """The result of `compute`, held in memory for as long as this trace is open."""
+        if key not in self._cache:
+            self._cache[key] = compute()
+        result: T = self._cache[key]
+        return result
+
+    def cached_on_disk(self, key: str, compute: Callable[[], pl.DataFrame]) -> pl.DataFrame:
+        """As `cached`, and also stored beside the index for the next run."""
+        ets = [et.identity for et in self.table.unlinked]
+        stored_key = f"{self.identity} {self.ranks} {self.table.files[0].shift_ns} {ets} {key}"
+        return self.cached(
+            ("on disk", key), lambda: self._disk_cache(self.table.location, stored_key, compute)
+        )

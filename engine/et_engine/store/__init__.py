@@ -1,0 +1,1 @@
+"""The index file, and the cache that holds indexes and costly results."""

@@ -1,0 +1,1 @@
+"""What all commands share: their flags, their output and the progress bar."""

@@ -1,0 +1,1 @@
+"""The main screen, its core panes, and the state that all panes share."""

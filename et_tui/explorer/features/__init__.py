@@ -1,0 +1,1 @@
+"""The keys, details and tabs that belong to no one subject."""

@@ -1,0 +1,48 @@
+"""From a job to the main screen."""
+
+from collections.abc import Callable
+from dataclasses import replace
+
+from et_engine.arrays.types import NONE
+from et_engine.job.job import Job
+from et_engine.model.scope import Scope
+from et_engine.model.trace import RankTrace
+from et_tui.explorer.extend import features
+from et_tui.explorer.screen import Explorer
+from et_tui.explorer.state import State
+from et_tui.toolkit.shell import Shell
+
+
+def load(job: Job, scope: Scope) -> Callable[[Shell], Explorer]:
+    """Do the slow part of opening, off the screen's thread. The result makes the screen."""
+    trace = job.joined(scope.rank)
+    features()
+    return lambda shell: explore(shell, job, trace, scope)
+
+
+def explore(shell: Shell, job: Job, trace: RankTrace, scope: Scope) -> Explorer:
+    """The main screen: on the node or the part that `scope` names, else on a typical step."""
+    scope = scope.one_rank(trace)
+    state = State(shell, job, trace, Scope(rank=scope.rank))
+    if scope.node is not None and scope.annotation is None:
+        state.select(scope.node)
+        step = int(trace.col.step[scope.node])
+        state.scope = Scope(rank=trace.rank_of(scope.node), step=None if step == NONE else step)
+        state.reach(scope.node)
+    else:
+        if scope == state.scope:
+            scope = replace(scope, step=_typical_step(trace, state.rank))
+        state.set_scope(scope, remember=False)
+    return Explorer(state)
+
+
+def _typical_step(trace: RankTrace, rank: int) -> int | None:
+    """The step of median length. Never the first, which warms up, nor one that is nearly empty."""
+    size_of = trace.col.size.item
+    steps = sorted((each.step, size_of(each.id), each.dur_ns or 0) for each in trace.steps_of(rank))
+    if not steps:
+        return None
+    least = max(size for _, size, _ in steps) // 10
+    lengths = [(dur, step) for step, size, dur in steps if size >= least]
+    lengths = sorted(lengths[1:] or lengths)
+    return lengths[len(lengths) // 2][1]

@@ -1,0 +1,1 @@
+"""The parts of the main screen, and the bases that a subject's pane builds on."""

@@ -1,0 +1,215 @@
+"""What all panes share: the job, one scope and one selection, and the ways to change them."""
+
+from collections.abc import Callable
+from typing import Any, Concatenate, NamedTuple, ParamSpec, TypeVar
+
+from et_engine.arrays.types import NONE, Ints
+from et_engine.base.errors import TraceError
+from et_engine.browse.replayed import ReplayedTimes
+from et_engine.browse.tree import Frames, Outline
+from et_engine.job.job import Job
+from et_engine.model.schema import ROOTS
+from et_engine.model.scope import Scope
+from et_engine.model.trace import RankTrace
+from et_tui.toolkit.shell import Shell
+from et_tui.toolkit.tasks import Task
+
+T = TypeVar("T")
+P = ParamSpec("P")
+
+OPS = "Ops"
+"""The title of the tab that holds the tree."""
+HOTSPOTS = "Hotspots"
+
+
+class Hotspot(NamedTuple):
+    """A row of the Hotspots pane, as `calls_of` takes it."""
+
+    by: str
+    name: str
+
+
+class Place(NamedTuple):
+    """Where the user was before a jump."""
+
+    scope: Scope
+    selection: int | None
+    tab: str
+
+
+class State:
+    """Panes read this each time they draw, so a change here is all it takes to move them."""
+
+    def __init__(self, shell: Shell, job: Job, trace: RankTrace, scope: Scope) -> None:
+        self.shell, self.job = shell, job
+        self.trace = trace
+        self.scope = scope
+        """Always has its rank filled in."""
+        self.selection: int | None = None
+        self.fold: Ints | None = None
+        """If the tree's cursor is on a folded row, all of its nodes. `selection` is the first."""
+        self.hotspot: Hotspot | None = None
+        self.marked: frozenset[int] = frozenset()
+        self.replayed: ReplayedTimes | None = None
+        """Set it, and the tree and the hotspots gain a column of replayed times."""
+        self.outline = Outline(trace, Frames.OWN if self.has_frames else Frames.ALL)
+        self.tab = OPS
+        """The title of the tab that has the keys."""
+        self.previous_tab = OPS
+        self.behind: list[Place] = []
+        self.ahead: list[Place] = []
+        self._owned: dict[Any, Any] = {}
+
+    @property
+    def rank(self) -> int:
+        assert self.scope.rank is not None
+        return self.scope.rank
+
+    @property
+    def has_frames(self) -> bool:
+        return "python_function" in self.trace.categories
+
+    def steps(self) -> list[int]:
+        """The numbers of this rank's steps, ascending."""
+        trace, rank = self.trace, self.rank
+        return trace.cached(
+            ("steps", rank), lambda: sorted({*trace.steps.filter(rank=rank)["step"]})
+        )
+
+    def own(self, kind: Callable[["State"], T]) -> T:
+        """The one instance of a pane, or of any class that a feature keeps its own data in."""
+        if kind not in self._owned:
+            self._owned[kind] = kind(self)
+        instance: T = self._owned[kind]
+        return instance
+
+    def analysis(
+        self,
+        function: Callable[Concatenate[RankTrace, Scope, P], T],
+        *args: P.args,
+        **kwargs: P.kwargs,
+    ) -> Task[T]:
+        """`function(trace, scope, ...)` for the present scope, run once and shared by all."""
+        return self.shell.compute(function, self.trace, self.scope, *args, **kwargs)
+
+    def selected(self) -> int:
+        """The selection, for a command that needs one."""
+        if self.selection is None:
+            raise TraceError("Nothing is selected.", "Move to a row of the tree first.")
+        return self.selection
+
+    def select(self, node: int, fold: Ints | None = None) -> None:
+        """Move the selection. The tree, the timeline and the details follow; the keys stay."""
+        if not 0 <= node < len(self.trace):
+            raise TraceError(f"{self.trace.label} has no node {node}.")
+        self.selection, self.fold = int(node), fold
+
+    def jump(self, node: int) -> None:
+        """Land on `node` in the tree, leaving the scope if need be. Escape comes back."""
+        here = self._place()
+        self.select(node)
+        self._remember(here)
+        self.reach(node)
+        self.open_tab(OPS)
+
+    def reach(self, node: int) -> None:
+        """Select `node`, changing the scope and the frames shown if it needs that to be seen."""
+        self.select(node)
+        if not self.holds(node):
+            step = int(self.trace.col.step[node])
+            keep_whole = step == NONE or self.scope.is_whole
+            self.scope = Scope(rank=self.trace.rank_of(node), step=None if keep_whole else step)
+        if not self.holds(node) and (above := self.trace.ancestors(node)):  # In a graph capture.
+            self.scope = Scope(rank=self.rank, node=[*above, int(node)][1])
+        if self.outline.hides(node):
+            self.show_frames(Frames.ALL)
+
+    def holds(self, node: int) -> bool:
+        """Whether `node` is in the scope."""
+        rows = self.scope.rows(self.trace)
+        if isinstance(rows, slice):
+            return bool(rows.start <= node < rows.stop)
+        if self.trace.kind_of(node) in ROOTS:
+            return any(entry.node == node for entry in self.outline.roots(self.scope))
+        return bool(rows.take(rows.searchsorted(node), mode="clip") == node) if len(rows) else False
+
+    def set_scope(self, scope: Scope, remember: bool = True) -> None:
+        """Look at another part of this trace. With `remember`, Escape comes back."""
+        scope = scope.one_rank(self.trace)
+        scope.rows(self.trace)  # Refuses a scope that does not exist, before anything changes.
+        if remember:
+            self._remember(self._place())
+        self.scope = scope
+        if self.selection is not None and not self.holds(self.selection):
+            self.selection = self.fold = None
+
+    def switch_rank(
+        self, rank: int, step: int | None = None, then: Callable[[], object] | None = None
+    ) -> None:
+        """Open `rank` at `step` (by default the present one), then call `then`."""
+
+        def arrive(trace: RankTrace) -> None:
+            wanted = self.scope.step if step is None else step
+            self._remember(self._place())
+            self._adopt(trace)
+            has_it = (rank, wanted) in trace.steps["rank", "step"].rows()
+            self.scope = Scope(rank=rank, step=wanted if has_it else None)
+            self.selection = self.fold = None
+            if then:
+                then()
+
+        self._with_rank(rank, arrive)
+
+    def show_frames(self, frames: Frames) -> None:
+        self.outline = Outline(self.trace, frames)
+
+    def open_tab(self, title: str) -> None:
+        """Give the keys to the tab with this title."""
+        if title != self.tab:
+            self.previous_tab, self.tab = self.tab, title
+
+    def back(self) -> None:
+        """Return to where the last jump was made from."""
+        self._travel(self.behind, self.ahead)
+
+    def forward(self) -> None:
+        self._travel(self.ahead, self.behind)
+
+    def _place(self) -> Place:
+        return Place(self.scope, self.selection, self.tab)
+
+    def _remember(self, place: Place) -> None:
+        self.behind.append(place)
+        self.ahead.clear()
+
+    def _travel(self, source: list[Place], other: list[Place]) -> None:
+        def arrive(trace: RankTrace) -> None:
+            other.append(self._place())
+            self._adopt(trace)
+            self.scope, self.selection, self.fold = place.scope, place.selection, None
+            self.open_tab(place.tab)
+
+        if source:
+            place = source.pop()
+            assert place.scope.rank is not None
+            self._with_rank(place.scope.rank, arrive)
+
+    def _with_rank(self, rank: int, use: Callable[[RankTrace], None]) -> None:
+        if rank in self.trace.ranks:
+            use(self.trace)
+        else:
+            self.shell.spawn(lambda: self.job.joined(rank)).then(use)
+
+    def _adopt(self, trace: RankTrace) -> None:
+        if trace is not self.trace:  # Ids mean nothing in another table.
+            self.trace, self.marked, self.replayed = trace, frozenset(), None
+            self.show_frames(self.outline.frames)
+
+
+def has_times(state: State) -> bool:
+    """For the `when` of a tab or a command, as `has_ranks` is."""
+    return state.trace.has_times
+
+
+def has_ranks(state: State) -> bool:
+    return len(state.job.ranks) > 1

@@ -1,1 +1,0 @@
-"""What the replay commands and the Replay pane share."""

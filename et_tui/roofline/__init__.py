@@ -1,1 +1,0 @@
-"""How a roofline is shown: its columns, its sentences and its plot."""

@@ -1,1 +1,0 @@
-"""Views that fill the terminal."""

@@ -1,0 +1,1 @@
+"""Who calls a name, and what it calls."""

@@ -1,0 +1,100 @@
+"""The Critical path tab: the path's segments, or an untimed ET's longest dependency chain."""
+
+from collections.abc import Sequence
+
+import polars as pl
+
+from et_engine.analysis.critical_path import CriticalPath
+from et_engine.base.errors import TraceError
+from et_engine.browse.replayed import ReplayedTimes
+from et_engine.model.scope import Scope
+from et_engine.model.trace import RankTrace
+from et_tui.explorer.pane import AnalysisPane, node_of
+from et_tui.explorer.state import State
+from et_tui.subjects.critical_path import actions, what_if
+from et_tui.subjects.critical_path import text as path_text
+from et_tui.subjects.critical_path.current import Current, path_of
+from et_tui.subjects.critical_path.listing import ListingView, PathListing, listing_of, view_after
+from et_tui.toolkit.keys import key
+from et_tui.toolkit.tasks import Task
+from et_tui.toolkit.widgets.lines import Line
+from et_tui.toolkit.widgets.table import Row
+
+
+class PathPane(AnalysisPane[PathListing]):
+    """A row selects its longest segment's node, and Enter jumps to it."""
+
+    def __init__(self, state: State) -> None:
+        super().__init__(state)
+        self.body = self._view = ListingView(" z for more", self.open, self.move)
+        self._table = self._view.table
+        self._current = state.own(Current)
+        self._by = "op"
+        self._followed: object = None
+
+    def status(self) -> str:
+        restored = " · restored" if self._current.restored else ""
+        return self.result.status + restored if self.result else ""
+
+    def corner(self) -> str:
+        return super().corner() or (self._table.position() if self.result else "")
+
+    def task(self) -> Task[PathListing]:
+        if self._has_times():
+            return self.state.analysis(_segments, self._current.restored, self._by)
+        return self.state.analysis(_chain, self.state.replayed)
+
+    def show(self, result: PathListing) -> None:
+        self._followed = None
+        self._view.show(result)
+
+    def paint(self, result: PathListing, width: int, height: int) -> Sequence[Line]:
+        self._follow(result.rows)
+        self._view.estimate = self._current.estimates.get(self.state.scope, "")
+        return super().paint(result, width, height)
+
+    @key("g", "Group by op, by event, or not at all", hint="group", when=lambda s: s._has_times())
+    def regroup(self) -> None:
+        self._by = view_after(self._by)
+
+    @key("x", "What if this row took another time?", hint="what if", when=lambda s: s._has_times())
+    def ask_what_if(self) -> None:
+        if self.result and (row := self._table.row):
+            actions.ask_what_if(self.state, what_if.of_row(row))
+
+    def _has_times(self) -> bool:
+        return self.state.trace.has_times
+
+    def _follow(self, rows: pl.DataFrame) -> None:
+        """In time order, keep the cursor on the segment that the keys last went to."""
+        visited = self._current.visited
+        if visited and visited is not self._followed and visited.scope == self.state.scope:
+            self._followed = visited
+            row = self._table.row
+            if row and "at_ns" in row and row["start_ns"] != visited.start:
+                at = int(rows["start_ns"].to_numpy().searchsorted(visited.start))
+                self._table.show(rows, cursor=at)
+
+    def move(self, row: Row) -> None:
+        if (node := node_of(row)) is not None:
+            self._current.visit(node, row.get("start_ns", 0))
+
+    def open(self, row: Row) -> None:
+        if (node := node_of(row)) is None:
+            raise TraceError("No event was recorded during this time.")
+        self.move(row)
+        self.state.jump(node)
+
+
+def _segments(
+    trace: RankTrace, scope: Scope, restored: CriticalPath | None, by: str
+) -> PathListing:
+    return listing_of(path_of(trace, scope, restored), by)
+
+
+def _chain(trace: RankTrace, scope: Scope, replayed: ReplayedTimes | None) -> PathListing:
+    from et_engine.analysis.dataflow import longest_chain
+    from et_engine.replay.store import latest_times
+
+    chain = longest_chain(trace, scope, replayed or latest_times(trace))
+    return PathListing(chain.ops, path_text.CHAIN, path_text.extent(chain), [], [f"{chain.label}."])

@@ -1,0 +1,188 @@
+import math
+import sys
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from et_engine.analysis.diff import WAYS, Side, changes, left_out, step_change, unlike
+from et_engine.analysis.diff.compare import open_runs, warnings_of
+from et_engine.base.errors import TraceError
+from et_engine.base.privacy import frame_without_home, shareable
+from et_engine.model.scope import Scope
+from et_tui.console.options import TRACE_PATH, reports, scope_options, strict_option
+from et_tui.console.output import Output, warn
+from et_tui.console.progress import progress_bar
+from et_tui.subjects.diff import text as diff_text
+
+if TYPE_CHECKING:
+    import polars as pl
+
+_OVERVIEW = ("op", "kernel", "path")
+_OVERVIEW_ROWS, _ROWS = 8, 20
+
+
+@click.command("diff")
+@click.argument("a", type=TRACE_PATH)
+@click.argument("b", type=TRACE_PATH, required=False)
+@click.option("--by", type=click.Choice(list(WAYS)), help="What a row is; op in JSON and CSV.")
+@click.option("--top", type=click.IntRange(0), metavar="N", help="Rows; 0 for all, as in JSON.")
+@click.option(
+    "--fail-above",
+    type=float,
+    metavar="PERCENT",
+    help="Exit 1 if the step got more than this much slower. Prints Markdown.",
+)
+@scope_options
+@click.option("--rank-b", type=int, metavar="N", help="B's rank, if not that of --rank.")
+@click.option("--step-b", type=int, metavar="N", help="B's step, if not that of --step.")
+@click.option("--node-b", type=int, metavar="ID", help="B's subtree, if not that of --node.")
+@strict_option
+@click.option("--markdown", is_flag=True, help="Print Markdown, to post on a pull request.")
+@click.option("--keep-header", is_flag=True, help="Keep host names and home folders in Markdown.")
+@click.option("--text", is_flag=True, help="Print tables, even on a terminal.")
+@reports()
+def command(
+    a: Path,
+    b: Path | None,
+    by: str | None,
+    top: int | None,
+    fail_above: float | None,
+    scope: Scope,
+    strict: bool,
+    markdown: bool,
+    keep_header: bool,
+    text: bool,
+    out: Output,
+    **of_b: Any,
+) -> None:
+    """Show what changed from run A to run B, or between two steps or ranks of A.
+
+    Times are for one steady step, and rows are ranked by their effect on it. On a terminal this
+    opens a screen; elsewhere it prints.
+
+    \b
+    Examples:
+      et-tui diff before.json.gz after.json.gz
+      et-tui diff before.json.gz after.json.gz --by kernel --text
+      et-tui diff before.json.gz after.json.gz --fail-above 5 > comment.md
+      et-tui diff traces/ --rank 0 --rank-b 1
+    """
+    other = {key.removesuffix("_b"): value for key, value in of_b.items() if value is not None}
+    if b is None and not other:
+        raise click.UsageError("Give a second trace, or --step-b, --rank-b or --node-b.")
+    if markdown + text + (not out.as_text) > 1:
+        raise click.UsageError("Give only one of --markdown, --text, --json and --csv.")
+    if fail_above is not None and not math.isfinite(fail_above):
+        raise click.UsageError("--fail-above needs a number.")
+    runs = partial(open_runs, (a, b or a), (scope, replace(scope, **other)), strict)
+    markdown |= fail_above is not None and out.as_text and not text
+    if out.as_text and sys.stdout.isatty() and not (markdown or text):
+        from et_tui.subjects.diff.screen import diff_screen
+        from et_tui.toolkit.running import run_screen
+
+        label = f"{a.name} → {(b or a).name}"
+        sys.exit(
+            run_screen(
+                label, lambda report: diff_screen(*runs(report), by), ascii_only=out.ascii_only
+            )
+        )
+
+    with progress_bar() as progress:
+        first, second = runs(progress)
+    is_public = markdown and not keep_header
+    hosts = first.job.hosts | second.job.hosts if is_public else None
+    for warning in warnings_of(first, second):  # A CI job may post these with the comment.
+        warn(warning if hosts is None else shareable(warning, hosts))
+    sides = first.side, second.side
+    failed = fail_above is not None and _is_slower(*sides, fail_above)
+    if not out.as_text:
+        _print_data(*sides, by or "op", top, failed, out)
+    else:
+        gate = "" if fail_above is None else _gate_line(failed, fail_above)
+        _print_report(*sides, by, top, gate, markdown, hosts, out)
+    if failed:
+        click.echo(f"et-tui: {diff_text.headline(*sides)} The limit is {fail_above:g}%.", err=True)
+        sys.exit(1)
+
+
+def _is_slower(a: Side, b: Side, percent: float) -> bool:
+    change = step_change(a, b)
+    if change is None or change.percent is None:
+        raise TraceError("--fail-above needs times on both sides.", "Give the Kineto traces.")
+    if bool(len(a.steady)) != bool(len(b.steady)):
+        raise TraceError(
+            "Only one of the traces marks steps, so there is no like pair for --fail-above.",
+            "Record both with a schedule, or pass --annotation.",
+        )
+    return change.percent > percent
+
+
+def _gate_line(failed: bool, percent: float) -> str:
+    return f"{'Failed' if failed else 'Passed'}: the limit is {percent:+g}%."
+
+
+def _print_data(a: Side, b: Side, by: str, top: int | None, failed: bool, out: Output) -> None:
+    rows, change = changes(a, b, by), step_change(a, b)
+    out.rows(
+        rows.head(top) if top else rows,
+        (),
+        unlike=unlike(a, b),
+        summary=diff_text.headline(a, b),
+        step=change and change._asdict() | {"within_noise": change.within_noise},
+        a={"label": a.describe(), "steps": a.steady["step"].to_list()},
+        b={"label": b.describe(), "steps": b.steady["step"].to_list()},
+        notes=left_out(a, b),
+        by=by,
+        failed=failed,
+    )
+
+
+def _print_report(
+    a: Side,
+    b: Side,
+    by: str | None,
+    top: int | None,
+    gate: str,
+    markdown: bool,
+    hosts: set[str] | None,
+    out: Output,
+) -> None:
+    """Unless `hosts` is None, those and home folders are left out."""
+    caution = diff_text.caution(a, b)
+    bold = [line for line in (caution, diff_text.headline(a, b), gate) if line]
+    plain = [f"A: {a.describe()}", f"B: {b.describe()}", *left_out(a, b)]
+    if hosts is not None:
+        bold = [shareable(line) for line in bold]
+        plain = [shareable(line, hosts) for line in plain]
+    if markdown:
+        lines = [line for text in bold for line in (f"**{diff_text.markdown_text(text)}**", "")]
+        for line in [*lines, *(f"- {diff_text.markdown_text(text)}" for text in plain)]:
+            out.line(line)
+    else:
+        for line in [*bold, "", *plain]:
+            out.line(line, bold=line in bold)
+    top = (_ROWS if by else _OVERVIEW_ROWS) if top is None else top
+    tables = {way: _changed(changes(a, b, way), top) for way in ([by] if by else _OVERVIEW)}
+    for way, rows in tables.items():
+        if len(rows):
+            out.line()
+            shown = diff_text.row_columns(way, rows)
+            public = rows if hosts is None else frame_without_home(rows)
+            for line in diff_text.markdown_table(public, shown) if markdown else ():
+                out.line(line)
+            if not markdown:
+                out.table(rows, shown)
+    out.line()
+    if not any(map(len, tables.values())):
+        out.line(f"No {by or 'op or kernel'} changed.")
+    elif step_change(a, b):
+        each = "in one step" if len(a.steady) else "in all"
+        out.line(f"Times are each row's own, {each}. Calls are counted over the whole scope.")
+
+
+def _changed(rows: "pl.DataFrame", top: int) -> "pl.DataFrame":
+    rows = rows.filter(rows["status"] != "same")
+    return rows.head(top) if top else rows

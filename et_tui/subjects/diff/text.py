@@ -1,0 +1,130 @@
+"""How a diff is worded, by the command and the screen alike."""
+
+import re
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any
+
+from et_engine.base import units
+from et_engine.base.text import inert, short_name
+from et_tui.toolkit import columns
+from et_tui.toolkit.columns import Column
+
+if TYPE_CHECKING:
+    import polars as pl
+
+    from et_engine.analysis.diff import Side
+
+_SEPARATOR = " > "
+_LONGEST_PATH = 60
+
+
+def signed(ns: int | None) -> str:
+    return ("+" if ns and ns > 0 else "") + units.duration(ns)
+
+
+def short_path(path: str) -> str:
+    """Its end, which is what tells it apart."""
+    names = [short_name(name) for name in path.split(_SEPARATOR)]
+    while len(names) > 2 and len(_SEPARATOR.join(names)) > _LONGEST_PATH:
+        names[:2] = ["…"] if names[0] == "…" else ["…", names[1]]
+    return _SEPARATOR.join(names)
+
+
+def _change(key: str, title: str) -> Column:
+    return Column(key, title, signed, width=9)
+
+
+STATUS = columns.text("status", "", 7)
+CALLS = (columns.number("calls_a", "calls A"), columns.number("calls_b", "calls B"))
+CHANGE = replace(_change("change_ns", "change"), keep=True)
+_TIMES = (columns.time("step_a_ns", "A"), columns.time("step_b_ns", "B"))
+_PLACES = (_change("host_change_ns", "on host"), _change("device_change_ns", "on GPU"))
+PAIRS = (
+    *((a.key, b.key) for a, b in (CALLS, _TIMES, _PLACES)),
+    ("tree_a_ns", "tree_b_ns"),
+)
+"""Columns of which one misleads without the other."""
+TREE = (
+    replace(_change("tree_change_ns", "change"), keep=True),
+    replace(STATUS, key="tree_status"),
+    replace(CHANGE, title="its own"),
+    columns.time("tree_a_ns", "A"),
+    columns.time("tree_b_ns", "B"),
+)
+
+
+def row_columns(by: str, rows: "pl.DataFrame") -> list[Column]:
+    name = replace(
+        columns.NAME, title=by, width=34, format=short_path if by == "path" else columns.name
+    )
+    if rows["change_ns"].is_null().all():
+        return [name, STATUS, *CALLS]
+    on_both = all(rows[column.key].abs().sum() for column in _PLACES)
+    return [name, CHANGE, STATUS, *_TIMES, *CALLS, *(_PLACES if on_both else ())]
+
+
+def facts(row: Mapping[str, Any]) -> str:
+    """What a row has that its columns may not show."""
+    calls = f"{row['calls_a']:,} → {row['calls_b']:,} calls"
+    if row["change_ns"] is None:
+        return calls
+    totals = " → ".join(units.duration(row[f"total_{side}_ns"]) for side in "ab")
+    own = [f"{signed(row[c.key])} {c.title}" for c in _PLACES if row[c.key]]
+    noise = [f"noise ±{units.duration(row['noise_ns'])}"] if row["noise_ns"] else []
+    return "   ".join([f"in all {calls}, {totals}", *own, *noise])
+
+
+def caution(a: "Side", b: "Side") -> str:
+    """Why the two may not be comparable; empty if nothing says so."""
+    from et_engine.analysis.diff import unlike
+
+    found = "; ".join(f"{each['what']} {each['a']} → {each['b']}" for each in unlike(a, b))
+    return found and f"The runs are not alike, so the change may not be the code's: {found}."
+
+
+def headline(a: "Side", b: "Side") -> str:
+    """What became of the step."""
+    from et_engine.analysis.diff import step_change
+
+    change = step_change(a, b)
+    if change is None:
+        return "An Execution Trace has no times, so only calls are compared."
+    what = "step" if len(a.steady) and len(b.steady) else "span"
+    if not change.change_ns:
+        return f"No change: the {what} takes {units.duration(change.a_ns)} in both."
+    percent = "" if change.percent is None else f" ({change.percent:+.1f}%)"
+    moved = f"from {units.duration(change.a_ns)} to {units.duration(change.b_ns)}{percent}"
+    if change.within_noise:
+        return f"Within noise: the step goes {moved}, ±{units.duration(change.noise_ns)} by chance."
+    word = "Slower" if change.change_ns > 0 else "Faster"
+    if change.noise_ns is None:
+        return f"{word}: the {what} goes {moved}. One {what} is too few to show the noise."
+    if change.too_few_steps:
+        return (
+            f"Too few steps to tell: the step goes {moved}, over {len(a.steady)} steps of A and "
+            f"{len(b.steady)} of B. Record more."
+        )
+    return f"{word}: the step goes {moved}, beyond the noise of ±{units.duration(change.noise_ns)}."
+
+
+def markdown_text(text: str) -> str:
+    """Text that stays text in Markdown, with no mention or link made of it."""
+    return re.sub(
+        r"[\\`*_\[\]<>|&#@~$!]|:(?=/)|(?<=www)\.", lambda m: f"&#{ord(m[0])};", inert(text)
+    )
+
+
+def markdown_table(rows: "pl.DataFrame", shown: list[Column]) -> list[str]:
+    def cell(column: Column, value: object) -> str:
+        text = column.format(value)
+        # In a code span nothing is markup, and only these two could end it or the cell.
+        code = text[:200].replace("`", "'").replace("\\", "/").replace("|", "\\|")
+        return f"`{code}`" if column.flex else text
+
+    lines = [
+        [column.title for column in shown],
+        [":--" if column.align == "left" else "--:" for column in shown],
+        *([cell(column, row[column.key]) for column in shown] for row in rows.to_dicts()),
+    ]
+    return ["| " + " | ".join(line) + " |" for line in lines]

@@ -1,0 +1,1 @@
+"""How a kernel was launched and compiled."""

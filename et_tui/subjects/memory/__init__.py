@@ -1,0 +1,1 @@
+"""The peak of memory, and what is live there."""

@@ -1,0 +1,1 @@
+"""Ranks side by side, and their collectives."""

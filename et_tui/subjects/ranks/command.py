@@ -1,0 +1,86 @@
+from typing import TYPE_CHECKING
+
+import click
+
+from et_engine.model.scope import Scope
+from et_tui.console.options import Request, reads_traces, reports
+from et_tui.console.output import Output
+from et_tui.subjects.ranks import text as ranks_text
+
+if TYPE_CHECKING:
+    from et_engine.job.job import Job
+
+_EXTRA_ROWS = 5
+
+
+@click.command("ranks")
+@reads_traces(cluster=True)
+@click.option(
+    "--top",
+    type=click.IntRange(0),
+    default=32,
+    metavar="N",
+    help="Ranks in the printed table, the latest first if not all fit; 0 for all.",
+)
+@reports()
+def command(request: Request, top: int, out: Output) -> None:
+    """Compare the ranks of a job, and name the one that the others wait for.
+
+    Times are means over the steps. --node and --annotation choose the step that holds them.
+
+    \b
+    Examples:
+      et-tui ranks traces/
+      et-tui ranks traces/ --step 3 --json
+      et-tui ranks /shared/traces --scheduler tcp://head:8786
+    """
+    scope = request.scope
+    with request.opened() as job:
+        from et_engine.analysis.ranks.survey import survey, what_held_up
+        from et_engine.job.sources import missing_ranks, say_missing
+
+        ranks = survey(job).at_step(_step_of(job, scope))
+        found = ranks.straggler
+        meanwhile = what_held_up(job, ranks, found.rank) if found else None
+    rows = ranks.rows if scope.rank is None else ranks.rows.filter(rank=scope.rank)
+    missing, world = missing_ranks(job.recordings)
+    notes = [say_missing(missing, world)] * bool(missing and len(job.ranks) == 1) + ranks.notes
+    if not out.as_text:
+        return out.rows(
+            rows,
+            (),
+            straggler=found and found.rank,
+            late_ns=found and found.late_ns,
+            stragglers=[each.rank for each in ranks.stragglers],
+            meanwhile=[] if meanwhile is None else meanwhile,
+            steps=ranks.steps,
+            cells=ranks.cells if scope.rank is None else ranks.cells.filter(rank=scope.rank),
+            missing=missing,
+            notes=notes,
+            warnings=job.warnings,
+        )
+    out.line(ranks_text.headline(ranks), bold=True)
+    if meanwhile is not None and len(meanwhile):
+        out.line()
+        out.table(meanwhile.head(_EXTRA_ROWS), ranks_text.MEANWHILE)
+    if 0 < top < len(rows):
+        notes.append(f"These are the {top} latest of {len(rows):,} ranks. --top 0 shows all.")
+        rows = rows.sort("late_ns", descending=True, nulls_last=True, maintain_order=True)[:top]
+    out.line()
+    out.table(rows, ranks_text.filled(ranks_text.RANKS, rows))
+    for line in [""] * bool(notes) + notes:
+        out.line(line)
+    return None
+
+
+def _step_of(job: "Job", scope: Scope) -> int | None:
+    """The step of the scope's node or annotation: ranks have no smaller part in common."""
+    from et_engine.job.across import one_rank
+
+    if scope.rank is not None:
+        job.files_of(scope.rank)  # Refuses a rank that is not there.
+    if scope.node is None and scope.annotation is None:
+        return scope.step
+    trace, own = one_rank(job, scope)
+    step: int | None = trace.frame([own.anchor(trace) or 0])["step"].item()
+    return step

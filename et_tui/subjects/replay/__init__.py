@@ -1,0 +1,1 @@
+"""Running ops again, and the stored runs."""

@@ -1,0 +1,1 @@
+"""Each op against the device's peaks."""

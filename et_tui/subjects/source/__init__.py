@@ -1,0 +1,1 @@
+"""From a node to its line of code."""

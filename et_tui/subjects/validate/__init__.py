@@ -1,0 +1,1 @@
+"""Whether a job's files are sound."""
