@@ -4,6 +4,7 @@ from collections.abc import Callable
 from dataclasses import replace
 
 from et_engine.arrays.types import NONE
+from et_engine.job.across import one_rank
 from et_engine.job.job import Job
 from et_engine.model.scope import Scope
 from et_engine.model.trace import RankTrace
@@ -15,31 +16,34 @@ from et_tui.toolkit.shell import Shell
 
 def load(job: Job, scope: Scope) -> Callable[[Shell], Explorer]:
     """Do the slow part of opening, off the screen's thread. The result makes the screen."""
-    trace = job.joined(scope.rank)
+    trace, own = one_rank(job, scope)
     features()
-    return lambda shell: explore(shell, job, trace, scope)
+    return lambda shell: explore(shell, job, trace, own)
 
 
 def explore(shell: Shell, job: Job, trace: RankTrace, scope: Scope) -> Explorer:
-    """The main screen: on the node or the part that `scope` names, else on a typical step."""
-    scope = scope.one_rank(trace)
-    state = State(shell, job, trace, Scope(rank=scope.rank))
+    """The main screen: on the node or the part that `scope` names, else on a typical step.
+
+    `trace` is one rank of `job`, and `scope` holds that rank's own ids.
+    """
+    scope = replace(scope, rank=trace.rank)
+    state = State(shell, job, trace, Scope(rank=trace.rank))
     if scope.node is not None and scope.annotation is None:
         state.select(scope.node)
         step = int(trace.col.step[scope.node])
-        state.scope = Scope(rank=trace.rank_of(scope.node), step=None if step == NONE else step)
+        state.scope = Scope(rank=trace.rank, step=None if step == NONE else step)
         state.reach(scope.node)
     else:
         if scope == state.scope:
-            scope = replace(scope, step=_typical_step(trace, state.rank))
+            scope = replace(scope, step=_typical_step(trace))
         state.set_scope(scope, remember=False)
     return Explorer(state)
 
 
-def _typical_step(trace: RankTrace, rank: int) -> int | None:
+def _typical_step(trace: RankTrace) -> int | None:
     """The step of median length. Never the first, which warms up, nor one that is nearly empty."""
     size_of = trace.col.size.item
-    steps = sorted((each.step, size_of(each.id), each.dur_ns or 0) for each in trace.steps_of(rank))
+    steps = sorted((each.step, size_of(each.id), each.dur_ns or 0) for each in trace.table.steps)
     if not steps:
         return None
     least = max(size for _, size, _ in steps) // 10

@@ -1,12 +1,18 @@
-"""What all panes share: the job, one scope and one selection, and the ways to change them."""
+"""What all panes share: the job, one scope and one selection, and the ways to change them.
+
+The app looks at one rank at a time. The ids held here are that rank's own; those that a user sees
+or types are the job's, which `id_in_job` gives and `jump_in_job` takes.
+"""
 
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any, Concatenate, NamedTuple, ParamSpec, TypeVar
 
 from et_engine.arrays.types import NONE, Ints
 from et_engine.base.errors import TraceError
 from et_engine.browse.replayed import ReplayedTimes
 from et_engine.browse.tree import Frames, Outline
+from et_engine.job.across import split
 from et_engine.job.job import Job
 from et_engine.model.schema import ROOTS
 from et_engine.model.scope import Scope
@@ -43,15 +49,15 @@ class State:
     def __init__(self, shell: Shell, job: Job, trace: RankTrace, scope: Scope) -> None:
         self.shell, self.job = shell, job
         self.trace = trace
+        """The one rank that is looked at."""
         self.scope = scope
         """Always has its rank filled in."""
         self.selection: int | None = None
         self.fold: Ints | None = None
         """If the tree's cursor is on a folded row, all of its nodes. `selection` is the first."""
         self.hotspot: Hotspot | None = None
-        self.marked: frozenset[int] = frozenset()
-        self.replayed: ReplayedTimes | None = None
-        """Set it, and the tree and the hotspots gain a column of replayed times."""
+        self.marked_by_rank: dict[int, frozenset[int]] = {}
+        self.replayed_by_rank: dict[int, ReplayedTimes | None] = {}
         self.outline = Outline(trace, Frames.OWN if self.has_frames else Frames.ALL)
         self.tab = OPS
         """The title of the tab that has the keys."""
@@ -62,8 +68,29 @@ class State:
 
     @property
     def rank(self) -> int:
-        assert self.scope.rank is not None
-        return self.scope.rank
+        return self.trace.rank
+
+    @property
+    def marked(self) -> frozenset[int]:
+        """The marked nodes of this rank."""
+        return self.marked_by_rank.get(self.rank, frozenset())
+
+    @marked.setter
+    def marked(self, nodes: frozenset[int]) -> None:
+        self.marked_by_rank[self.rank] = nodes
+
+    @property
+    def replayed(self) -> ReplayedTimes | None:
+        """Set it, and this rank's tree and hotspots gain a column of replayed times."""
+        return self.replayed_by_rank.get(self.rank)
+
+    @replayed.setter
+    def replayed(self, times: ReplayedTimes | None) -> None:
+        self.replayed_by_rank[self.rank] = times
+
+    def id_in_job(self, node: int) -> int:
+        """The id to show for a node of this rank."""
+        return self.trace.place.first_id + int(node)
 
     @property
     def has_frames(self) -> bool:
@@ -71,10 +98,7 @@ class State:
 
     def steps(self) -> list[int]:
         """The numbers of this rank's steps, ascending."""
-        trace, rank = self.trace, self.rank
-        return trace.cached(
-            ("steps", rank), lambda: sorted({*trace.steps.filter(rank=rank)["step"]})
-        )
+        return sorted(self.job.files[self.rank].steps)
 
     def own(self, kind: Callable[["State"], T]) -> T:
         """The one instance of a pane, or of any class that a feature keeps its own data in."""
@@ -101,7 +125,7 @@ class State:
     def select(self, node: int, fold: Ints | None = None) -> None:
         """Move the selection. The tree, the timeline and the details follow; the keys stay."""
         if not 0 <= node < len(self.trace):
-            raise TraceError(f"{self.trace.label} has no node {node}.")
+            raise TraceError(f"Rank {self.rank} has no node {self.id_in_job(node)}.")
         self.selection, self.fold = int(node), fold
 
     def jump(self, node: int) -> None:
@@ -112,13 +136,30 @@ class State:
         self.reach(node)
         self.open_tab(OPS)
 
+    def jump_in_job(self, node: int, then: Callable[[], object] | None = None) -> None:
+        """As `jump`, to one of the job's ids in whichever rank it lies. Then call `then`."""
+        files, scope = split(self.job, Scope(node=int(node)))[0]
+
+        def arrive(trace: RankTrace) -> None:
+            assert scope.node is not None
+            self._remember(self._place())
+            if trace is not self.trace:
+                step = NONE if self.scope.is_whole else int(trace.col.step[scope.node])
+                self._adopt(trace, Scope(rank=trace.rank, step=None if step == NONE else step))
+            self.reach(scope.node)
+            self.open_tab(OPS)
+            if then:
+                then()
+
+        self._with_rank(files.place.rank, arrive)
+
     def reach(self, node: int) -> None:
         """Select `node`, changing the scope and the frames shown if it needs that to be seen."""
         self.select(node)
         if not self.holds(node):
             step = int(self.trace.col.step[node])
             keep_whole = step == NONE or self.scope.is_whole
-            self.scope = Scope(rank=self.trace.rank_of(node), step=None if keep_whole else step)
+            self.scope = Scope(rank=self.rank, step=None if keep_whole else step)
         if not self.holds(node) and (above := self.trace.ancestors(node)):  # In a graph capture.
             self.scope = Scope(rank=self.rank, node=[*above, int(node)][1])
         if self.outline.hides(node):
@@ -134,8 +175,9 @@ class State:
         return bool(rows.take(rows.searchsorted(node), mode="clip") == node) if len(rows) else False
 
     def set_scope(self, scope: Scope, remember: bool = True) -> None:
-        """Look at another part of this trace. With `remember`, Escape comes back."""
-        scope = scope.one_rank(self.trace)
+        """Look at another part of this rank. With `remember`, Escape comes back."""
+        assert scope.rank in (None, self.rank), "Another rank is reached by `switch_rank`."
+        scope = replace(scope, rank=self.rank)
         scope.rows(self.trace)  # Refuses a scope that does not exist, before anything changes.
         if remember:
             self._remember(self._place())
@@ -151,10 +193,8 @@ class State:
         def arrive(trace: RankTrace) -> None:
             wanted = self.scope.step if step is None else step
             self._remember(self._place())
-            self._adopt(trace)
-            has_it = (rank, wanted) in trace.steps["rank", "step"].rows()
-            self.scope = Scope(rank=rank, step=wanted if has_it else None)
-            self.selection = self.fold = None
+            has_it = wanted in self.job.files[rank].steps
+            self._adopt(trace, Scope(rank=rank, step=wanted if has_it else None))
             if then:
                 then()
 
@@ -185,8 +225,8 @@ class State:
     def _travel(self, source: list[Place], other: list[Place]) -> None:
         def arrive(trace: RankTrace) -> None:
             other.append(self._place())
-            self._adopt(trace)
-            self.scope, self.selection, self.fold = place.scope, place.selection, None
+            self._adopt(trace, place.scope)
+            self.selection = place.selection
             self.open_tab(place.tab)
 
         if source:
@@ -195,14 +235,15 @@ class State:
             self._with_rank(place.scope.rank, arrive)
 
     def _with_rank(self, rank: int, use: Callable[[RankTrace], None]) -> None:
-        if rank in self.trace.ranks:
+        if rank == self.rank:
             use(self.trace)
         else:
-            self.shell.spawn(lambda: self.job.joined(rank)).then(use)
+            self.shell.spawn(lambda: self.job.trace(rank)).then(use)
 
-    def _adopt(self, trace: RankTrace) -> None:
-        if trace is not self.trace:  # Ids mean nothing in another table.
-            self.trace, self.marked, self.replayed = trace, frozenset(), None
+    def _adopt(self, trace: RankTrace, scope: Scope) -> None:
+        self.scope, self.selection, self.fold = scope, None, None
+        if trace is not self.trace:
+            self.trace = trace
             self.show_frames(self.outline.frames)
 
 

@@ -24,7 +24,7 @@ def focus(state: State) -> None:
     node = state.selected()
     if state.trace.kind_of(node) == Kind.STREAM:
         raise TraceError("A stream has no subtree: its kernels are under the ops that ran them.")
-    state.set_scope(Scope(rank=state.trace.rank_of(node), node=node))
+    state.set_scope(Scope(rank=state.rank, node=node))
     state.select(node)
     state.open_tab(OPS)
 
@@ -66,11 +66,10 @@ def choose_step(state: State) -> None:
     choices = [
         Choice(
             f"step {step}",
-            partial(state.set_scope, Scope(rank=rank, step=step)),
+            partial(state.set_scope, Scope(step=step)),
             units.duration(length),
         )
-        for rank, step, length in state.trace.steps["rank", "step", "dur_ns"].rows()
-        if rank == state.rank
+        for step, length in state.trace.steps["step", "dur_ns"].rows()
     ]
     state.shell.choose("Steps", choices)
 
@@ -86,8 +85,8 @@ def choose_rank(state: State) -> None:
 def go_to_node(state: State) -> None:
     def go(text: str) -> None:
         if not text.strip().isdecimal() or len(text) > 20:
-            raise TraceError(f"An id is a whole number below {len(state.trace):,}.")
-        state.jump(int(text))
+            raise TraceError(f"An id is a whole number below {state.job.size:,}.")
+        state.jump_in_job(int(text))
 
     state.shell.ask("node id:", go)
 
