@@ -127,7 +127,11 @@ def _call(
 
 
 def _on_worker(call: _Call, part: RankScope) -> tuple[Any, list[str]]:
-    return call(part.files.open(), part.scope)
+    trace = part.files.open()
+    try:
+        return call(trace, part.scope)
+    finally:
+        trace.clear_cache()
 
 
 def _here(job: Job, call: _Call, part: RankScope) -> tuple[Any, list[str]]:

@@ -6,8 +6,8 @@ import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
-from functools import lru_cache
 from typing import TYPE_CHECKING, Any, TypeVar
+from weakref import WeakValueDictionary
 
 from et_engine.base.privacy import hosts_of
 from et_engine.base.progress import Progress, silent
@@ -64,7 +64,8 @@ class Job:
         self._read_warnings = warnings
         self._link_warnings: dict[int, list[str]] = {}
         self._later_warnings: list[str] = []
-        self._open = lru_cache(_MOST_OPEN)(RankFiles.open)
+        self._recent: list[RankTrace] = []
+        self._in_use: WeakValueDictionary[int, RankTrace] = WeakValueDictionary()
         self._opening = threading.Lock()
         self._cache: dict[object, Any] = {}
         self.is_joined = len(recordings) == 1 or (
@@ -102,7 +103,12 @@ class Job:
         """One rank, by default the lowest. The last few stay open."""
         files = self.files_of(self.ranks[0] if rank is None else rank)
         with self._opening:
-            trace = self._open(files)
+            trace = self._in_use.get(files.place.rank)
+            if trace is None:
+                trace = self._in_use[files.place.rank] = files.open()
+            self._recent = [*(each for each in self._recent if each is not trace), trace]
+            while len(self._recent) > _MOST_OPEN:
+                self._recent.pop(0).clear_cache()
         self.note_opened(files.place.rank, trace.warnings)
         return trace
 

@@ -209,10 +209,15 @@ class RankTrace:
 
     def cached(self, key: object, compute: Callable[[], T]) -> T:
         """The result of `compute`, held in memory for as long as this trace is open."""
-        if key not in self._cache:
-            self._cache[key] = compute()
-        result: T = self._cache[key]
+        cache = self._cache  # Another thread may clear it meanwhile.
+        if key not in cache:
+            cache[key] = compute()
+        result: T = cache[key]
         return result
+
+    def clear_cache(self) -> None:
+        """Cached results refer back to the trace, and would hold it until a full collection."""
+        self._cache = {}
 
     def cached_on_disk(self, key: str, compute: Callable[[], pl.DataFrame]) -> pl.DataFrame:
         """As `cached`, and also stored beside the index for the next run."""
