@@ -13,6 +13,7 @@ import numpy as np
 from et_engine.arrays.types import Ints
 from et_engine.base.lazy import pl
 from et_engine.model.entries import Entries
+from et_engine.model.metadata import Metadata
 from et_engine.model.schema import Columns
 from et_engine.model.tracks import Step, Track
 
@@ -40,10 +41,12 @@ class TraceFile:
     ids: range
     label: str
     header: msgspec.Raw
+    """As the file has it, only for showing and exporting."""
+    metadata: Metadata
     entries: int | None
     """Nodes in its Execution Trace, if it has one."""
     shift_ns: int = 0
-    """Added to its times, to put files with different `baseTimeNanoseconds` on one clock."""
+    """Added to its times, to put files with different base times on one clock."""
     is_capture: bool = False
     """It shows the run's CUDA graphs being captured. A scope reaches it only through a node."""
 

@@ -13,6 +13,7 @@ import numpy as np
 from et_engine.arrays.types import NONE, Ints
 from et_engine.base.lazy import pl
 from et_engine.model.et_values import EtNode, et_node
+from et_engine.model.metadata import Metadata
 from et_engine.model.place import RankPlace
 from et_engine.model.schema import Kind
 from et_engine.model.scope import Scope
@@ -28,6 +29,11 @@ _MOST_SELECTIONS = 8
 
 DiskCache = Callable[[Path | None, str, Callable[[], "pl.DataFrame"]], "pl.DataFrame"]
 """Gives the frame under a key beside an index, and computes it if it is not there."""
+
+
+class RawEvent(msgspec.Struct):
+    category: str = msgspec.field(default="", name="cat")
+    args: msgspec.Raw = msgspec.Raw(b"{}")
 
 
 class RankTrace:
@@ -51,6 +57,7 @@ class RankTrace:
         self.has_times = table.has_times
         self.identity = table.identity
         self.ranks = sorted({file.rank for file in table.files})
+        self.metadata: Metadata = table.files[0].metadata
         self.col = table.col
         self.names = table.names
         self.categories = table.categories
@@ -189,6 +196,15 @@ class RankTrace:
 
     def _stream_bounds(self) -> Ints:
         return np.cumsum([0, *(track.events * track.is_stream for track in self.table.tracks)])
+
+    def args(self, ids: Ids) -> list[dict[str, Any]]:
+        """All that the files recorded about each node, under their own keys, for showing."""
+        both = zip(self.et_nodes(ids), self.kineto_args(ids), strict=True)
+        return [node.attrs | args if node else args for node, args in both]
+
+    def raw_events(self, events: Ids) -> list[RawEvent | None]:
+        """What an export copies, for values of an `event` column. It has nothing from an ET."""
+        return self.table.kineto_text.decode(events, RawEvent)
 
     def kineto_args(self, ids: Ids) -> list[dict[str, Any]]:
         """The `args` of each node's Kineto event; empty where it has none."""

@@ -24,7 +24,12 @@ def integers(values: object) -> tuple[int, ...] | None:
     return tuple(found) if len(found) == len(values) else None
 
 
+def natural(value: object) -> int | None:
+    """None unless the value is a whole number that is not negative and fits a column."""
+    number = integer(value)
+    return number if number is not None and 0 <= number < 2**62 else None
+
+
 def identifier(value: object) -> int:
     """An id that fits a column, or else NONE."""
-    number = integer(value)
-    return number if number is not None and 0 <= number < 2**62 else NONE
+    return NONE if (number := natural(value)) is None else number

@@ -1,6 +1,7 @@
 """Store a trace's text in an index, and open a rank's tables from one."""
 
 from dataclasses import fields
+from importlib import import_module
 from pathlib import Path
 
 import msgspec
@@ -9,6 +10,7 @@ import numpy as np
 from et_engine.arrays.types import NONE, Ints
 from et_engine.base import limits
 from et_engine.model.entries import Entries, FilePieces
+from et_engine.model.metadata import Metadata
 from et_engine.model.schema import Columns
 from et_engine.model.table import TIME_COLUMNS, Instants, RankTables, TraceFile
 from et_engine.store.index import IndexFile, IndexWriter, Part, Section
@@ -32,7 +34,9 @@ def open_table(
         kind=part.kind,
         has_times=part.has_times,
         identity=part.identity,
-        files=[TraceFile(rank, range(part.size), label, part.header, part.entries)],
+        files=[
+            TraceFile(rank, range(part.size), label, part.header, _metadata(part), part.entries)
+        ],
         col=Columns(**{f.name: column(f.name, part.size) for f in fields(Columns)}),
         names=msgspec.json.decode(column("names", 0).tobytes()),
         categories=part.categories,
@@ -44,6 +48,13 @@ def open_table(
         et_text=Entries() if is_kineto else text,
         location=location,
     )
+
+
+def _metadata(part: Part) -> Metadata:
+    name = "et" if part.kind == "linked" else part.kind
+    module = import_module(f"et_engine.formats.{name}.metadata")
+    metadata: Metadata = module.metadata_of(msgspec.json.decode(part.header))
+    return metadata
 
 
 def _stored_entries(store: IndexFile, sections: dict[str, Section]) -> Entries:
