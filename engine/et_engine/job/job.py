@@ -12,6 +12,7 @@ from weakref import WeakValueDictionary
 from et_engine.base.privacy import hosts_of
 from et_engine.base.progress import Progress, silent
 from et_engine.job.join import base_time, join_tables
+from et_engine.job.keys import rank_keys
 from et_engine.job.rank import RankFiles
 from et_engine.job.sources import Recording, Source
 from et_engine.model.place import RankPlace
@@ -55,8 +56,11 @@ class Job:
         self.files: dict[int, RankFiles] = {}
         place = RankPlace(job_size=len(recordings))
         base_ns = min(base_time(part.header) for part in parts)
+        keys = rank_keys(recordings, base_ns)
         for rank, group in recordings.items():
-            files = RankFiles(replace(place, rank=rank), group, base_ns, label, warnings)
+            files = RankFiles(
+                replace(place, rank=rank), group, base_ns, label, warnings, keys[rank]
+            )
             self.files[rank] = files
             place = place.after(len(files.ids), sum(len(each.main.part.tracks) for each in group))
         self.cluster: Executor | None = None

@@ -9,6 +9,7 @@ from et_engine.base.lazy import pl
 from et_engine.job.join import base_time, join_tables
 from et_engine.job.link.linking import link
 from et_engine.job.sources import Recording, Source
+from et_engine.model.keys import RankKeys
 from et_engine.model.place import RankPlace
 from et_engine.model.table import RankTables, step_frame, track_frame
 from et_engine.model.trace import RankTrace
@@ -27,6 +28,7 @@ class RankFiles:
     label: str
     warnings: list[str]
     """The job's, from reading its files."""
+    keys: RankKeys
 
     @cached_property
     def ids(self) -> range:
@@ -63,7 +65,9 @@ class RankFiles:
         """Map its indexes, link its Execution Traces, and join its files in time order."""
         tables, doubts = self.tables()
         table = join_tables(tables, self.base_ns)
-        return RankTrace(table, self.label, self.warnings + doubts, cached_frame, self.place)
+        return RankTrace(
+            table, self.label, self.warnings + doubts, cached_frame, self.place, self.keys
+        )
 
     def tables(self) -> tuple[list[RankTables], list[str]]:
         """One for each recording, and the warnings that linking gave."""

@@ -14,6 +14,7 @@ from et_engine.arrays.types import NONE, Ints
 from et_engine.base.lazy import pl
 from et_engine.model.et_values import EtNode, et_node
 from et_engine.model.metadata import Metadata
+from et_engine.model.keys import RankKeys
 from et_engine.model.place import RankPlace
 from et_engine.model.schema import Kind
 from et_engine.model.scope import Scope
@@ -46,12 +47,14 @@ class RankTrace:
         warnings: list[str],
         disk_cache: DiskCache,
         place: RankPlace | None = None,
+        keys: RankKeys | None = None,
     ) -> None:
         self.table = table
         self.label = label
         self.warnings = warnings
         self.place = place or RankPlace(table.files[0].rank)
         self.rank = self.place.rank
+        self.keys = keys or RankKeys(self.rank)
         self._disk_cache = disk_cache
         self.kind = table.kind
         self.has_times = table.has_times
