@@ -1,6 +1,7 @@
 """Read one input from start to end, and write its index."""
 
 import hashlib
+import importlib
 import json
 import struct
 from collections.abc import Iterable
@@ -23,7 +24,7 @@ from et_engine.formats.json.stream import CUT_OFF
 from et_engine.formats.kineto import ranks
 from et_engine.formats.kineto import reader as kineto
 from et_engine.formats.kineto.tree import Put
-from et_engine.store.index import Catalogue, IndexWriter, Part, Section
+from et_engine.store.index import Catalogue, IndexWriter, Part, Role, Section
 from et_engine.store.tables import EntryWriter
 
 BAD_WRAPPING = "The archive or compression is damaged; what was read may be incomplete or wrong"
@@ -79,7 +80,11 @@ def _index_stream(stream: ByteStream, out: IndexWriter, progress: Progress) -> l
         part.identity, sections = table.close()
         part.sections, part.member = sections | text_sections, stream.member
         part.header = msgspec.Raw(json.dumps(_plain(header)).encode())
-        part.rank = _stated_rank(header) if part.rank is None else part.rank
+        part.format = "et" if part.kind == "linked" else part.kind
+        part.role = Role.TIMELINE if part.format == "kineto" else Role.GRAPH
+        metadata = importlib.import_module(f"et_engine.formats.{part.format}.metadata")
+        part.metadata = metadata.metadata_of(_plain(header))
+        part.rank = part.metadata.rank if part.rank is None else part.rank
         parts.append(part)
     if not parts:
         was_cut = any(notice.text == CUT_OFF for notice in notices.all())
@@ -136,12 +141,6 @@ class _ColumnWriter:
         digest = b"".join(struct.pack("<I", self._crcs[key]) for key in sorted(self._crcs))
         sections, self._sections, self._crcs = self._sections, {}, {}
         return hashlib.blake2b(digest, digest_size=12).hexdigest(), sections
-
-
-def _stated_rank(header: dict[str, Any]) -> int | None:
-    info = header.get("distributedInfo")
-    rank = str(info.get("rank")) if isinstance(info, dict) else ""
-    return int(rank) if rank.isdecimal() and len(rank) < 10 else None
 
 
 def _plain(header: dict[str, Any]) -> Any:

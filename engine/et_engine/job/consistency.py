@@ -4,40 +4,13 @@ from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING
 
-import msgspec
-
 from et_engine.base.words import some, spell
+from et_engine.model.metadata import Metadata
 
 if TYPE_CHECKING:
     from et_engine.job.sources import Source
 
-MOST_RANKS = 1 << 20
 _MOST_NAMED = 4
-
-
-class _Distributed(msgspec.Struct):
-    world_size: int = 0
-
-
-class _World(msgspec.Struct):
-    info: _Distributed = msgspec.field(default_factory=_Distributed, name="distributedInfo")
-
-
-class _Device(msgspec.Struct):
-    name: str = ""
-
-
-class _Devices(msgspec.Struct):
-    listed: list[_Device] = msgspec.field(default_factory=list, name="deviceProperties")
-
-
-def world_size(header: msgspec.Raw) -> int:
-    """How many ranks a file says that its job had; 0 if it does not."""
-    try:
-        size = msgspec.json.decode(header, type=_World, strict=False).info.world_size
-    except msgspec.ValidationError:
-        return 0
-    return size if 0 < size <= MOST_RANKS else 0
 
 
 def rival_worlds(sizes: Iterable[int]) -> list[int]:
@@ -64,7 +37,7 @@ def unlike_devices(ranks: Mapping[int, Sequence["Source"]]) -> str | None:
     """Which ranks have which devices, if these differ."""
     having = defaultdict(list)
     for rank, sources in ranks.items():
-        for names in sorted({_device_names(source.part.header) for source in sources} - {""}):
+        for names in sorted({_device_names(source.part.metadata) for source in sources} - {""}):
             having[names].append(rank)
     if len(having) < 2:
         return None
@@ -72,9 +45,6 @@ def unlike_devices(ranks: Mapping[int, Sequence["Source"]]) -> str | None:
     return f"The devices differ, so these may be different runs: {some(which, between='; ')}."
 
 
-def _device_names(header: msgspec.Raw) -> str:
-    try:
-        listed = msgspec.json.decode(header, type=_Devices).listed
-    except msgspec.ValidationError:
-        return ""
-    return " + ".join(sorted({device.name[:60] for device in listed} - {""})[:_MOST_NAMED])
+def _device_names(metadata: Metadata) -> str:
+    names = {device.name[:60] for device in metadata.devices} - {""}
+    return " + ".join(sorted(names)[:_MOST_NAMED])

@@ -10,14 +10,12 @@ from functools import cached_property
 from pathlib import Path, PurePosixPath
 from typing import IO
 
-import msgspec
-
 from et_engine.base import limits
 from et_engine.base.errors import TraceError
 from et_engine.base.progress import Progress
 from et_engine.base.words import some, spell
-from et_engine.job.consistency import MOST_RANKS, rival_worlds, world_size
-from et_engine.job.join import base_time
+from et_engine.job.consistency import rival_worlds
+from et_engine.model.metadata import MOST_RANKS
 from et_engine.model.table import RankTables
 from et_engine.model.trace import RankTrace
 from et_engine.store import cache, results
@@ -58,18 +56,14 @@ class Source:
             return self.part.rank
         return rank_in_name(self.part.member or self.indexed.path)
 
-    @cached_property
+    @property
     def world_size(self) -> int:
-        return world_size(self.part.header)
+        """How many ranks the file says that its job had; 0 if it does not."""
+        return self.part.metadata.world_size or 0
 
-    @cached_property
+    @property
     def export(self) -> str | None:
-        """What kind of export et-tui marked it as, if it wrote this file."""
-        if b'"et_tui"' not in bytes(self.part.header):  # Spares decoding a header for each rank.
-            return None
-        mark = msgspec.json.decode(self.part.header).get("et_tui")
-        kind = mark.get("export") if isinstance(mark, dict) else None
-        return kind if isinstance(kind, str) else None
+        return self.part.metadata.export
 
     def store(self) -> IndexFile:
         """Open the index, which is built anew if it stayed on another machine."""
@@ -299,7 +293,7 @@ def _clash(a: Source, b: Source) -> bool:
 
 def _span(part: Part) -> tuple[int, int]:
     start, end = part.span or (0, 0)
-    base = base_time(part.header)
+    base = part.metadata.base_ns
     return base + start, base + end
 
 

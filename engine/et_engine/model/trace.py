@@ -13,8 +13,8 @@ import numpy as np
 from et_engine.arrays.types import NONE, Ints
 from et_engine.base.lazy import pl
 from et_engine.model.et_values import EtNode, et_node
-from et_engine.model.metadata import Metadata
 from et_engine.model.keys import RankKeys
+from et_engine.model.metadata import Metadata
 from et_engine.model.place import RankPlace
 from et_engine.model.schema import Kind
 from et_engine.model.scope import Scope

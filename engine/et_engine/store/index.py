@@ -10,6 +10,7 @@ import io
 import mmap
 import struct
 from collections.abc import Iterator
+from enum import StrEnum
 from pathlib import Path
 from typing import IO, Any
 
@@ -19,6 +20,7 @@ from isal import isal_zlib
 
 from et_engine.arrays.types import Ints
 from et_engine.base.notices import Notice
+from et_engine.model.metadata import Metadata
 from et_engine.model.tracks import Step, Track
 
 _TRAILER = struct.Struct("<QII8s")
@@ -34,11 +36,25 @@ class Section(msgspec.Struct, array_like=True):
     dtype: str
 
 
+class Role(StrEnum):
+    """What a trace can be to a rank. Pairing and linking go by this, and not by its format."""
+
+    TIMELINE = "timeline"
+    """Events with their times, as a profiler recorded them."""
+    GRAPH = "graph"
+    """Nodes with their arguments. It is linked to the timeline of its process, or opens alone."""
+    NO_TREE = "no tree"
+    """Only columns of its format's own."""
+
+
 class Part(msgspec.Struct, kw_only=True):
     """What is known of one rank's table in one file, without opening the table."""
 
     kind: str
-    """"kineto", "et" or "chakra"."""
+    """What users are told that it is: its format's name, or "linked" for an ET+."""
+    format: str = ""
+    """The name of its package in `formats`."""
+    role: Role = Role.TIMELINE
     has_times: bool
     size: int
     """Rows in the table."""
@@ -52,6 +68,7 @@ class Part(msgspec.Struct, kw_only=True):
     categories: list[str]
     member: str = ""
     identity: str = ""
+    metadata: Metadata = Metadata()
     header: msgspec.Raw = msgspec.Raw(b"{}")
     notices: list[Notice] = []
     sections: dict[str, Section] = {}
