@@ -12,7 +12,14 @@ import numpy as np
 from isal import isal_zlib
 
 from et_engine.arrays.types import Ints
-from et_engine.base.notices import Notice, Notices
+from et_engine.base.problems import (
+    CUT_OFF,
+    Problem,
+    ProblemKind,
+    Problems,
+    Unreadable,
+    damage,
+)
 from et_engine.base.progress import Progress
 from et_engine.formats import sniff
 from et_engine.formats.archives import ByteStream, Unwrapper, readable
@@ -20,14 +27,18 @@ from et_engine.formats.chakra.kinds import is_chakra
 from et_engine.formats.et import plus_tree
 from et_engine.formats.et import reader as et
 from et_engine.formats.et import tree as et_tree
-from et_engine.formats.json.stream import CUT_OFF
 from et_engine.formats.kineto import ranks
 from et_engine.formats.kineto import reader as kineto
 from et_engine.formats.kineto.tree import Put
 from et_engine.store.index import Catalogue, IndexWriter, Part, Role, Section
 from et_engine.store.tables import EntryWriter
 
-BAD_WRAPPING = "The archive or compression is damaged; what was read may be incomplete or wrong"
+BAD_WRAPPING = damage(
+    "bad-wrapping",
+    "The archive or compression is damaged; what was read may be incomplete or wrong",
+)
+_NO_WHOLE_EVENT = damage("no-whole-event", "ends before its first whole event.")
+_NO_EVENTS = damage("no-events", "holds no events: the profiler recorded nothing.")
 _IDENTIFYING = ("names", "name", "parent", "start", "dur", "source_id")
 
 _Read = tuple[dict[str, Any], dict[str, Section], Iterable[tuple[Part, list[str]]]]
@@ -43,12 +54,13 @@ def write_index(
     for stream in unwrapper:
         try:
             parts = _index_stream(stream, out, progress)
-        except sniff.Foreign as error:
-            catalogue.skipped.append((stream.member, _why(unwrapper.take_fault()) or error.message))
+        except Unreadable as error:
+            fault = unwrapper.take_fault()
+            catalogue.skipped.append((stream.member, _why(fault) if fault else error.kind))
             continue
         catalogue.parts += parts
         fault = unwrapper.take_fault()
-        says_cut = any(notice.text == CUT_OFF for notice in parts[0].notices)
+        says_cut = any(problem.kind == CUT_OFF for problem in parts[0].problems)
         if not (says_cut and isinstance(fault, EOFError) and not stream.member):
             _charge(parts[0], fault)
     fault = unwrapper.take_fault()
@@ -59,20 +71,20 @@ def write_index(
     out.finish(catalogue)
 
 
-def _why(fault: Exception | None) -> str:
-    return f"is damaged or cut off: {fault}." if fault else ""
+def _why(fault: Exception) -> ProblemKind:
+    return damage(BAD_WRAPPING.code, f"is damaged or cut off: {fault}.")
 
 
 def _charge(part: Part, fault: Exception | None) -> None:
-    if fault and all(notice.text != BAD_WRAPPING for notice in part.notices):
-        part.notices = [*part.notices, Notice(BAD_WRAPPING, 1, str(fault), damage=True)]
+    if fault and all(problem.kind != BAD_WRAPPING for problem in part.problems):
+        part.problems = [*part.problems, Problem(BAD_WRAPPING, 1, str(fault))]
 
 
 def _index_stream(stream: ByteStream, out: IndexWriter, progress: Progress) -> list[Part]:
-    notices = Notices()
+    problems = Problems()
     table = _ColumnWriter(out)
     read = _read_chakra if is_chakra(stream.head) else _read_json
-    header, text_sections, built = read(stream, EntryWriter(out), notices, table.put)
+    header, text_sections, built = read(stream, EntryWriter(out), problems, table.put)
     progress("nesting", 0, 0)
     parts = []
     for part, names in built:
@@ -87,40 +99,40 @@ def _index_stream(stream: ByteStream, out: IndexWriter, progress: Progress) -> l
         part.rank = part.metadata.rank if part.rank is None else part.rank
         parts.append(part)
     if not parts:
-        was_cut = any(notice.text == CUT_OFF for notice in notices.all())
-        raise sniff.Foreign(
-            "ends before its first whole event."
-            if was_cut
-            else "holds no events: the profiler recorded nothing."
-        )
-    parts[0].notices = notices.all()
+        raise Unreadable(_NO_WHOLE_EVENT if CUT_OFF in problems else _NO_EVENTS)
+    parts[0].problems = problems.all()
     return parts
 
 
-def _read_json(stream: ByteStream, writer: EntryWriter, notices: Notices, put: Put) -> _Read:
-    file_format, document = sniff.open_document(stream, notices)
+def _read_json(stream: ByteStream, writer: EntryWriter, problems: Problems, put: Put) -> _Read:
+    file_format, document = sniff.open_document(stream, problems)
     if file_format is sniff.Format.KINETO:
         events = kineto.read_events(document, writer.keep)
         text, sections = writer.finish()
-        return document.header, sections, ranks.build(events, text, notices, put)
+        return document.header, sections, ranks.build(events, text, problems, put)
     nodes = et.read_nodes(document, writer.keep)
     text, sections = writer.finish()
     build = plus_tree.build if nodes.has_times else et_tree.build
-    built = [build(nodes, text, _plain(document.header), notices, put)] if len(text) else []
+    built = [build(nodes, text, _plain(document.header), problems, put)] if len(text) else []
     return document.header, sections, built
 
 
-def _read_chakra(stream: ByteStream, writer: EntryWriter, notices: Notices, put: Put) -> _Read:
+def _read_chakra(stream: ByteStream, writer: EntryWriter, problems: Problems, put: Put) -> _Read:
     from et_engine.formats.chakra import reader as chakra
     from et_engine.formats.chakra import (
         tree as chakra_tree,  # These import protobuf, which takes a while.
     )
 
-    file = chakra.read(stream.chunks, writer.keep, notices)
+    file = chakra.read(stream.chunks, writer.keep, problems)
     text, sections = writer.finish()
     if not file.records and not file.is_whole:
-        raise sniff.Foreign("is a Chakra file that is cut off or damaged before its first node.")
-    built = [chakra_tree.build(file, text, notices, put)] if file.records else []
+        raise Unreadable(
+            damage(
+                "no-whole-event",
+                "is a Chakra file that is cut off or damaged before its first node.",
+            )
+        )
+    built = [chakra_tree.build(file, text, problems, put)] if file.records else []
     return file.header, sections, built
 
 

@@ -5,16 +5,15 @@ import json
 import re
 from enum import Enum
 
-from et_engine.base.errors import WHAT_WE_READ, TraceError
+from et_engine.base.errors import WHAT_WE_READ
 from et_engine.base.limits import HeaderOverLimit
-from et_engine.base.notices import Notices
+from et_engine.base.problems import ProblemKind, Problems, Unreadable, damage, oddity
 from et_engine.formats.archives import CHECKPOINT, ByteStream
 from et_engine.formats.json.stream import Document
 
 _TRACE_START = rb'\s*\{\s*"schema(Version)?"'
 _LOOKALIKES = {
     rb"\s*\Z": "is empty.",
-    _TRACE_START: "ends before its first event.",
     rb"NVIDIA Tegra Profiler Report|NVIDIA Nsight|QDSTRM": "is an Nsight Systems report.",
     rb"NVR\0": "is an Nsight Compute report.",
     rb"SQLite format 3": "is an SQLite database, such as Nsight Systems and rocprof export.",
@@ -40,31 +39,29 @@ class Format(Enum):
     ET = "et"
 
 
-class Foreign(TraceError):
-    """Not a trace that we read. The message continues the file's name."""
-
-
-def open_document(stream: ByteStream, notices: Notices) -> tuple[Format, Document]:
+def open_document(stream: ByteStream, problems: Problems) -> tuple[Format, Document]:
     """The format of a stream, and its document positioned at the first entry."""
     chunks = stream.chunks
     if (encoding := json.detect_encoding(stream.head)) != "utf-8":
         text = codecs.iterdecode(chunks, encoding, errors="replace")
         chunks = (part.encode() for part in text)
     try:
-        document = Document(chunks, notices)
+        document = Document(chunks, problems)
     except HeaderOverLimit as error:
         if re.match(_TRACE_START, stream.head):
             raise
         either = f"is not a PyTorch trace, or {error.message}"
-        raise Foreign(_describe(stream.head, either), WHAT_WE_READ) from None
+        raise Unreadable(_describe(stream.head, either), WHAT_WE_READ) from None
     ahead = document.peek(1 << 16)
     if document.array == "traceEvents" or (document.array == "" and b'"ph"' in ahead):
         return Format.KINETO, document
     if document.array == "nodes" and ("schema" in document.header or b'"rf_id"' in ahead):
         return Format.ET, document
-    raise Foreign(_describe(stream.head), WHAT_WE_READ)
+    raise Unreadable(_describe(stream.head), WHAT_WE_READ)
 
 
-def _describe(head: bytes, otherwise: str = "is not a PyTorch trace.") -> str:
+def _describe(head: bytes, otherwise: str = "is not a PyTorch trace.") -> ProblemKind:
+    if re.match(_TRACE_START, head):
+        return damage("no-whole-event", "ends before its first event.")
     fitting = (what for pattern, what in _LOOKALIKES.items() if re.match(pattern, head, re.DOTALL))
-    return next(fitting, otherwise)
+    return oddity("not-a-trace", next(fitting, otherwise))

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from et_engine.base.errors import WHAT_WE_READ, TraceError, exhaustion
+from et_engine.base.problems import ProblemKind, Unreadable, oddity
 from et_engine.base.progress import Progress, silent
 from et_engine.job.sources import Source, write_index
 from et_engine.store import cache
@@ -20,6 +21,7 @@ Reading = list[Source] | TraceError
 MakeDigest = Callable[[Source], bytes]
 """Sums up one rank. It must be a module's own function, so that a worker can call it."""
 
+_NO_FILES = oddity("not-a-trace", "holds no trace.")
 _BYTES_A_SECOND = 100e6
 _COMPRESSION = 15
 _SECONDS_A_FILE = 0.02
@@ -87,16 +89,19 @@ def _cached(path: Path) -> Reading | None:
     return _sources(indexed) if (indexed := cache.find(path)) else None
 
 
-def _sources(indexed: cache.Indexed) -> Reading:
+def _sources(indexed: cache.IndexedInput) -> Reading:
     if indexed.catalogue.parts:
         return [Source(indexed, part) for part in indexed.catalogue.parts]
-    skipped = indexed.catalogue.skipped
-    why = skipped[0][1] if len(skipped) == 1 else "holds no trace."
-    if len(skipped) > 1:
-        why += f" Its first file, {skipped[0][0]}, {skipped[0][1]}"
     name = "Standard input" if indexed.path == cache.STDIN else indexed.path
-    member = f": {skipped[0][0]}" if len(skipped) == 1 and skipped[0][0] else ""
-    return TraceError(f"{name}{member} {why}", WHAT_WE_READ)
+    skipped = indexed.catalogue.skipped
+    damaged = [each for each in skipped if each[1].is_damage]
+    member, why = (damaged or skipped or [("", _NO_FILES)])[0]
+    if len(skipped) > 1:
+        which = "Its first file" if member == skipped[0][0] else "One of its files"
+        text = f"{name} holds no trace. {which}, {member}, {why.text}"
+    else:
+        text = f"{name}: {member} {why.text}" if member else f"{name} {why.text}"
+    return Unreadable(ProblemKind(why.code, why.severity, text), WHAT_WE_READ)
 
 
 def _seconds(path: Path) -> float:

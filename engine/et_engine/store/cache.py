@@ -35,7 +35,7 @@ WriteIndex = Callable[[IO[bytes], int, str, IndexWriter, Progress], None]
 
 
 @dataclass
-class Indexed:
+class IndexedInput:
     """An input that has been indexed. Small, unless there was nowhere to write the index."""
 
     path: Path
@@ -62,18 +62,18 @@ class Indexed:
             return IndexFile(file, verify=False)
 
 
-def find(path: Path) -> Indexed | None:
+def find(path: Path) -> IndexedInput | None:
     """The index of a file, if the cache has it."""
     with suppress(OSError, Damaged):
         if location := _location(path):
-            found = Indexed(path, read_catalogue(location), location)
+            found = IndexedInput(path, read_catalogue(location), location)
             with suppress(OSError):
                 location.touch()  # The least recently used go first.
             return found
     return None
 
 
-def index(path: Path, write: WriteIndex, progress: Progress = silent) -> Indexed:
+def index(path: Path, write: WriteIndex, progress: Progress = silent) -> IndexedInput:
     """Find the index of a file in the cache, or build it. `-` is standard input."""
     try:
         return find(path) or _build(path, _location(path), write, progress)
@@ -94,7 +94,9 @@ def _location(path: Path) -> Path | None:
     return cache_dir() / f"{short_hash(repr(key).encode())}.index"
 
 
-def _build(path: Path, location: Path | None, write: WriteIndex, progress: Progress) -> Indexed:
+def _build(
+    path: Path, location: Path | None, write: WriteIndex, progress: Progress
+) -> IndexedInput:
     with (
         open(sys.stdin.fileno() if path == STDIN else path, "rb", closefd=path != STDIN) as file,
         _scratch(location) as scratch,
@@ -103,15 +105,15 @@ def _build(path: Path, location: Path | None, write: WriteIndex, progress: Progr
         write(file, os.fstat(file.fileno()).st_size, str(path.absolute()), out, progress)
         catalogue = IndexFile(out.file, verify=False).catalogue
         if isinstance(out.file, io.BytesIO):
-            return Indexed(path, catalogue, None, out.file.getvalue())
+            return IndexedInput(path, catalogue, None, out.file.getvalue())
         assert location is not None
         if not catalogue.parts:
-            return Indexed(path, catalogue, None)
+            return IndexedInput(path, catalogue, None)
         try:
             Path(scratch.name).replace(location)
         except OSError:  # Such as a cache that was cleared meanwhile.
-            return Indexed(path, catalogue, None, out.read(0, out.size))
-    return Indexed(path, catalogue, location, is_fresh=True)
+            return IndexedInput(path, catalogue, None, out.read(0, out.size))
+    return IndexedInput(path, catalogue, location, is_fresh=True)
 
 
 @contextmanager

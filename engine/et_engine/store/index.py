@@ -19,7 +19,7 @@ import numpy as np
 from isal import isal_zlib
 
 from et_engine.arrays.types import Ints
-from et_engine.base.notices import Notice
+from et_engine.base.problems import Problem, ProblemKind
 from et_engine.model.metadata import Metadata
 from et_engine.model.tracks import Step, Track
 
@@ -70,7 +70,7 @@ class Part(msgspec.Struct, kw_only=True):
     identity: str = ""
     metadata: Metadata = Metadata()
     header: msgspec.Raw = msgspec.Raw(b"{}")
-    notices: list[Notice] = []
+    problems: list[Problem] = []
     sections: dict[str, Section] = {}
 
 
@@ -79,8 +79,8 @@ class Catalogue(msgspec.Struct):
 
     source: str
     parts: list[Part]
-    skipped: list[tuple[str, str]]
-    """Members of an archive that are not traces, each with the reason."""
+    skipped: list[tuple[str, ProblemKind]]
+    """Members of an archive that are not traces, each with a reason that continues its name."""
 
 
 class Damaged(Exception):

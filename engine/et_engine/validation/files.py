@@ -4,9 +4,6 @@ import re
 
 import msgspec
 
-from et_engine.formats.chakra import tree as chakra_tree
-from et_engine.formats.et import tree as et_tree
-from et_engine.formats.kineto import tree as kineto_tree
 from et_engine.job.sources import Source
 from et_engine.validation.ledger import Check, Ledger
 
@@ -15,14 +12,16 @@ Version = tuple[int, ...]
 KNOWN_VERSIONS = ("1.0.0", "1.0.1", "1.0.2", "1.0.3", "1.0.4", "1.1.0", "1.1.1")
 _SCHEMA = re.compile(r"(\d{1,4}\.\d{1,4}\.\d{1,4})(-chakra\.[\d.]+)?", re.ASCII)
 _CHECK_OF = {
-    et_tree.NO_PARENT: Check.PARENTS,
-    et_tree.NO_ROOT: Check.PARENTS,
-    et_tree.DUPLICATE: Check.IDS,
-    et_tree.CYCLE: Check.CYCLES,
-    chakra_tree.NO_DEPENDENCY: Check.PARENTS,
-    chakra_tree.NO_CONTROLLER: Check.PARENTS,
-    chakra_tree.DEPENDENCY_CYCLE: Check.CYCLES,
+    "no-parent": Check.PARENTS,
+    "no-root": Check.PARENTS,
+    "no-data-dependency": Check.PARENTS,
+    "no-control-dependency": Check.PARENTS,
+    "duplicate-id": Check.IDS,
+    "parent-cycle": Check.CYCLES,
+    "dependency-cycle": Check.CYCLES,
+    "no-launch": None,  # The check of kernels tells their causes apart.
 }
+"""The check that answers for a problem, by its code. That of syntax answers for the rest."""
 
 
 def check_file(source: Source, ledger: Ledger, within: str) -> None:
@@ -31,12 +30,11 @@ def check_file(source: Source, ledger: Ledger, within: str) -> None:
     ledger.seen.update(
         dict.fromkeys((Check.PARENTS, Check.IDS, Check.CYCLES), source.part.entries or 0)
     )
-    for notice in source.part.notices:
-        if notice.text != kineto_tree.ORPHAN:  # The check of kernels tells their causes apart.
-            check = _CHECK_OF.get(notice.text, Check.SYNTAX)
-            ledger.count(
-                check, notice.text, notice.where + within, notice.count, fails=notice.damage
-            )
+    for problem in source.part.problems:
+        kind = problem.kind
+        if check := _CHECK_OF.get(kind.code, Check.SYNTAX):
+            where = problem.where + within
+            ledger.count(check, kind.text, where, problem.count, fails=kind.is_damage)
     if fault := _version_fault(source):
         ledger.count(Check.VERSION, fault, f"in {source.label}")
 

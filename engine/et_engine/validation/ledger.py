@@ -4,7 +4,7 @@ from collections import Counter
 from enum import Enum
 from typing import NamedTuple
 
-from et_engine.base.notices import Notice
+from et_engine.base.problems import with_count
 
 
 class Check(Enum):
@@ -36,20 +36,25 @@ class Ledger:
 
     def __init__(self) -> None:
         self.seen: Counter[Check] = Counter()
-        self._counted: dict[tuple[Check, str, bool], Notice] = {}
+        self._times: Counter[CheckResult] = Counter()
+        self._first: dict[CheckResult, str] = {}
         self._stated: list[CheckResult] = []
 
     def count(
         self, check: Check, text: str, where: str, times: int = 1, *, fails: bool = True
     ) -> None:
         if times:
-            first = Notice(text, 0, where, fails)
-            self._counted.setdefault((check, text, fails), first).count += times
+            found = CheckResult(check, text, fails)
+            self._times[found] += times
+            self._first.setdefault(found, where)
 
     def state(self, check: Check, sentence: str, *, fails: bool = True) -> None:
         self._stated.append(CheckResult(check, sentence, fails))
 
     def entries(self) -> list[CheckResult]:
         """In the order of the checks."""
-        counted = [CheckResult(key[0], str(each), key[2]) for key, each in self._counted.items()]
+        counted = [
+            found._replace(text=with_count(found.text, times, self._first[found]))
+            for found, times in self._times.items()
+        ]
         return sorted(counted + self._stated, key=lambda entry: list(Check).index(entry.check))

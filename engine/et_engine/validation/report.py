@@ -123,7 +123,7 @@ def _add_warnings(job: Job, trace: RankTrace, ledger: Ledger, stated: str | None
     """What opening the job said, apart from the repairs that each file has answered for."""
     recordings = [each for group in job.recordings.values() for each in group]
     parts = [source.part for each in recordings for source in each.sources]
-    repairs = {notice.text for part in parts for notice in part.notices}
+    repairs = {problem.kind.text for part in parts for problem in part.problems}
     for reason in job.unreadable:
         ledger.state(Check.SYNTAX, reason)
     for warning in trace.warnings:

@@ -57,7 +57,7 @@ def is_input(path: Path, inputs: Iterable[Path]) -> bool:
 
 def peek_header(path: Path) -> dict[str, Any] | None:
     """The keys that come before a trace's first event; None if the file does not open as one."""
-    from et_engine.base.notices import Notices
+    from et_engine.base.problems import Problems
     from et_engine.formats import sniff
     from et_engine.formats.archives import Unwrapper
     from et_engine.formats.chakra import reader  # These are slow to import, and rarely needed.
@@ -67,7 +67,7 @@ def peek_header(path: Path) -> dict[str, Any] | None:
         for stream in Unwrapper(file, lambda _: None):
             if is_chakra(stream.head):
                 return reader.read_header(stream.chunks)
-            return sniff.open_document(stream, Notices())[1].header
+            return sniff.open_document(stream, Problems())[1].header
     return None
 
 

@@ -37,7 +37,7 @@ def command(request: Request, top: int, out: Output) -> None:
     scope = request.scope
     with request.opened() as job:
         from et_engine.analysis.ranks.survey import survey, what_held_up
-        from et_engine.job.sources import missing_ranks, say_missing
+        from et_engine.job.assign import missing_ranks, say_missing
 
         ranks = survey(job).at_step(_step_of(job, scope))
         found = ranks.straggler

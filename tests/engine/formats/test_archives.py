@@ -10,6 +10,7 @@ import pytest
 import zstandard
 
 from et_engine.formats.indexing import BAD_WRAPPING
+from et_engine.job.opening import open_job
 from tests.build import open_rank, run, saved
 from tests.engine.formats.packing import tarred, zipped
 from tests.engine.formats.texts import clean, counted, ops_of
@@ -58,8 +59,8 @@ def test_a_pipe_is_read_and_leaves_nothing_in_the_cache(form, own_cache):
 @pytest.mark.parametrize("pack", [zipped, tarred])
 def test_an_archive_holds_ranks_and_other_files_and_nothing_is_unpacked(pack):
     path = saved(pack({"../a.json": of_rank(0), "log.txt": b"loss 0.3", "/b.json": of_rank(1)}))
-    trace = open_rank(path)
-    assert (trace.ranks, trace.warnings) == ([0, 1], ["Left out: log.txt is not a PyTorch trace."])
+    job = open_job([path])
+    assert (job.ranks, job.warnings) == ([0, 1], ["Left out: log.txt is not a PyTorch trace."])
     assert [*path.parent.iterdir(), *path.parent.parent.glob("a.json")] == [path]
 
 
@@ -154,13 +155,13 @@ def test_a_damaged_wrapping_is_never_passed_over(spoil, count):
 def test_damage_is_charged_to_its_own_member():
     members = {"a.json.gz": gzip.compress(of_rank(0)) + b"and then some", "b.json": of_rank(1)}
     (warning,) = open_rank(saved(tarred(members))).warnings
-    assert counted([warning]) == {f"a.json.gz: {BAD_WRAPPING}": 1}
+    assert counted([warning]) == {f"a.json.gz: {BAD_WRAPPING.text}": 1}
 
 
 @pytest.mark.parametrize("past", [500, 1100], ids=["in a file", "in a header"])
 @pytest.mark.parametrize("pack", [bytes, lambda data: gzip.compress(data, 0)], ids=["tar", "tgz"])
 def test_a_cut_archive_says_that_more_may_be_missing(pack, past):
     packed = pack(tarred({f"{n}.json": of_rank(n) for n in range(3)}))
-    trace = open_rank(saved(packed[: packed.index(b'"rank": 1') + past]))
-    assert trace.ranks == [0, 1]
-    assert any(BAD_WRAPPING in warning for warning in trace.warnings)
+    job = open_job([saved(packed[: packed.index(b'"rank": 1') + past])])
+    assert job.ranks == [0, 1]
+    assert any(BAD_WRAPPING.text in warning for warning in job.warnings)

@@ -102,7 +102,7 @@ def test_a_long_valid_entry_is_never_walked_by_the_repairs(monkeypatch, form, it
 def test_a_long_run_of_empty_entries_is_dropped_as_one(form):
     trace = open_rank(saved(document(form, entry(form, 0) + b",{}" * 300_000)))
     assert ops_of(trace) == [("op0", 7, "x")]
-    assert any(UNREADABLE in warning for warning in trace.warnings)
+    assert any(UNREADABLE.text in warning for warning in trace.warnings)
 
 
 @pytest.mark.parametrize("form", ["kineto", "et"])

@@ -54,6 +54,11 @@ def ops_of(trace):
     return [(trace.name(node), *more) for node, more in zip(ids, rest, strict=True)]
 
 
+def by_text(counts):
+    """Counts by kind of problem, in the form that `counted` gives."""
+    return {kind.text: count for kind, count in counts.items()}
+
+
 def counted(warnings):
     """Each warning's count, by its sentence."""
     found = (re.fullmatch(r"(.*?) \((once|[\d,]+)(?: times)?, .*", each) for each in warnings)

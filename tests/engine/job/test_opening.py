@@ -16,7 +16,7 @@ def plain(name="aten::add", start=1000, pid=100, **header):
 
 
 def names(job, rank):
-    return job.alone(rank).nodes.filter(kind="op")["name"].to_list()
+    return job.trace(rank).nodes.filter(kind="op")["name"].to_list()
 
 
 def test_the_header_outranks_the_file_name():
@@ -189,3 +189,15 @@ def test_converted_files_beside_their_inputs_are_not_counted_twice(samples):
         path.unlink()
     kept = [r.main.label for group in open_job([folder]).recordings.values() for r in group]
     assert kept == ["a_plus.0.json", "a_plus.1.json"]
+
+
+def test_a_log_is_no_damaged_trace_whatever_its_name_says():
+    folder = folder_of({"trace.json": plain(), "this run holds no events.txt": "loss 0.3"})
+    assert open_job([folder], strict=True).unreadable == []
+
+
+def test_a_chakra_file_cut_before_its_first_node_is_a_damaged_trace(tmp_path):
+    (tmp_path / "trace.json").write_text(plain())
+    (tmp_path / "other.et").write_bytes(b"\x07\x0a\x051.0.0" + b"\x20\x08\x01")
+    assert "other.et is a Chakra file that is cut off" in open_job([tmp_path]).unreadable[0]
+    assert run("summary", tmp_path, "--strict").exit_code == 2

@@ -12,14 +12,15 @@ from typing import Any, NamedTuple
 import msgspec
 
 from et_engine.base import limits
-from et_engine.base.notices import Notices
+from et_engine.base.problems import CUT_OFF, Problems, damage, oddity
 from et_engine.formats.chakra import messages
 from et_engine.formats.chakra.kinds import COMM_TYPES, NodeType, varint
 from et_engine.formats.json import pieces
-from et_engine.formats.json.stream import CUT_OFF
 
-DAMAGED = "The file is damaged; every whole node before the damage was kept"
-UNREAD_ARGUMENTS = "A node's arguments are not Python literals, and are not shown"
+DAMAGED = damage("bad-message", "The file is damaged; every whole node before the damage was kept")
+UNREAD_ARGUMENTS = oddity(
+    "unread-arguments", "A node's arguments are not Python literals, and are not shown"
+)
 IO_PARTS = ("values", "shapes", "types")
 
 _CONSTANTS = {"True": "true", "False": "false", "None": "null"}
@@ -51,7 +52,7 @@ class ChakraFile:
 
 
 def read(
-    chunks: Iterator[bytes], keep: Callable[[bytes, int], None], notices: Notices
+    chunks: Iterator[bytes], keep: Callable[[bytes, int], None], problems: Problems
 ) -> ChakraFile:
     """Read up to the end or the first damage. `keep` is handed each piece's text and node count."""
     file, piece, size = ChakraFile(), [], 0
@@ -64,7 +65,7 @@ def read(
             node = _parsed(messages.Node, body, position)
             if node.id >= 1 << 63 or not (node.name or node.type):
                 raise _Stop(DAMAGED, position)  # Stray bytes often parse, as unknown fields.
-            entry, record = _entry(node, notices)
+            entry, record = _entry(node, problems)
             file.records.append(record)
             piece.append(msgspec.json.encode(entry))
             size += len(piece[-1])
@@ -72,7 +73,7 @@ def read(
                 keep(compress(b"[" + b",".join(piece) + b"]"), len(piece))
                 piece, size = [], 0
     except _Stop as stop:
-        notices.add(stop.args[0], f"at byte {stop.args[1]:,}")
+        problems.add(stop.args[0], f"at byte {stop.args[1]:,}")
         file.is_whole = False
     keep(compress(b"[" + b",".join(piece) + b"]"), len(piece))
     return file
@@ -96,7 +97,7 @@ def _header(body: bytes) -> dict[str, Any]:
 
 
 class _Stop(Exception):
-    """Holds the notice and the position."""
+    """Holds the problem and the position."""
 
 
 def _frames(chunks: Iterator[bytes]) -> Iterator[tuple[int, bytes]]:
@@ -131,7 +132,7 @@ def _plain(value: Any) -> Any:
     return msgspec.json.decode(msgspec.json.encode(value))
 
 
-def _entry(node: Any, notices: Notices) -> tuple[dict[str, Any], Record]:
+def _entry(node: Any, problems: Problems) -> tuple[dict[str, Any], Record]:
     attrs = messages.attributes(node)
     values = {attr["name"]: attr["value"] for attr in attrs}
     record = Record(
@@ -151,7 +152,7 @@ def _entry(node: Any, notices: Notices) -> tuple[dict[str, Any], Record]:
             if any(str(value) != text for value, text in zip(parsed, texts, strict=True)):
                 entry[side]["as_written"] = texts
             if any(text and value is None for value, text in zip(parsed, texts, strict=True)):
-                notices.add(UNREAD_ARGUMENTS, f"at node {node.id}", damage=False)
+                problems.add(UNREAD_ARGUMENTS, f"at node {node.id}")
     return entry, record
 
 

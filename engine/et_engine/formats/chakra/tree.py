@@ -8,7 +8,7 @@ import numpy as np
 
 from et_engine.arrays import forest
 from et_engine.arrays.types import NONE, Ints, Mask
-from et_engine.base.notices import Notices
+from et_engine.base.problems import Problems, damage, oddity
 from et_engine.build import timed_tree
 from et_engine.formats.chakra.kinds import NodeType
 from et_engine.formats.chakra.reader import ChakraFile, Record
@@ -21,14 +21,22 @@ from et_engine.model.entries import Entries
 from et_engine.model.schema import DEVICE_WORK, Kind
 from et_engine.store.index import Part
 
-NO_STARTS = (
+NO_STARTS = oddity(
+    "no-starts",
     "The file has durations but no start times. Starts, spans, idle time and the critical path "
-    "are not measured: they come from running each node as early as its dependencies allow"
+    "are not measured: they come from running each node as early as its dependencies allow",
 )
-NO_DEPENDENCY = "A data dependency names a node that is not in the file"
-NO_CONTROLLER = "A control dependency names a node that is not in the file"
-DEPENDENCY_CYCLE = "The dependencies have a cycle, so a node was run before those that it needs"
-ABSURD_TIME = "A node's start or duration is impossible, and was ignored"
+NO_DEPENDENCY = damage(
+    "no-data-dependency", "A data dependency names a node that is not in the file"
+)
+NO_CONTROLLER = oddity(
+    "no-control-dependency", "A control dependency names a node that is not in the file"
+)
+DEPENDENCY_CYCLE = damage(
+    "dependency-cycle",
+    "The dependencies have a cycle, so a node was run before those that it needs",
+)
+ABSURD_TIME = damage("bad-time", "A node's start or duration is impossible, and was ignored")
 
 _LONGEST_US = 10**10  # Three hours.
 _LATEST_US = 1 << 52
@@ -36,10 +44,10 @@ _EXACT = ("start_ns", "inclusive_ns")
 _COMMUNICATION = (NodeType.SEND, NodeType.RECEIVE, NodeType.COLLECTIVE)
 
 
-def build(file: ChakraFile, text: Entries, notices: Notices, put: Put) -> tuple[Part, list[str]]:
+def build(file: ChakraFile, text: Entries, problems: Problems, put: Put) -> tuple[Part, list[str]]:
     """Store the columns, and return the table's description and names."""
     # Chakra's converter drops the roots and parents that no dependency needs.
-    tree = NodeTree(_nodes(file.records), text, notices, expected=(NO_PARENT, NO_ROOT))
+    tree = NodeTree(_nodes(file.records), text, problems, expected=(NO_PARENT, NO_ROOT))
     records = [file.records[position] for position in tree.position.tolist()]
     streams = {}
     for row, record in enumerate(records):
@@ -97,10 +105,10 @@ def _dependencies(tree: NodeTree, records: list[Record], is_whole: bool) -> list
     needs = [[row_of[each] for each in r.data_deps if each in row_of] for r in records]
     for row, record in enumerate(records if is_whole else ()):
         where = f"at node {record.id}"
-        tree.notices.add(NO_DEPENDENCY, where, len(record.data_deps) - len(needs[row]))
+        tree.problems.add(NO_DEPENDENCY, where, len(record.data_deps) - len(needs[row]))
         absent = sum(each not in row_of for each in record.ctrl_deps)
         if tree.kind[row] > Kind.STREAM:
-            tree.notices.add(NO_CONTROLLER, where, absent, damage=False)
+            tree.problems.add(NO_CONTROLLER, where, absent)
     return needs + [[] for _ in range(len(tree.kind) - len(records))]
 
 
@@ -110,7 +118,7 @@ def _times(
     is_event = tree.kind > Kind.STREAM
     absurd = [r for r in records if r.duration > _LONGEST_US or r.start > _LATEST_US]
     if absurd:
-        tree.notices.add(ABSURD_TIME, f"at node {absurd[0].id}", len(absurd))
+        tree.problems.add(ABSURD_TIME, f"at node {absurd[0].id}", len(absurd))
 
     def column(values: list[int]) -> Ints:
         return np.array(values + [0] * (len(is_event) - len(values)), np.int64) * is_event
@@ -134,7 +142,7 @@ def _times(
         if not own.any():
             return None
         start = earliest
-        tree.notices.add(NO_STARTS, "for all nodes", damage=False)
+        tree.problems.add(NO_STARTS, "for all nodes")
     elif np.median(start[is_event]) > _LONGEST_US * 1000 and (is_event & (start == 0)).any():
         # On a clock that far along, 0 is a start that was left out.
         tree.note(ABSURD_TIME, np.flatnonzero(is_event & (start == 0)))

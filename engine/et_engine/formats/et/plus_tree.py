@@ -7,7 +7,7 @@ import numpy as np
 
 from et_engine.arrays import forest
 from et_engine.arrays.types import NONE, Ints, Mask
-from et_engine.base.notices import Notices
+from et_engine.base.problems import Problems, oddity
 from et_engine.build import timed_tree
 from et_engine.formats.et.reader import NodeColumns
 from et_engine.formats.et.tree import NodeTree
@@ -19,7 +19,9 @@ from et_engine.model.entries import Entries
 from et_engine.model.schema import DEVICE_WORK, Kind
 from et_engine.store.index import Part
 
-UNTIMED = "A node has no usable times, so it spans the nodes within it, or has no length"
+UNTIMED = oddity(
+    "untimed-node", "A node has no usable times, so it spans the nodes within it, or has no length"
+)
 _LONGEST_NS = 1 << 50  # Two weeks.
 _ABSENT = msgspec.Raw(b"null")
 
@@ -35,10 +37,10 @@ class _Added(msgspec.Struct, gc=False):
 
 
 def build(
-    nodes: NodeColumns, text: Entries, header: dict[str, Any], notices: Notices, put: Put
+    nodes: NodeColumns, text: Entries, header: dict[str, Any], problems: Problems, put: Put
 ) -> tuple[Part, list[str]]:
     """Store the columns, and return the table's description and names."""
-    tree = NodeTree(nodes, text, notices)
+    tree = NodeTree(nodes, text, problems)
     added = [entry or _Added() for entry in text.decode(tree.position, _Added)]
     streams = {}
     for row, entry in enumerate(added):
@@ -59,7 +61,7 @@ def build(
         is_timed[is_timed] = clock.believable_starts(start[is_timed])
     if not is_timed.any():
         return timed_tree.store(tree, lane, None, header, "et", put), tree.names
-    tree.note(UNTIMED, np.flatnonzero(is_event & ~is_timed), damage=False)
+    tree.note(UNTIMED, np.flatnonzero(is_event & ~is_timed))
     _fill_in(tree.parent, lane, is_timed, start, dur)
     is_stated = is_timed & (self_time >= 0) & (self_time <= dur)
     is_stated[list(streams)] = False

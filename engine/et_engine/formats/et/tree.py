@@ -7,7 +7,7 @@ import numpy as np
 
 from et_engine.arrays import forest
 from et_engine.arrays.types import NONE, Ints
-from et_engine.base.notices import Notices
+from et_engine.base.problems import ProblemKind, Problems, damage
 from et_engine.build import steps
 from et_engine.formats.et.reader import NodeColumns
 from et_engine.formats.kineto.tree import Put
@@ -18,10 +18,14 @@ from et_engine.model.schema import HOST, Kind, among
 from et_engine.model.tracks import Step, Track
 from et_engine.store.index import Part
 
-DUPLICATE = "A node repeated the id of an earlier one; children go to the first"
-NO_PARENT = "A node's parent is not in the file, so it was put under its thread"
-CYCLE = "A node was its own ancestor, so it was put under its thread"
-NO_ROOT = "A process or thread root is not in the file, so one was made"
+DUPLICATE = damage(
+    "duplicate-id", "A node repeated the id of an earlier one; children go to the first"
+)
+NO_PARENT = damage(
+    "no-parent", "A node's parent is not in the file, so it was put under its thread"
+)
+CYCLE = damage("parent-cycle", "A node was its own ancestor, so it was put under its thread")
+NO_ROOT = damage("no-root", "A process or thread root is not in the file, so one was made")
 
 ROOT_NAME = re.compile(
     r"\[pytorch\|profiler\|execution_(?:trace|graph)\|(process|thread)\]|__ROOT_(PROCESS|THREAD)__"
@@ -35,10 +39,14 @@ class NodeTree:
     """The file's nodes in order of id, which is the order they began in, then any roots we add."""
 
     def __init__(
-        self, nodes: NodeColumns, text: Entries, notices: Notices, expected: tuple[str, ...] = ()
+        self,
+        nodes: NodeColumns,
+        text: Entries,
+        problems: Problems,
+        expected: tuple[ProblemKind, ...] = (),
     ) -> None:
-        """`expected` has the notices that are nothing unusual in this kind of file."""
-        self.text, self.notices, self.names = text, notices, nodes.names
+        """`expected` has the problems that are nothing unusual in this kind of file."""
+        self.text, self.problems, self.names = text, problems, nodes.names
         self._expected = expected
         self.position: Ints = np.argsort(nodes.id, kind="stable").astype(np.int32)
         self.source_id, self.name = nodes.id[self.position], nodes.name[self.position]
@@ -58,14 +66,14 @@ class NodeTree:
         batches = np.array_split(rows, len(rows) // _BATCH + 1)
         return [str(n.attrs.get("tid", 0)) for batch in batches for n in self.decoded(batch)]
 
-    def note(self, text: str, rows: Ints, *, damage: bool = True) -> None:
-        if len(rows) and text not in self._expected:
-            self.notices.add(text, f"at node {self.source_id[rows[0]]}", len(rows), damage=damage)
+    def note(self, kind: ProblemKind, rows: Ints) -> None:
+        if len(rows) and kind not in self._expected:
+            self.problems.add(kind, f"at node {self.source_id[rows[0]]}", len(rows))
 
     def add_root(self, kind: Kind, parent: int, title: str = "") -> int:
         """With no `title`, it stands in for a root that the file should have had."""
         if not title and NO_ROOT not in self._expected:
-            self.notices.add(NO_ROOT, f"for a {kind.label}")
+            self.problems.add(NO_ROOT, f"for a {kind.label}")
         title = title or f"[pytorch|profiler|execution_trace|{kind.label}]"
         if title not in self.names:
             self.names.append(title)
@@ -114,10 +122,10 @@ class NodeTree:
 
 
 def build(
-    nodes: NodeColumns, text: Entries, header: dict[str, Any], notices: Notices, put: Put
+    nodes: NodeColumns, text: Entries, header: dict[str, Any], problems: Problems, put: Put
 ) -> tuple[Part, list[str]]:
     """Store the columns, and return the table's description and names."""
-    tree = NodeTree(nodes, text, notices)
+    tree = NodeTree(nodes, text, problems)
     tree.connect()
     order = forest.preorder(tree.parent)
     node_of = np.empty(len(order) + 1, np.int32)

@@ -11,14 +11,17 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from et_engine.base import limits
+from et_engine.base.problems import ProblemKind, damage
 
-QUOTES = "A string held unescaped quotes, and was repaired"
-BACKSLASHES = "A string held unescaped backslashes, and was repaired"
-CONTROLS = "A string held raw control characters, and was repaired"
-ENCODING = "A string held bytes that are not UTF-8, and they were replaced"
-NOT_FINITE = "A value was a bare inf or nan, and was kept as text"
-NO_VALUE = "A key had no value, and was given null"
-COMMA = "A comma was missing or extra, and was repaired"
+QUOTES = damage("unescaped-quotes", "A string held unescaped quotes, and was repaired")
+BACKSLASHES = damage(
+    "unescaped-backslashes", "A string held unescaped backslashes, and was repaired"
+)
+CONTROLS = damage("control-characters", "A string held raw control characters, and was repaired")
+ENCODING = damage("not-utf8", "A string held bytes that are not UTF-8, and they were replaced")
+NOT_FINITE = damage("not-finite", "A value was a bare inf or nan, and was kept as text")
+NO_VALUE = damage("no-value", "A key had no value, and was given null")
+COMMA = damage("comma", "A comma was missing or extra, and was repaired")
 
 REACH = 1 << 20
 """How far past its start a damaged string may end."""
@@ -59,7 +62,7 @@ class Mender:
 
     text: bytes
     at: int
-    repairs: set[str] = field(default_factory=set)
+    repairs: set[ProblemKind] = field(default_factory=set)
     _values: int = 0
 
     def mend(self) -> bytes:

@@ -14,16 +14,15 @@ from typing import Any, TypeVar
 import msgspec
 
 from et_engine.base import limits
-from et_engine.base.notices import Notices
+from et_engine.base.problems import CUT_OFF, ProblemKind, Problems, damage
 from et_engine.formats.json import pieces, repair
 from et_engine.formats.json.pieces import BOUNDARY, Block, Decoder
 
 T = TypeVar("T")
 
-CUT_OFF = "The file is cut off; every whole entry before the cut was kept"
-UNREADABLE = "An entry could not be read, and was dropped"
-WRONG_TYPE = "A field had a value of the wrong type, and was ignored"
-BAD_HEADER = "Text around the entries could not be read, and was ignored"
+UNREADABLE = damage("unreadable-entry", "An entry could not be read, and was dropped")
+WRONG_TYPE = damage("wrong-type", "A field had a value of the wrong type, and was ignored")
+BAD_HEADER = damage("bad-header", "Text around the entries could not be read, and was ignored")
 
 _ARRAY = re.compile(rb'"(traceEvents|nodes)"\s*+:\s*+\[')
 _GAP = re.compile(rb"[\s,]*+")
@@ -41,10 +40,10 @@ _TRAILING = re.compile(r"trailing characters \(byte (\d+)\)")
 class Document:
     """A JSON object with a `traceEvents` or `nodes` array, or a bare array."""
 
-    def __init__(self, chunks: Iterator[bytes], notices: Notices) -> None:
+    def __init__(self, chunks: Iterator[bytes], problems: Problems) -> None:
         self.header: dict[str, Any] = {}
         """The other top-level keys. Those after the array arrive when it has been read."""
-        self._chunks, self._notices = chunks, notices
+        self._chunks, self._problems = chunks, problems
         self._buffer, self._at, self._dropped = b"", 0, 0
         self.ended = False
         self._commas_due = 0
@@ -112,8 +111,8 @@ class Document:
     def _is_full(self) -> bool:
         return len(self._buffer) - self._at > limits.EVENT_BYTES
 
-    def _note(self, text: str, position: int) -> None:
-        self._notices.add(text, f"at byte {position:,}")
+    def _note(self, kind: ProblemKind, position: int) -> None:
+        self._problems.add(kind, f"at byte {position:,}")
 
     def _fill(self, size: int) -> bool:
         """Buffer `size` bytes ahead, as far as the input goes. False if none were added."""
@@ -174,7 +173,7 @@ class Document:
         with suppress(repair.Short, repair.Broken, ValueError):
             mended: dict[str, Any] = json.loads(mender.mend())
             if not text[mender.at :].strip():
-                for what in sorted(mender.repairs):
+                for what in sorted(mender.repairs, key=lambda kind: kind.text):
                     self._note(what, position)
                 return mended
         return None
@@ -278,7 +277,7 @@ class Document:
             except repair.Broken:
                 return self._drop_entry(position, UNREADABLE)
             self._at, self._commas_due = mender.at, 1
-            for what in sorted(mender.repairs):
+            for what in sorted(mender.repairs, key=lambda kind: kind.text):
                 self._note(what, position)
             return text
 
@@ -292,7 +291,7 @@ class Document:
         self._searched_to = self._dropped + (boundary.start() if boundary else len(self._buffer))
         return boundary
 
-    def _drop_entry(self, position: int, why: str) -> bytes:
+    def _drop_entry(self, position: int, why: ProblemKind) -> bytes:
         rest = self._buffer, self._at
         if why != CUT_OFF and (end := _LOOSE_BOUNDARY.search(*rest) or _ARRAY_END.search(*rest)):
             self._at, self._commas_due = end.start() + 1, 1
@@ -304,7 +303,7 @@ class Document:
         return b""
 
 
-def _without_wrong_types(text: bytes, decoder: Decoder[T], repairs: set[str]) -> bytes:
+def _without_wrong_types(text: bytes, decoder: Decoder[T], repairs: set[ProblemKind]) -> bytes:
     """The valid JSON object `text`, less the fields that do not fit the entry's type."""
     while True:
         try:

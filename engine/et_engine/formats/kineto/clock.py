@@ -7,28 +7,31 @@ import numpy as np
 from numpy.typing import NDArray
 
 from et_engine.arrays.types import Ints, Mask
-from et_engine.base.notices import Notices
+from et_engine.base.problems import ProblemKind, Problems, damage
 from et_engine.formats.kineto.reader import NO_TIME, Events
 from et_engine.model.schema import ANNOTATIONS, FRAMES, among
 
 HOUR = 3600 * 10**9
 
-LONE_END = "An end event had no begin event, and was dropped"
-BAD_START = "An event had an impossible start time, and was dropped"
-BAD_LENGTH = "An event had no end or an impossible one, and was given no length"
-LEFT_OPEN = "A frame or annotation never ended, and was ended with the trace"
+LONE_END = damage("lone-end", "An end event had no begin event, and was dropped")
+BAD_START = damage("bad-start", "An event had an impossible start time, and was dropped")
+BAD_LENGTH = damage(
+    "bad-length", "An event had no end or an impossible one, and was given no length"
+)
+LEFT_OPEN = damage("left-open", "A frame or annotation never ended, and was ended with the trace")
 
 
-def note(notices: Notices, text: str, events: Events, rows: Ints, *, damage: bool = True) -> None:
+def note(problems: Problems, kind: ProblemKind, events: Events, rows: Ints) -> None:
     """Count `rows`, with the first of them in the file as the example."""
     if len(rows):
         row = rows[events.position[rows].argmin()]
         name = events.labels[events.label[row]].name
-        where = f"at event {events.position[row] + 1:,}, {name[:60] + '...' * (len(name) > 60)!r}"
-        notices.add(text, where, len(rows), damage=damage)
+        shown = name[:60] + "..." if len(name) > 60 else name
+        where = f"at event {events.position[row] + 1:,}, {shown!r}"
+        problems.add(kind, where, len(rows))
 
 
-def close_begun(events: Events, phase: NDArray[Any], notices: Notices) -> None:
+def close_begun(events: Events, phase: NDArray[Any], problems: Problems) -> None:
     """Give each B event the length up to its E event. `phase` has one entry for each label."""
     rows = np.flatnonzero(np.isin(phase, ("B", "E"))[events.label])
     begun: dict[tuple[str, str], list[int]] = defaultdict(list)
@@ -43,7 +46,7 @@ def close_begun(events: Events, phase: NDArray[Any], notices: Notices) -> None:
             events.dur[begin] = min(int(events.start[row]) - int(events.start[begin]), -NO_TIME)
         else:
             lone.append(row)
-    note(notices, LONE_END, events, np.array(lone, np.int64))
+    note(problems, LONE_END, events, np.array(lone, np.int64))
 
 
 def believable_starts(start: Ints) -> Mask:
@@ -62,16 +65,16 @@ def believable_starts(start: Ints) -> Mask:
     return known
 
 
-def drop_stray_allocations(instants: Events, span: tuple[int, int], notices: Notices) -> None:
+def drop_stray_allocations(instants: Events, span: tuple[int, int], problems: Problems) -> None:
     """Drop the memory events that lie an hour outside `span`. Other instants are in no figure."""
     is_memory = np.array([label.category == "cpu_instant_event" for label in instants.labels])
     is_outside = (instants.start < span[0] - HOUR) | (instants.start > span[1] + HOUR)
     is_stray = is_memory[instants.label] & is_outside
-    note(notices, BAD_START, instants, np.flatnonzero(is_stray))
+    note(problems, BAD_START, instants, np.flatnonzero(is_stray))
     instants.keep(~is_stray)
 
 
-def mend_lengths(events: Events, kind: Ints, notices: Notices) -> None:
+def mend_lengths(events: Events, kind: Ints, problems: Problems) -> None:
     """Replace lengths that are negative, or outlast the whole recording by an hour."""
     start, dur = events.start, events.dur
     is_bad = (dur < 0) | (dur > int(start.max()) - int(start.min()) + HOUR)
@@ -83,5 +86,5 @@ def mend_lengths(events: Events, kind: Ints, notices: Notices) -> None:
     # that far would swallow its neighbours and swell every sum.
     is_open = among(kind[bad], FRAMES | ANNOTATIONS)
     dur[bad[is_open]] = (start + dur).max() - start[bad[is_open]]
-    note(notices, LEFT_OPEN, events, bad[is_open])
-    note(notices, BAD_LENGTH, events, bad[~is_open])
+    note(problems, LEFT_OPEN, events, bad[is_open])
+    note(problems, BAD_LENGTH, events, bad[~is_open])

@@ -5,18 +5,20 @@ from collections.abc import Iterator
 import numpy as np
 
 from et_engine.arrays.types import NONE, Ints
-from et_engine.base.notices import Notices
+from et_engine.base.problems import Problems, oddity
 from et_engine.formats.kineto import clock, tracks, tree
 from et_engine.formats.kineto.reader import Events
 from et_engine.model.entries import Entries
 from et_engine.store.index import Part
 
-SKIPPED = "An event was of a kind that is not shown, such as a counter or an async span"
+SKIPPED = oddity(
+    "not-shown", "An event was of a kind that is not shown, such as a counter or an async span"
+)
 _SHOWN_OR_SPARE = ("X", "B", "E", "i", "I", "M")
 
 
 def build(
-    events: Events, text: Entries, notices: Notices, put: tree.Put
+    events: Events, text: Entries, problems: Problems, put: tree.Put
 ) -> Iterator[tuple[Part, list[str]]]:
     """Store each rank's columns, then yield its description and names. Uses up `events`."""
     if not (labels := events.labels):
@@ -25,8 +27,8 @@ def build(
     is_span = np.isin(phase, ("X", "B")) & [label.category != "Trace" for label in labels]
     others = events.take(np.flatnonzero(~is_span[events.label]))
     unknown = np.flatnonzero(~np.isin(phase, _SHOWN_OR_SPARE)[others.label])
-    clock.note(notices, SKIPPED, others, unknown, damage=False)
-    clock.close_begun(events, phase, notices)
+    clock.note(problems, SKIPPED, others, unknown)
+    clock.close_begun(events, phase, problems)
     metadata = others.take(np.flatnonzero((phase == "M")[others.label]))
     titles = tracks.titles_of(
         zip([labels[code] for code in metadata.label], text.fields(metadata.position), strict=True)
@@ -41,18 +43,18 @@ def build(
         if own is events:
             own.keep(is_own)
         is_placed = clock.believable_starts(own.start)
-        clock.note(notices, clock.BAD_START, own, np.flatnonzero(~is_placed))
+        clock.note(problems, clock.BAD_START, own, np.flatnonzero(~is_placed))
         own.keep(is_placed)
         if not len(own.label):
             continue
         used = np.zeros(len(labels), np.bool_)
         used[own.label] = True
         layout = tracks.lay_out(labels, np.flatnonzero(used).tolist(), titles)
-        clock.mend_lengths(own, layout.kind[own.label], notices)
-        part, names = tree.build(own, layout, notices, put)
+        clock.mend_lengths(own, layout.kind[own.label], problems)
+        part, names = tree.build(own, layout, problems, put)
         is_instant = np.isin(phase, ("i", "I")) & (rank_of == rank)
         instants = others.take(np.flatnonzero(is_instant[others.label]))
-        clock.drop_stray_allocations(instants, part.span or (0, 0), notices)
+        clock.drop_stray_allocations(instants, part.span or (0, 0), problems)
         _put_instants(instants, part, names, put)
         part.rank = rank if any(mark is not None for mark in marks) else None
         yield part, names

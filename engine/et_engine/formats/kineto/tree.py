@@ -11,7 +11,7 @@ import numpy as np
 from et_engine.arrays import forest
 from et_engine.arrays.intervals import union_length
 from et_engine.arrays.types import NONE, Ints
-from et_engine.base.notices import Notices
+from et_engine.base.problems import Problems, damage, oddity
 from et_engine.build import launches, nesting, steps
 from et_engine.formats.kineto import clock
 from et_engine.formats.kineto.reader import Events
@@ -24,9 +24,16 @@ from et_engine.store.index import Part
 Put = Callable[[str, Ints], None]
 """Stores a finished column under its name."""
 
-CROSSING = "An op or annotation outlasted the one that it began in; both were kept"
-EARLY = "A device event began before its launch, so the clocks disagree; times were kept"
-ORPHAN = "A device event's launch was not recorded, so it is listed under its stream"
+CROSSING = damage(
+    "crossing", "An op or annotation outlasted the one that it began in; both were kept"
+)
+EARLY = damage(
+    "before-launch",
+    "A device event began before its launch, so the clocks disagree; times were kept",
+)
+ORPHAN = oddity(
+    "no-launch", "A device event's launch was not recorded, so it is listed under its stream"
+)
 
 
 @dataclass
@@ -42,9 +49,9 @@ class _Shape:
     process_ids: list[int]
 
 
-def build(events: Events, layout: Layout, notices: Notices, put: Put) -> tuple[Part, list[str]]:
+def build(events: Events, layout: Layout, problems: Problems, put: Put) -> tuple[Part, list[str]]:
     """Store the columns, and return the table's description and names. Uses up `events`."""
-    shape = _arrange(events, layout, notices)
+    shape = _arrange(events, layout, problems)
     roots = np.flatnonzero(shape.row == NONE)
 
     def column(source: str, at_roots: int) -> Ints:
@@ -96,9 +103,9 @@ def build(events: Events, layout: Layout, notices: Notices, put: Put) -> tuple[P
     return part, names
 
 
-def _arrange(events: Events, layout: Layout, notices: Notices) -> _Shape:
+def _arrange(events: Events, layout: Layout, problems: Problems) -> _Shape:
     kind = layout.kind[events.label]
-    launched, calls = _launched(events, kind, notices)
+    launched, calls = _launched(events, kind, problems)
     device_children = np.zeros(len(kind), np.int32)
     np.add.at(device_children, calls, np.int32(1))
     track = layout.track[events.label]
@@ -130,7 +137,7 @@ def _arrange(events: Events, layout: Layout, notices: Notices) -> _Shape:
             parent[own] = np.append(own, root).take(nested.parent)
             size[own] = ids[np.arange(len(own)) + nested.size] - own
             shape.self_time[own] = nested.self_time
-            clock.note(notices, CROSSING, events, rows[nested.crossing])
+            clock.note(problems, CROSSING, events, rows[nested.crossing])
             del nested
         process = shape.process_ids[-1]
         parent[root], size[root], size[process] = process, at - root, at - process
@@ -143,16 +150,16 @@ def _arrange(events: Events, layout: Layout, notices: Notices) -> _Shape:
     return shape
 
 
-def _launched(events: Events, kind: Ints, notices: Notices) -> tuple[Ints, Ints]:
+def _launched(events: Events, kind: Ints, problems: Problems) -> tuple[Ints, Ints]:
     """The rows of device events whose call is known, and of those calls; by call, then start."""
     rows = np.flatnonzero(among(kind, DEVICE))
     calls = launches.find_calls(
         np.flatnonzero(among(kind, CALLS)), rows, events.correlation, events.start
     )
     is_work = among(kind[rows], GPU_WORK)
-    clock.note(notices, ORPHAN, events, rows[is_work & (calls == NONE)], damage=False)
+    clock.note(problems, ORPHAN, events, rows[is_work & (calls == NONE)])
     early = is_work & (calls != NONE) & (events.start[rows] < events.start[calls])
-    clock.note(notices, EARLY, events, rows[early])
+    clock.note(problems, EARLY, events, rows[early])
     rows, calls = rows[calls != NONE], calls[calls != NONE]
     order = np.lexsort((events.start[rows], calls))
     return rows[order], calls[order]

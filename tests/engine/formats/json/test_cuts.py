@@ -14,13 +14,13 @@ from hypothesis import Phase, given, settings
 from hypothesis import strategies as st
 
 from et_engine import TraceError
-from et_engine.base.notices import Notices
+from et_engine.base.problems import CUT_OFF, Problems
 from et_engine.formats.json.pieces import Decoder
-from et_engine.formats.json.stream import CUT_OFF, Document
+from et_engine.formats.json.stream import Document
 from tests.build import open_rank, saved
 from tests.conftest import ROOT
 from tests.engine.formats.packing import tarred
-from tests.engine.formats.texts import clean, counted, entry_ends, ops_of
+from tests.engine.formats.texts import by_text, clean, counted, entry_ends, ops_of
 
 either_sample = pytest.mark.parametrize("form", ["kineto", "et"])
 
@@ -32,12 +32,12 @@ def sample(form):
 
 
 def streamed(text, sizes):
-    """The entries and the notices of text that arrives in chunks of these sizes."""
-    file, notices = io.BytesIO(text), Notices()
+    """The entries and the problems of text that arrives in chunks of these sizes."""
+    file, problems = io.BytesIO(text), Problems()
     sizes = cycle(sizes)
-    document = Document(iter(lambda: file.read(next(sizes)), b""), notices)
+    document = Document(iter(lambda: file.read(next(sizes)), b""), problems)
     runs = document.pieces(Decoder(msgspec.defstruct("Entry", []))) if document.array else ()
-    return [entry for run, _ in runs for entry in json.loads(run)], [n.text for n in notices.all()]
+    return [entry for run, _ in runs for entry in json.loads(run)], [n.kind for n in problems.all()]
 
 
 @either_sample
@@ -47,9 +47,9 @@ def test_a_sample_is_cut_and_chunked_anywhere(form, small_pieces, share, sizes, 
     small_pieces(data.draw(st.integers(1, 20_000)))
     text, entries = sample(form)
     cut = round(share * len(text)) - data.draw(st.integers(0, 300))
-    found, notices = streamed(text[:cut], [*sizes, 999])
+    found, problems = streamed(text[:cut], [*sizes, 999])
     assert found == [entry for entry, end in entries if end <= cut]
-    assert notices == [CUT_OFF] * (cut < len(text))
+    assert problems == [CUT_OFF] * (cut < len(text))
 
 
 @either_sample
@@ -106,7 +106,7 @@ def test_a_cut_file_opens_with_every_whole_op(form, wrapping, small_pieces, cut,
         assert sorted(found["name"]) == sorted(entry["name"] for entry in spans)
     else:
         assert sorted(found["source_id"]) == sorted(entry["id"] for entry in spans)
-    assert (CUT_OFF in counted(trace.warnings)) == (kept < len(text))
+    assert (CUT_OFF.text in counted(trace.warnings)) == (kept < len(text))
     assert trace.warnings
 
 
@@ -127,4 +127,4 @@ def test_the_zeros_that_a_crash_leaves_after_the_cut_are_ignored(form):
         text.rindex(b",", 0, text.index(b"op3")),
     ):
         trace = open_rank(saved(text[:cut] + bytes(5000)))
-        assert (len(ops_of(trace)), counted(trace.warnings)) == (3, {CUT_OFF: 1})
+        assert (len(ops_of(trace)), counted(trace.warnings)) == (3, by_text({CUT_OFF: 1}))

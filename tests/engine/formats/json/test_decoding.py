@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from et_engine.formats.json.stream import WRONG_TYPE
 from et_engine.formats.kineto.reader import NO_TIME, nanoseconds
 from tests.build import PID, kernel, launch, op, span, trace_of
-from tests.engine.formats.texts import counted
+from tests.engine.formats.texts import by_text, counted
 
 
 def read(texts):
@@ -58,4 +58,4 @@ def test_a_span_that_is_not_of_the_usual_kind_is_kept_whole():
     assert [(name, depth) for name, depth, _ in rows[:3]] == [("a", 2), ("b", 3), ("c", 4)]
     assert rows[1][2] == "xpu_op" and len(rows) == 6
     assert trace.tracks["tid"].to_list() == [str(PID), "007"]
-    assert counted(trace.warnings) == {WRONG_TYPE: 1}
+    assert counted(trace.warnings) == by_text({WRONG_TYPE: 1})

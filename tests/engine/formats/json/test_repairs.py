@@ -22,7 +22,7 @@ from et_engine.formats.json.repair import (
 from et_engine.formats.json.stream import BAD_HEADER, UNREADABLE, WRONG_TYPE
 from tests.build import open_rank, run, run_json, saved
 from tests.drive import App
-from tests.engine.formats.texts import clean, counted, document, entry, ops_of
+from tests.engine.formats.texts import by_text, clean, counted, document, entry, ops_of
 
 
 class Damage(NamedTuple):
@@ -89,7 +89,7 @@ def damaged(form, count, damage, gaps=None):
 def check(text, ops, repairs):
     trace = open_rank(saved(text))
     assert ops_of(trace) == ops
-    assert counted(trace.warnings) == repairs
+    assert counted(trace.warnings) == by_text(repairs)
     assert trace.header()["last"] == 1
 
 
@@ -152,7 +152,7 @@ def test_the_header_is_repaired_before_and_after_the_entries(form):
     text = clean(form, 2).replace(b"{", b'{"note": "a "b" c", "limit": inf,', 1)
     text = text.replace(b'"last"', b'"traceName": "C:\\logs\\run.json", "last"')
     trace = open_rank(saved(text))
-    assert counted(trace.warnings) == {QUOTES: 1, NOT_FINITE: 1, BACKSLASHES: 1}
+    assert counted(trace.warnings) == by_text({QUOTES: 1, NOT_FINITE: 1, BACKSLASHES: 1})
     assert (trace.header()["note"], trace.header()["traceName"]) == ('a "b" c', r"C:\logs\run.json")
 
 
@@ -160,13 +160,17 @@ def test_the_header_is_repaired_before_and_after_the_entries(form):
 def test_a_header_key_beyond_repair_costs_neither_the_entries_nor_the_rank(before):
     added = b'"config": {\'lr\': <object>}, "distributedInfo": {"rank": 5}, '
     trace = open_rank(saved(clean("kineto", 2).replace(before, added + before)))
-    assert (len(ops_of(trace)), counted(trace.warnings), trace.ranks) == (2, {BAD_HEADER: 1}, [5])
+    assert (len(ops_of(trace)), counted(trace.warnings), trace.rank) == (
+        2,
+        by_text({BAD_HEADER: 1}),
+        5,
+    )
 
 
 def test_a_warning_has_its_count_and_position_from_the_cache_too(monkeypatch):
     text, *_ = damaged("kineto", 9, dict.fromkeys((2, 5), DAMAGE[:1]))
     position = text.rindex(b"{", 0, text.index(b'say "hi"'))
-    path, warning = saved(text), f"{QUOTES} (2 times, first at byte {position:,})."
+    path, warning = saved(text), f"{QUOTES.text} (2 times, first at byte {position:,})."
     assert run_json("summary", path)["warnings"] == [warning]
     monkeypatch.delattr(indexing, "write_index")
     assert run_json("summary", path)["warnings"] == [warning]
@@ -185,6 +189,6 @@ def test_strict_refuses_damage_cached_or_not(form):
     for _ in range(2):
         result = run("summary", path, "--strict")
         assert (result.exit_code, result.stdout) == (2, "")
-        assert QUOTES in result.stderr
+        assert QUOTES.text in result.stderr
     assert run("summary", path).exit_code == 0
     assert run("summary", saved(clean(form, 3)), "--strict").exit_code == 0

@@ -16,7 +16,7 @@ from tests.build import (
     span,
     trace_of,
 )
-from tests.engine.formats.texts import counted
+from tests.engine.formats.texts import by_text, counted
 
 CLOCKS = {"epoch": 1_700_000_000 * 10**9, "uptime": 7 * 10**15, "just booted": 200 * 10**9}
 on_each_clock = pytest.mark.parametrize("now", CLOCKS.values(), ids=CLOCKS)
@@ -44,7 +44,7 @@ def check(path, now, warnings):
     assert Scope().window(open_rank(path)) == (now, now + 1000)
     assert summary["device"]["busy_ns"] == 300
     assert sum(row["total_ns"] for row in summary["top_ops"]) == 900
-    assert counted(summary["warnings"]).items() >= warnings.items()
+    assert counted(summary["warnings"]).items() >= by_text(warnings).items()
 
 
 @on_each_clock
@@ -123,4 +123,4 @@ def test_begin_and_end_events_pair_up():
         ("b", 30),
         ("c", 0),
     ]
-    assert counted(trace.warnings) == {LONE_END: 1, BAD_LENGTH: 1}
+    assert counted(trace.warnings) == by_text({LONE_END: 1, BAD_LENGTH: 1})

@@ -1,0 +1,171 @@
+"""Pair each timeline with the Execution Trace of its process, and number the ranks."""
+
+import itertools
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import replace
+
+from et_engine.base.errors import TraceError
+from et_engine.base.words import some, spell
+from et_engine.job.consistency import rival_worlds
+from et_engine.job.sources import Recording, Source
+from et_engine.model.metadata import MOST_RANKS
+from et_engine.store.index import Part
+
+_TO_LINK, _ALONE = ("et", "linked", "chakra"), ("linked", "chakra", "et")
+
+
+def pair_up(sources: Sequence[Source], warnings: list[str]) -> list[Recording]:
+    """Give each Kineto trace the ET of its process. ETs stand alone only if there is no other."""
+    timed = [source for source in sources if source.part.kind == "kineto"]
+    spare = [source for source in sources if source.part.kind != "kineto"]
+    # Kineto links best to the ET as recorded. Without it, a converted file has times to offer.
+    spare = _one_form(spare, _TO_LINK if timed else _ALONE, warnings)
+    if not timed:
+        return [Recording(source) for source in spare]
+    by_pid: dict[str, list[Source]] = defaultdict(list)
+    for source in spare:
+        for pid in source.pids:
+            by_pid[pid].append(source)
+    recordings, taken, timed_ranks = [], set[int](), {source.rank for source in timed}
+    for source in timed:
+        # Ranks on different hosts, or in containers, can share a pid.
+        fitting = [et for pid in sorted(source.pids) for et in by_pid[pid] if id(et) not in taken]
+        et = min(fitting, key=lambda et: et.rank != source.rank, default=None)
+        if et and et.rank not in (None, source.rank) and et.rank in timed_ranks:
+            et = None
+        taken |= {id(et)} if et else set()
+        recordings.append(Recording(source, et))
+    spare = [source for source in spare if id(source) not in taken]
+    if spare and not taken:
+        raise TraceError(
+            f"{spare[0].label} and {timed[0].label} are not from the same run: they come from "
+            f"different processes (pid {_a_pid(spare[0].pids)} and {_a_pid(timed[0].pids)}).",
+            "Open them one at a time.",
+        )
+    for et in spare:
+        for at, each in enumerate(recordings):
+            if each.et and each.et.pids == et.pids and each.et.rank == et.rank:
+                recordings[at] = replace(each, more_ets=(*each.more_ets, et))
+                break
+        else:
+            warnings.append(f"{et.label} has no Kineto trace of its own run, and was left out.")
+    return recordings
+
+
+def by_rank(recordings: Sequence[Recording], warnings: list[str]) -> dict[int, list[Recording]]:
+    """Group recordings by rank. A rank can have several, from different stretches of time."""
+    ranks: dict[int, list[Recording]] = {}
+    unranked: dict[frozenset[str], list[Recording]] = {}
+    spanning = {  # An ET over several profiler cycles lends its rank to each.
+        (pid, step.step): each.et.rank
+        for each in recordings
+        if each.et and each.main.rank is None
+        for pid in each.et.pids
+        for step in each.et.part.steps
+    }
+    for recording in recordings:
+        rank = recording.main.rank
+        if rank is None and recording.et:
+            rank = recording.et.rank
+        elif rank is None:
+            places = itertools.product(recording.main.pids, recording.main.part.steps)
+            rank = next((spanning[p, s.step] for p, s in places if (p, s.step) in spanning), None)
+        group = (
+            unranked.setdefault(frozenset(recording.main.pids), [])
+            if rank is None
+            else ranks.setdefault(rank, [])
+        )
+        if twin := next((r for r in group if _clash(r.main, recording.main)), None):
+            warnings.append(
+                f"{recording.main.label} covers the same rank{'' if rank is None else f' ({rank})'}"
+                f" and time as {twin.main.label}, and was left out as a duplicate."
+            )
+        else:
+            group.append(recording)
+    free = (rank for rank in itertools.count() if rank not in ranks)
+    guessed = dict(zip(free, unranked.values(), strict=False))
+    ranks |= guessed
+    if guessed and len(ranks) > 1:
+        warnings.insert(0, _say_guessed(guessed))
+    for rank, group in ranks.items():
+        group.sort(key=lambda recording: _span(recording.main.part))
+        if not set.intersection(*(recording.main.pids for recording in group)) and len(group) > 1:
+            labels = ", ".join(recording.main.label for recording in group)
+            warnings.append(f"Rank {rank} joins files from different processes: {labels}.")
+    return dict(sorted(ranks.items()))
+
+
+def _say_guessed(guessed: dict[int, list[Recording]]) -> str:
+    names = some([group[0].main.label for group in guessed.values()])
+    states, it_is = ("state", "They are") if len(guessed) > 1 else ("states", "It is")
+    return (
+        f"These files may be unrelated runs: {names} {states} no rank. {it_is} shown as "
+        f"{spell('rank', list(guessed))} of one job. Open one run at a time, or use `et-tui diff`."
+    )
+
+
+def add_captures(
+    ranks: dict[int, list[Recording]], captures: Sequence[Source], warnings: list[str]
+) -> None:
+    """Put each capture trace after the files of its rank, if that rank is here."""
+    added = 0
+    for source in captures:
+        rank = min(ranks) if source.rank is None and len(ranks) == 1 else source.rank
+        if rank in ranks and source.part.kind == ranks[rank][0].main.part.kind == "kineto":
+            ranks[rank].append(Recording(source, is_capture=True))
+            added += 1
+    if added:
+        warnings.append(
+            f"Graph captures were added ({added:,}). They name the ops behind graph kernels, "
+            "and count in no total."
+        )
+
+
+def missing_ranks(recordings: dict[int, list[Recording]]) -> tuple[list[int], int]:
+    """The ranks that the job had and that are not here, and how many it had in all."""
+    sizes = [each.main.world_size for group in recordings.values() for each in group]
+    world = max(sizes)
+    if rival_worlds(sizes):
+        return [], world
+    if len(recordings) > 1:
+        world = max(world, min(max(recordings) + 1, MOST_RANKS))
+    return [rank for rank in range(world) if rank not in recordings], world
+
+
+def say_missing(missing: list[int], world: int) -> str:
+    verb = "are" if len(missing) > 1 else "is"
+    return f"Of {world:,} ranks, {spell('rank', missing)} {verb} missing."
+
+
+def _one_form(sources: list[Source], kinds: tuple[str, ...], warnings: list[str]) -> list[Source]:
+    """Of an ET and the files converted from it, keep those of the first of `kinds`."""
+    by_process: dict[frozenset[str], list[Source]] = defaultdict(list)
+    for source in sorted(sources, key=lambda source: kinds.index(source.part.kind)):
+        by_process[frozenset(source.pids)].append(source)
+    kept, copies = [], []
+    for source in sources:
+        alike = by_process[frozenset(source.pids)]
+        best = next(s for s in alike if s.rank == source.rank or None in (s.rank, source.rank))
+        if best.part.kind == source.part.kind:
+            kept.append(source)
+        else:
+            copies.append(source.label)
+    if copies:
+        warnings.append(f"Left out, as the same run in another format: {some(copies)}.")
+    return kept
+
+
+def _clash(a: Source, b: Source) -> bool:
+    (a_start, a_end), (b_start, b_end) = _span(a.part), _span(b.part)
+    return a.part.identity == b.part.identity or (a_start < b_end and b_start < a_end)
+
+
+def _span(part: Part) -> tuple[int, int]:
+    start, end = part.span or (0, 0)
+    base = part.metadata.base_ns
+    return base + start, base + end
+
+
+def _a_pid(pids: set[str]) -> str:
+    return max(pids, key=len, default="none")
