@@ -1,6 +1,7 @@
 """The bases of a pane: one that draws anything, one that awaits an analysis, one for a frame."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Generic, TypeVar
 
 import polars as pl
@@ -10,7 +11,7 @@ from et_engine.base.errors import NotRecorded
 from et_engine.model.trace import RankTrace
 from et_tui.explorer.state import State
 from et_tui.toolkit import theme
-from et_tui.toolkit.columns import Column
+from et_tui.toolkit.columns import Column, plain
 from et_tui.toolkit.keys import Command, commands_of
 from et_tui.toolkit.tasks import Task
 from et_tui.toolkit.widgets.lines import Line, notice
@@ -26,6 +27,12 @@ class Pane(View):
 
     def __init__(self, state: State) -> None:
         self.state, self.shell = state, state.shell
+
+    def follow(self) -> None:
+        """Catch up with the state, before each frame. This may select; `draw` must not."""
+        if isinstance(self.body, Pane):
+            self.body.focused = self.focused
+            self.body.follow()
 
     def status(self) -> str:
         """A few words for the rule above the pane, such as how it is sorted."""
@@ -72,7 +79,6 @@ class AnalysisPane(Pane, Generic[T]):
         return super().draw(width, height)
 
     def draw(self, width: int, height: int) -> Sequence[Line]:
-        self._catch_up()
         if self._shown is None:
             return notice("Working…", width)
         if error := self._shown.error:
@@ -86,7 +92,7 @@ class AnalysisPane(Pane, Generic[T]):
         return "working…" if self._working else super().corner() if self.result is not None else ""
 
     def commands(self) -> list[Command]:
-        self._catch_up()
+        self.follow()
         return commands_of(self) if self.result is None else super().commands()
 
     def click(self, x: int, y: int, double: bool) -> None:
@@ -100,8 +106,8 @@ class AnalysisPane(Pane, Generic[T]):
     def copy_text(self) -> str | None:
         return None if self.result is None else super().copy_text()
 
-    def _catch_up(self) -> None:
-        if self._trace is not self.state.trace:  # The last answer's ids are another table's.
+    def follow(self) -> None:
+        if self._trace is not self.state.trace:  # The last answer's ids are another rank's.
             self._trace, self._shown, self.result = self.state.trace, None, None
         task = self.task()
         self._working = not task.done
@@ -109,6 +115,7 @@ class AnalysisPane(Pane, Generic[T]):
             self._shown, self.result = task, task.value
             if task.value is not None:
                 self.show(task.value)
+        super().follow()
 
 
 class TablePane(AnalysisPane[pl.DataFrame]):
@@ -126,6 +133,15 @@ class TablePane(AnalysisPane[pl.DataFrame]):
         self.table.show(
             result, columns=self.columns, sorted_by=self.sorted_by, if_empty=self.if_empty
         )
+
+
+def with_job_ids(columns: Sequence[Column], trace: RankTrace) -> list[Column]:
+    """Columns that show the job's ids, for rows whose `node` or `id` is the rank's own."""
+
+    def in_job(node: int | None) -> str:
+        return plain(trace.place.id_in_job(node))
+
+    return [replace(c, format=in_job) if c.key in ("node", "id") else c for c in columns]
 
 
 def node_of(row: Row) -> int | None:

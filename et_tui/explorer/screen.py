@@ -43,6 +43,7 @@ class Explorer(View):
         self._header, self._bar = Header(state), TabBar()
         self._all_tabs = sorted((t for f in features() for t in f.tabs), key=lambda t: t.order)
         self._zoomed = False
+        self._shown: list[Tab] = []
         self._areas: list[_Area] = []
         self._bar_y: int | None = None
         for feature in features():
@@ -61,29 +62,39 @@ class Explorer(View):
             *(t for t in self._all_tabs if not t.when or t.title == state.tab or t.when(state)),
         ]
 
+    def update(self, width: int) -> None:
+        """Let the panes in sight follow the state. Any of them may select, so the tree is last."""
+        state, active = self.state, self._active()
+        tree = state.own(OpsPane)
+        tree.follow()  # It makes the first selection, even when out of sight.
+        self._shown = [active] if self._zoomed else self._in_sight(active, width)
+        for tab in self._shown:
+            pane = state.own(tab.pane)
+            pane.focused = tab.title == state.tab
+            pane.follow()
+        tree.follow()
+
     def draw(self, width: int, height: int) -> Sequence[Line]:
         state, active = self.state, self._active()
         timeline, details = state.own(TimelinePane), state.own(DetailsPane)
-        state.own(OpsPane).follow()  # It makes the first selection, even when out of sight.
         self._areas, self._bar_y = [], None
         top = [self._header.draw(width)]
         if self._zoomed:
-            return top + self._panes([active], width, 1, height - 1)
+            return top + self._panes(self._shown, width, 1, height - 1)
         hooks = [hook for feature in features() for hook in feature.verdict_hooks]
         top += [line for hook in hooks if (line := hook(state, width)) is not None]
         most = (height + 1) // 5
         above = 0 if active is _TIMELINE or height < 18 else timeline.strip_height(most)
         below = 0 if active is _DETAILS or height < 14 else min(8, height // 5)
         self._bar_y = len(top) + above
-        tabs = self.tabs()
-        shown = self._shown(active, tabs, width)
+        shown = self._shown
         middle = self._panes(shown, width, self._bar_y + 1, height - self._bar_y - 1 - below)
         if above:
             self._areas.append(_Area(range(width), range(len(top), self._bar_y), timeline, None))
             timeline.focused = False
             top += block(timeline.draw_strip(width, above), width, above)
         beside = next((tab.title for tab in shown if tab is not active), "")
-        bar = self._bar.draw(tabs, active.title, beside, width)
+        bar = self._bar.draw(self.tabs(), active.title, beside, width)
         return [*top, bar, *middle, *(details.draw_strip(width, below) if below else [])]
 
     def commands(self) -> list[Command]:
@@ -173,7 +184,8 @@ class Explorer(View):
         at = tabs.index(active) if active in tabs else -by
         self.state.open_tab(tabs[(at + by) % len(tabs)].title)
 
-    def _shown(self, active: Tab, tabs: list[Tab], width: int) -> list[Tab]:
+    def _in_sight(self, active: Tab, width: int) -> list[Tab]:
+        tabs = self.tabs()
         if active is not TREE and not active.wide:
             self._side = active
         elif self._side not in tabs:
@@ -187,13 +199,12 @@ class Explorer(View):
             return [*self._pane(tabs[0], range(width), y, height)]
         share = 0.5 if width >= _EVEN else 0.58 if self.state.tab == OPS else 0.4
         split = round(width * share)
-        right = self._pane(tabs[1], range(split + 1, width), y, height)  # First: it may select.
         left = self._pane(tabs[0], range(split), y, height)
+        right = self._pane(tabs[1], range(split + 1, width), y, height)
         return [[*left[at], ("│" if at else "┬", theme.DIM), *right[at]] for at in range(len(left))]
 
     def _pane(self, tab: Tab, xs: range, y: int, height: int) -> list[list[Span]]:
         pane = self.state.own(tab.pane)
-        pane.focused = tab.title == self.state.tab
         self._areas.append(_Area(xs, range(y + 1, y + height), pane, tab))
         lines = pane.draw(len(xs), max(1, height - 1))
         title: list[str | Span] = [(tab.title, theme.TITLE if pane.focused else theme.PLAIN)]

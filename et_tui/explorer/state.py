@@ -64,6 +64,8 @@ class State:
         self.previous_tab = OPS
         self.behind: list[Place] = []
         self.ahead: list[Place] = []
+        self.wanted_rank = trace.rank
+        """The rank that is being opened, or else the one that is shown."""
         self._owned: dict[Any, Any] = {}
 
     @property
@@ -96,12 +98,17 @@ class State:
     def has_frames(self) -> bool:
         return "python_function" in self.trace.categories
 
+    def own_id(self, node: int) -> int | None:
+        """This rank's id for one of the job's; None if that lies in another rank."""
+        own = node - self.trace.place.first_id
+        return own if 0 <= own < len(self.trace) else None
+
     def steps(self) -> list[int]:
         """The numbers of this rank's steps, ascending."""
         return sorted(self.job.files[self.rank].steps)
 
     def own(self, kind: Callable[["State"], T]) -> T:
-        """The one instance of a pane, or of any class that a feature keeps its own data in."""
+        """The one instance of a pane, or of any class that a feature holds its own data in."""
         if kind not in self._owned:
             self._owned[kind] = kind(self)
         instance: T = self._owned[kind]
@@ -144,8 +151,9 @@ class State:
             assert scope.node is not None
             self._remember(self._place())
             if trace is not self.trace:
-                step = NONE if self.scope.is_whole else int(trace.col.step[scope.node])
-                self._adopt(trace, Scope(rank=trace.rank, step=None if step == NONE else step))
+                step = int(trace.col.step[scope.node])
+                stays = step == NONE or self.scope.is_whole
+                self._adopt(trace, self._at_step(trace.rank, self.scope.step if stays else step))
             self.reach(scope.node)
             self.open_tab(OPS)
             if then:
@@ -193,8 +201,7 @@ class State:
         def arrive(trace: RankTrace) -> None:
             wanted = self.scope.step if step is None else step
             self._remember(self._place())
-            has_it = wanted in self.job.files[rank].steps
-            self._adopt(trace, Scope(rank=rank, step=wanted if has_it else None))
+            self._adopt(trace, self._at_step(rank, wanted))
             if then:
                 then()
 
@@ -214,6 +221,10 @@ class State:
 
     def forward(self) -> None:
         self._travel(self.ahead, self.behind)
+
+    def _at_step(self, rank: int, step: int | None) -> Scope:
+        """That step of a rank, or all of a rank that lacks it."""
+        return Scope(rank=rank, step=step if step in self.job.files[rank].steps else None)
 
     def _place(self) -> Place:
         return Place(self.scope, self.selection, self.tab)
@@ -235,10 +246,22 @@ class State:
             self._with_rank(place.scope.rank, arrive)
 
     def _with_rank(self, rank: int, use: Callable[[RankTrace], None]) -> None:
+        """Open `rank` off the screen's thread. Of several that are asked for, the last wins."""
+
+        def arrive(trace: RankTrace) -> None:
+            if self.wanted_rank == rank:
+                use(self.trace if rank == self.rank else trace)
+
+        def fail(error: TraceError) -> None:
+            if self.wanted_rank == rank:
+                self.wanted_rank = self.rank
+            self.shell.complain(error)
+
+        self.wanted_rank = rank
         if rank == self.rank:
             use(self.trace)
         else:
-            self.shell.spawn(lambda: self.job.trace(rank)).then(use)
+            self.shell.spawn(lambda: self.job.trace(rank)).then(arrive, fail)
 
     def _adopt(self, trace: RankTrace, scope: Scope) -> None:
         self.scope, self.selection, self.fold = scope, None, None

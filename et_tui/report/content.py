@@ -209,13 +209,13 @@ class Report:
                 yield Paragraph(mark.note, f"{short_name(mark.name)} (id {mark.node})")
 
     def _recording(self) -> Iterator[Block]:
-        header = self.trace.header(self.scope.rank)
-        kept = exported(header, self.keep_header)
-        if kept:
-            yield Facts({key: self._setting(key, value) for key, value in kept.items()})
-        rest = len(header) - len(kept)
+        header = self.trace.header()
+        shown = exported(header, self.keep_header)
+        if shown:
+            yield Facts({key: self._setting(key, value) for key, value in shown.items()})
+        rest = len(header) - len(shown)
         left_out = f" Other keys of the header ({rest:,}) were left out: they could name a machine."
-        yield Paragraph(f"Written by et-tui.{left_out * bool(rest)}")
+        yield Paragraph(f"Written by et-tui.{left_out if rest else ''}")
 
     def _setting(self, key: str, value: object) -> str:
         if key == "deviceProperties" and isinstance(value, list) and not self.keep_header:

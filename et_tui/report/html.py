@@ -41,7 +41,8 @@ def _block(block: Block) -> str:
         case Heading(text, level):
             return f"<h{level}>{escape(text)}</h{level}>"
         case Paragraph(text, lead):
-            return f"<p>{f'<strong>{escape(lead)}</strong> ' * bool(lead)}{escape(text)}</p>"
+            strong = f"<strong>{escape(lead)}</strong> " if lead else ""
+            return f"<p>{strong}{escape(text)}</p>"
         case Facts(values):
             pairs = (
                 f"<dt>{escape(key)}</dt><dd>{escape(text)}</dd>" for key, text in values.items()

@@ -163,7 +163,9 @@ def roofline(chart: Chart) -> Picture:
         )
     if chart.roofs:
         marks += _legend({"compute-bound": "compute", "memory-bound": "memory"}, left, height + 42)
-    lines = [*plot(chart, _TEXT_WIDTH, 14), *[[" " * 7, *LEGEND]] * bool(chart.roofs)]
+    lines = [*plot(chart, _TEXT_WIDTH, 14)]
+    if chart.roofs:
+        lines.append([" " * 7, *LEGEND])
     return Picture(_svg(height + 58, "Roofline", marks), [plain(line).rstrip() for line in lines])
 
 
@@ -172,10 +174,13 @@ def _events(trace: RankTrace, row: Cells, top: int, shown: Callable[[str], str])
         name = short_name(shown(trace.name(node)).removeprefix(MODULE_PREFIX))
         colour = _KIND_COLOURS.get(trace.kind_of(node), "host")
         is_wide = width > 4 * _LETTER
-        tip = f"{name}: {units.duration(trace.col.dur.item(node))}, id {node}" * (width > 2)
+        tip, gap = "", 0.0
+        if width > 2:
+            length = units.duration(trace.col.dur.item(node))
+            tip, gap = f"{name}: {length}, id {trace.place.id_in_job(node)}", 0.5
         # Events thinner than a pixel are as faint as they are sparse.
         busy = max(0.25, float(row.busy[left : left + width].mean()))
-        yield _box(_LABELS + left, top, width - 0.5 * (width > 2), _ROW - 1, colour, tip, busy)
+        yield _box(_LABELS + left, top, width - gap, _ROW - 1, colour, tip, busy)
         if is_wide:
             yield _text(_LABELS + left + 2, top + 11, _fitted(name, width - 3), "on")
 
@@ -209,7 +214,7 @@ def _svg(height: int, about: str, marks: list[str]) -> str:
 def _box(
     x: float, y: float, width: float, height: int, colour: str, tip: str = "", opacity: float = 1
 ) -> str:
-    faint = f' opacity="{opacity:.2f}"' * (opacity < 0.95)
+    faint = f' opacity="{opacity:.2f}"' if opacity < 0.95 else ""
     head = f'<rect x="{x:g}" y="{y:g}" width="{width:g}" height="{height}" class="{colour}"{faint}'
     return f"{head}><title>{escape(tip)}</title></rect>" if tip else f"{head}/>"
 
@@ -219,5 +224,5 @@ def _line(x1: float, y1: float, x2: float, y2: float) -> str:
 
 
 def _text(x: float, y: float, text: str, style: str = "") -> str:
-    styled = f' class="{style}"' * bool(style)
+    styled = f' class="{style}"' if style else ""
     return f'<text x="{x:.1f}" y="{y:.1f}"{styled}>{escape(text)}</text>'

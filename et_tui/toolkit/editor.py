@@ -19,7 +19,8 @@ def command(path: Path, line: int) -> list[str]:
         raise TraceError(f"$EDITOR cannot be read: {error}.") from None
     program, file = Path(editor[0]).name, path.absolute()
     if program in _BY_GOTO | _BY_SUFFIX:
-        return [*editor, *["--goto"] * (program in _BY_GOTO), f"{file}:{line}"]
+        flags = ["--goto"] if program in _BY_GOTO else []
+        return [*editor, *flags, f"{file}:{line}"]
     return [*editor, f"+{line}", str(file)]
 
 

@@ -37,7 +37,7 @@ def changes(before: Frame, after: Frame) -> str:
                     output.append(f"\x1b[0;{codes}m" if pen and codes else f"\x1b[{codes}m")
                     pen = codes
                 output.append(text)
-    return "".join(output) + "\x1b[m" * bool(pen)
+    return "".join(output) + ("\x1b[m" if pen else "")
 
 
 def _erased(blanks: re.Match[str]) -> str:

@@ -140,6 +140,7 @@ class Shell:
 
         A tall footer covers the screen's last lines, so that nothing shifts.
         """
+        self.screens[-1].update(width)
         lines = block(self.screens[-1].draw(width, height - 1), width, height - 1)
         footer = self._footer(width)[-height:]
         return lines[: height - len(footer)] + block(footer, width, len(footer))

@@ -11,7 +11,7 @@ from et_engine.base.errors import Cancelled, TraceError, exhaustion
 T = TypeVar("T")
 P = ParamSpec("P")
 
-_KEPT = 32  # Answers remembered beyond those on screen.
+_MOST_CACHED = 32  # Answers beyond those on screen.
 _AT_ONCE = 2
 
 
@@ -44,7 +44,7 @@ class Task(Generic[T]):
 
 
 class Tasks:
-    """Runs tasks and remembers their answers. Call it only from the screen's thread."""
+    """Runs tasks and caches their answers. Call it only from the screen's thread."""
 
     def __init__(
         self, post: Callable[[Callable[[], object]], None], report: Callable[[TraceError], object]
@@ -52,7 +52,7 @@ class Tasks:
         self.faults: list[BaseException] = []
         """Bugs met in tasks. They cost only their own pane, and are printed at exit."""
         self._post, self._report = post, report
-        self._known: OrderedDict[Hashable, Task[Any]] = OrderedDict()
+        self._cache: OrderedDict[Hashable, Task[Any]] = OrderedDict()
         self._queued: dict[Hashable, Task[Any]] = {}
         self._asked: set[Hashable] = set()
         self._computing: set[Task[Any]] = set()
@@ -65,17 +65,17 @@ class Tasks:
     def compute(self, function: Callable[P, T], *args: P.args, **kwargs: P.kwargs) -> Task[T]:
         """The task of a pure function on hashable arguments. Asking again is free."""
         if "<" in getattr(function, "__qualname__", "<"):
-            raise TypeError(f"{function} is made anew each time, so its answer cannot be kept.")
+            raise TypeError(f"{function} is made anew each time, so its answer cannot be cached.")
         key = (function, args, tuple(kwargs.items()))
-        if key not in self._known:
+        if key not in self._cache:
             task = Task(partial(function, *args, **kwargs), self._report)
-            self._known[key] = self._queued[key] = task
-        self._known.move_to_end(key)
+            self._cache[key] = self._queued[key] = task
+        self._cache.move_to_end(key)
         self._asked.add(key)
-        return self._known[key]
+        return self._cache[key]
 
     def spawn(self, work: Callable[[], T]) -> Task[T]:
-        """Start `work` now, in a thread of its own, and do not remember it."""
+        """Start `work` now, in a thread of its own, and do not cache its answer."""
         task = Task(work, self._report)
         self._start(task)
         return task
@@ -87,13 +87,13 @@ class Tasks:
         """
         for key, task in list(self._queued.items()):
             if key not in self._asked and not task._waiting:
-                del self._queued[key], self._known[key]
+                del self._queued[key], self._cache[key]
             elif len(self._computing) < _AT_ONCE:
                 self._computing.add(self._queued.pop(key))
                 self._start(task)
-        stale = [key for key, task in self._known.items() if task.done and key not in self._asked]
-        for key in stale[:-_KEPT]:
-            del self._known[key]
+        stale = [key for key, task in self._cache.items() if task.done and key not in self._asked]
+        for key in stale[:-_MOST_CACHED]:
+            del self._cache[key]
         self._asked.clear()
 
     def join(self, timeout: float) -> None:

@@ -165,11 +165,9 @@ class Outline:
         col, tracks = self._col, self.trace.tracks
         if scope.node is not None and scope.annotation is None:
             return [OutlineRow(scope.node)]
-        if scope.rank is not None:
-            tracks = tracks.filter(tracks["rank"] == scope.rank)
         tracks = tracks.sort("is_stream", maintain_order=True)
         if scope.is_whole:
-            captures = [file.ids for file in self.trace.files() if file.is_capture]
+            captures = [file.ids for file in self.trace.table.files if file.is_capture]
             return [OutlineRow(n) for n in tracks["id"] if not any(n in ids for ids in captures)]
         ids = scope.ids(self.trace)
         on_device = among(col.kind[ids], DEVICE)

@@ -175,8 +175,8 @@ class Timeline:
 def work_on_streams(trace: RankTrace, scope: Scope) -> Iterator[tuple[int, Ints]]:
     """Each stream's root, with the work on it that may touch the scope's window."""
     col, window = trace.col, scope.window(trace)
-    for track, rank, root, is_stream in trace.tracks["track", "rank", "id", "is_stream"].rows():
-        if is_stream and scope.rank in (None, rank):
+    for track, root, is_stream in trace.tracks["track", "id", "is_stream"].rows():
+        if is_stream:
             ids = trace.stream_events(track)
             first, last = (bisect_left(ids, time, key=col.start.item) for time in window)
             ids = ids[max(0, first - _LOOK_BACK) : last]

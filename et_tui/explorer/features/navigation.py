@@ -50,7 +50,7 @@ def _move_steps(by: int, state: State) -> None:
 
 def _move_ranks(by: int, state: State) -> None:
     ranks = state.job.ranks
-    state.switch_rank(ranks[(ranks.index(state.rank) + by) % len(ranks)])
+    state.switch_rank(ranks[(ranks.index(state.wanted_rank) + by) % len(ranks)])
 
 
 feature.command("]", "Go to the next step", hint="step", when=State.steps)(partial(_move_steps, 1))

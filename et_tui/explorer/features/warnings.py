@@ -10,7 +10,7 @@ from et_tui.toolkit.widgets.page import Page
 feature = Feature()
 
 
-@feature.tab("Warnings", key="W", order=150, short="Warn", when=lambda state: state.trace.warnings)
+@feature.tab("Warnings", key="W", order=150, short="Warn", when=lambda state: state.job.warnings)
 class WarningsPane(Pane):
     def __init__(self, state: State) -> None:
         super().__init__(state)
@@ -20,11 +20,11 @@ class WarningsPane(Pane):
         return self._page.position()
 
     def copy_text(self) -> str:
-        return "\n".join(self.state.trace.warnings)
+        return "\n".join(self.state.job.warnings)
 
     def _lines(self, width: int) -> list[Line]:
         return [
             [("   " if at else " ! ", theme.WARNING), text]
-            for warning in self.state.trace.warnings
+            for warning in self.state.job.warnings
             for at, text in enumerate(wrap(warning, width - 4))
         ]

@@ -22,15 +22,14 @@ class DetailsPane(Pane):
     def __init__(self, state: State) -> None:
         super().__init__(state)
         self.body = self._page = Page(self._in_full)
-        self._node: int | None = None
+        self._followed: tuple[int, int | None] | None = None
 
     def corner(self) -> str:
         return self._page.position()
 
-    def draw(self, width: int, height: int) -> Sequence[Line]:
-        if self.state.selection != self._node:
-            self._node, self._page.top = self.state.selection, 0
-        return super().draw(width, height)
+    def follow(self) -> None:
+        if (selected := (self.state.rank, self.state.selection)) != self._followed:
+            self._followed, self._page.top = selected, 0
 
     def draw_strip(self, width: int, height: int) -> Sequence[Line]:
         """The name in a rule, then as many fields as fit, short ones sharing a line."""
@@ -50,7 +49,7 @@ class DetailsPane(Pane):
                 lines[-1] += [" ", *chip]
         kind, fold = trace.kind_of(node).label, self.state.fold
         which = "" if fold is None else f", first of {units.count(len(fold))}"
-        note = f"{kind}, id {node}{which}"
+        note = f"{kind}, id {self.state.id_in_job(node)}{which}"
         name = cut(short_name(title(trace, node)), width - len(note) - 16)
         heading: Line = [(name, theme.BOLD), "  ", (note, theme.DIM)]
         return [rule(heading, width, [("i", theme.TITLE), (" more", theme.DIM)]), *lines]

@@ -3,6 +3,7 @@
 from et_engine.analysis.gpu.device import DeviceTime, device_during
 from et_engine.base import units
 from et_engine.base.text import short_name
+from et_engine.base.words import counted
 from et_engine.model.schema import ROOTS
 from et_engine.model.scope import Scope
 from et_engine.model.trace import RankTrace
@@ -24,9 +25,9 @@ class Header:
     def draw(self, width: int) -> Line:
         state = self._state
         where: list[str | Span] = [(f"  {self._scope()}", theme.BOLD)]
-        if warnings := len(state.trace.warnings):
-            text = f"  {warnings} warning{'s' * (warnings > 1)}{' (W)' * (width >= _ROOMY)}"
-            where.append((text, theme.WARNING))
+        if warnings := len(state.job.warnings):
+            hint = " (W)" if width >= _ROOMY else ""
+            where.append((f"  {counted(warnings, 'warning')}{hint}", theme.WARNING))
         right: Line = [("no times recorded ", theme.DIM)]
         if state.trace.has_times:
             task = state.analysis(_figures)

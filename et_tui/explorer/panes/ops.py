@@ -63,7 +63,6 @@ class OpsPane(Pane):
         return " · ".join(notes)
 
     def draw(self, width: int, height: int) -> Sequence[Line]:
-        self.follow()
         self._marks = self._marks_of(self.tree.items_shown(height))
         return super().draw(width, height)
 
@@ -72,7 +71,7 @@ class OpsPane(Pane):
         return super().commands()
 
     def follow(self) -> None:
-        """Catch up with the shared state."""
+        """Also makes the first selection in a scope."""
         state = self.state
         settings = (state.outline, state.scope, state.replayed, self.order, self.folds)
         if settings != self._built_for:
@@ -114,7 +113,8 @@ class OpsPane(Pane):
     def _orders(self) -> list[Order]:
         if not self.state.trace.has_times:
             return [Order.START, Order.NODES]
-        return [Order.START, Order.TOTAL, Order.SELF, *[Order.DEVICE] * self._has_device()]
+        orders = [Order.START, Order.TOTAL, Order.SELF]
+        return [*orders, Order.DEVICE] if self._has_device() else orders
 
     def _has_device(self) -> bool:
         return bool(self.state.trace.tracks["is_stream"].any())

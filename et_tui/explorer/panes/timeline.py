@@ -133,7 +133,7 @@ class TimelinePane(Pane):
     def _current(self) -> Timeline | None:
         state = self.state
         if state.trace is not self._trace:
-            self._trace, self._timeline = state.trace, None
+            self._trace, self._timeline, self._followed, self._rows = state.trace, None, None, []
         task = self.shell.compute(Timeline, state.outline, state.scope)
         if task.done and task.value is not self._timeline:
             before, self._timeline = self._timeline, task.value
@@ -201,8 +201,8 @@ class TimelinePane(Pane):
                 key=lambda t: (t.track != selected, -(t.busy if streams else col.size[t.root]))
             )
             place |= {track: at for at, track in enumerate(alike)}
-        kept = sorted(tracks, key=lambda t: (place[t], t.track != selected))[: max(0, room)]
-        return [track for track in tracks if track in kept]
+        shown = sorted(tracks, key=lambda t: (place[t], t.track != selected))[: max(0, room)]
+        return [track for track in tracks if track in shown]
 
     def _chart(self, timeline: Timeline, room: int) -> list[tuple[TimelineTrack, Cells, int]]:
         """Each track's rows with their depth. Threads share the room; the selected one is whole."""

@@ -59,7 +59,12 @@ class CallersPane(AnalysisPane[Flame]):
             self._list(result, self._subject)
         return super().paint(result, width, height)
 
-    @key(".", "List this row's callers instead", hint="its callers", when=lambda s: s._roots)
+    @key(
+        ".",
+        "List this row's callers instead",
+        hint="its callers",
+        when=lambda s: s.result and s._roots,
+    )
     def change_subject(self) -> None:
         if self._subject and (row := self._tree.item) and row not in self._roots:
             self._earlier.append(self._subject)
@@ -77,7 +82,9 @@ class CallersPane(AnalysisPane[Flame]):
         self._subject, self._needs_all_frames = state.trace.name(node), state.outline.hides(node)
         # The slowest call of a module or a line can be a backward op, which has another name.
         if state.hotspot and HOTSPOTS in (state.tab, state.previous_tab):
-            name = MODULE_PREFIX * (state.hotspot.by == "module") + state.hotspot.name
+            name = state.hotspot.name
+            if state.hotspot.by == "module":
+                name = MODULE_PREFIX + name
             if state.hotspot.by in ("module", "source") and name in state.trace.names:
                 self._subject = name
                 self._needs_all_frames = state.outline.frames not in (Frames.OWN, Frames.ALL)
@@ -89,9 +96,8 @@ class CallersPane(AnalysisPane[Flame]):
         self._look.cache_clear()
         values = self._roots[0].values(self.state.trace) if self._roots else {}
         times = [c for c in (columns.TOTAL, columns.DEVICE) if values.get(c.key)]
-        self._tree.grid = Grid(
-            [columns.NAME, *times, columns.CALLS, *[columns.SELF] * (columns.TOTAL in times)]
-        )
+        own = [columns.SELF] if columns.TOTAL in times else []
+        self._tree.grid = Grid([columns.NAME, *times, columns.CALLS, *own])
         self._tree.show(self._roots, if_empty=f"{short_name(name)} is not called in this scope.")
         if self._roots and not self._roots[-1].is_last:
             last = len(self._roots) - 1  # The callers, or the callees of a thread, which has none.

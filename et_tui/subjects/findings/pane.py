@@ -4,10 +4,16 @@ from collections.abc import Sequence
 from typing import Any
 
 from et_engine.analysis.findings import Diagnosis, Verdict, diagnose
+from et_engine.analysis.findings.across import job_diagnosis
 from et_engine.base import units
+from et_engine.base.words import counted
+from et_engine.job.across import scope_in_job
+from et_engine.model.scope import Scope
+from et_engine.model.trace import RankTrace
 from et_tui.explorer.extend import Feature
 from et_tui.explorer.pane import AnalysisPane
-from et_tui.explorer.state import State, has_times
+from et_tui.explorer.state import State, has_ranks, has_times
+from et_tui.subjects.ranks.survey import Survey
 from et_tui.toolkit import theme
 from et_tui.toolkit.keys import key
 from et_tui.toolkit.tasks import Task
@@ -39,6 +45,7 @@ class _List(Rows):
     def __init__(self, state: State, diagnosis: Diagnosis) -> None:
         super().__init__()
         self._state, self._verdict = state, diagnosis.verdict
+        self.scope = state.scope
         self.findings = diagnosis.findings.rows(named=True)
         self.cursor = min(1, len(self.findings))
         self.visited = False
@@ -51,16 +58,23 @@ class _List(Rows):
     def finding(self) -> dict[str, Any] | None:
         return self.findings[self.cursor - 1] if self.cursor else None
 
+    def take_cursor(self, earlier: "_List") -> None:
+        """Stay on the row that the user moved to in an earlier list of the same scope."""
+        if earlier.visited and earlier.scope == self.scope:
+            rows = [None, *self.findings]
+            if earlier.finding in rows:
+                self.cursor, self.visited = rows.index(earlier.finding), True
+
     def moved(self) -> None:
         self.visited = True
-        if finding := self.finding:
-            self._state.select(finding["node"])
+        if self.finding and (node := self._state.own_id(self.finding["node"])) is not None:
+            self._state.select(node)
 
     @key("enter", "Go to the worst instance", hint="go there", when=lambda self: self.finding)
     def activate(self) -> None:
         self.visited = True
         if finding := self.finding:
-            self._state.jump(finding["node"])
+            self._state.jump_in_job(finding["node"])
 
     def position(self) -> str:
         return f"{self.cursor}/{len(self.findings)}" if self.cursor else ""
@@ -83,7 +97,8 @@ class _List(Rows):
             return f" {(self._verdict.bound or 'no verdict').capitalize()}: what would help"
         finding = self.findings[at - 1]
         cost = f"{units.duration(finding['cost_ns']):>8} "
-        cost += f"{units.share(finding['share']):>4} " * (width >= _ROOM_FOR_SHARE)
+        if width >= _ROOM_FOR_SHARE:
+            cost += f"{units.share(finding['share']):>4} "
         return f"{cost} {finding['title']}"
 
     def _row(self, at: int, width: int) -> Line:
@@ -124,23 +139,37 @@ def _picture(verdict: Verdict, width: int) -> list[Line]:
 
 @feature.tab(TITLE, key="F", order=10, short="Find", first=has_times)
 class FindingsPane(AnalysisPane[Diagnosis]):
-    """Moving to a finding selects its worst instance."""
+    """Moving to a finding selects its worst instance. Only Enter goes to one in another rank."""
 
     body: _List
 
     def task(self) -> Task[Diagnosis]:
-        return self.state.analysis(diagnose)
+        """The rank's own findings come first, and the straggler once the ranks are compared."""
+        state = self.state
+        own = state.analysis(_rank_diagnosis)
+        if own.value is None or not has_ranks(state) or state.own(Survey).task.value is None:
+            return own
+        whole = self.shell.compute(job_diagnosis, state.job, scope_in_job(state.trace, state.scope))
+        is_awaited = not whole.done and self.result is not None  # The last answer fills the gap.
+        return whole if whole.value is not None or is_awaited else own
 
     def show(self, result: Diagnosis) -> None:
-        self.body = _List(self.state, result)
+        earlier, self.body = self.body, _List(self.state, result)
+        if earlier:
+            self.body.take_cursor(earlier)
 
     def status(self) -> str:
         return "by cost on the path" if self.result and len(self.result.findings) else ""
 
     def latest(self) -> Diagnosis | None:
         """The present scope's answer or, until that is there, the last one's."""
-        self._catch_up()
+        self.follow()
         return self.result
+
+
+def _rank_diagnosis(trace: RankTrace, scope: Scope) -> Diagnosis:
+    found = diagnose(trace, scope)
+    return found._replace(findings=trace.place.in_job(found.findings))
 
 
 @feature.verdict
@@ -154,13 +183,13 @@ def verdict_line(state: State, width: int) -> Line | None:
     line: list[str | Span] = [(f" {bound}:", theme.BOLD + theme.WARNING), reason]
     if findings.is_empty():
         return line
-    count = f"  {len(findings)} finding{'s' * (len(findings) > 1)} (!) "
+    count = f"  {counted(len(findings), 'finding')} (!) "
     if width_of(line) + len(count) > width:
         count = " (!) "
     room = width - width_of(line) - len(count)
     if room >= _ROOM_FOR_FINDING:
         title, source = findings["title", "source"].row(0)
-        line.append((cut(f" {title}" + f" ({source})" * bool(source), room), theme.WARNING))
+        line.append((cut(f" {title} ({source})" if source else f" {title}", room), theme.WARNING))
     return spread(line, [(count, theme.DIM)], width) if room >= 0 else line
 
 
@@ -172,4 +201,4 @@ def next_finding(state: State) -> None:
         if pane.latest() and (rows := pane.body).findings:
             rows.go(rows.cursor % len(rows.findings) + 1 if rows.visited else 1)
 
-    state.analysis(diagnose).then(advance)
+    state.own(FindingsPane).task().then(advance)

@@ -13,7 +13,7 @@ if TYPE_CHECKING:
 
 def print_verdict(out: Output, verdict: "Verdict", ranks: list[int]) -> None:
     """With several `ranks` in the scope, say which one the verdict is about."""
-    whose = f"Rank {verdict.rank}. " * (len(ranks) > 1 and verdict.rank is not None)
+    whose = f"Rank {verdict.rank}. " if len(ranks) > 1 and verdict.rank is not None else ""
     out.paragraph(whose + verdict.headline, bold=True)
     if verdict.advice:
         out.paragraph(verdict.advice)

@@ -29,7 +29,7 @@ class FlamePane(AnalysisPane[Flame]):
         super().__init__(state)
         self._on_device = bool(state.trace.tracks["is_stream"].all())
         self._instances = False
-        self._followed: int | None = None
+        self._followed: int | None = None  # One of the job's ids.
         self._zooms: list[int] = []
         self._path = NONE  # The cursor.
         self._rows: list[list[Box]] = []  # As last drawn.
@@ -37,7 +37,8 @@ class FlamePane(AnalysisPane[Flame]):
         self._graph: Flame | None = None
 
     def status(self) -> str:
-        return f"by {'GPU' if self._on_device else 'host'} time" + " · zoomed" * bool(self._zooms)
+        measure = f"by {'GPU' if self._on_device else 'host'} time"
+        return f"{measure} · zoomed" if self._zooms else measure
 
     def task(self) -> Task[Flame]:
         return self.state.analysis(flame, self.state.outline.frames, self._instances)
@@ -143,12 +144,13 @@ class FlamePane(AnalysisPane[Flame]):
         self._path = box.path
         if self.result:
             self.state.select(self.result.node.item(box.path))
-            self._followed = self.state.selection
+            self._followed = self.state.id_in_job(self.state.selected())
 
     def _follow(self, graph: Flame) -> None:
         """Take the cursor to what was selected elsewhere."""
-        if (node := self.state.selection) is not None and node != self._followed:
-            self._followed, self._path = node, graph.path_of(self.state.trace, node)
+        state, node = self.state, self.state.selection
+        if node is not None and state.id_in_job(node) != self._followed:
+            self._followed, self._path = state.id_in_job(node), graph.path_of(state.trace, node)
 
     def _cursor(self) -> tuple[int, Box]:
         """The row and box of the cursor's stack, or of its nearest caller that is drawn."""
@@ -181,6 +183,6 @@ class FlamePane(AnalysisPane[Flame]):
             if box.path == self._path:
                 edge, style = "▸", theme.WARNING + theme.REVERSE + theme.BOLD
             line.append(" " * (box.left - drawn))
-            line += [(text, style) for text, _ in fit([edge + label * (size >= 4)], size)]
+            line += [(text, style) for text, _ in fit([edge + label if size >= 4 else edge], size)]
             drawn = box.right
         return line

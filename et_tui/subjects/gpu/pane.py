@@ -108,7 +108,7 @@ class _Tables(Rows):
         return lines
 
     def position(self) -> str:
-        more = f"{self._left_out:,} more in other tables (g)" * bool(self._left_out)
+        more = f"{self._left_out:,} more in other tables (g)" if self._left_out else ""
         return " · ".join(filter(None, [super().position(), more]))
 
     def click(self, x: int, y: int, double: bool) -> None:

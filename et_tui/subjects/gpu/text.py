@@ -73,7 +73,7 @@ def overview(gpu: "GpuTime", width: int) -> list[Line]:
 def window_words(lag: "Lag") -> str:
     """What a window holds, when that is not just the scope's own work in its own time."""
     own, other = units.duration(lag.own_ns), units.duration(lag.other_ns)
-    busy = f"{own} busy with that" + f", {other} with other work" * bool(lag.other_ns)
+    busy = f"{own} busy with that" + (f", {other} with other work" if lag.other_ns else "")
     return f"from its start to the end of its work: {busy}"
 
 
@@ -83,7 +83,7 @@ def behind(lag: "Lag | None") -> str:
     if lag is None:
         return f"The GPU runs behind the host. A step holds {step}."
     own, other = units.duration(lag.own_ns), units.duration(lag.other_ns)
-    held = f"{own} of this scope's work" + f" and {other} of other work" * bool(lag.other_ns)
+    held = f"{own} of this scope's work" + (f" and {other} of other work" if lag.other_ns else "")
     return f"The GPU runs behind the host. The window holds {held}; a step, {step}."
 
 
@@ -132,7 +132,8 @@ def delays(gpu: "GpuTime", width: int) -> GpuSection:
 
     median, longest = (units.duration(total[f"{k}_delay_ns"]) for k in ("median", "longest"))
     facts = f"median {median}, longest {longest}, queue up to {total['peak_queue']:,}"
-    facts += f"; {total['orphans']:,} with no launch" * bool(total["orphans"])
+    if total["orphans"]:
+        facts += f"; {total['orphans']:,} with no launch"
     heading: Line = [(f" {'launch delay':<{_LABEL + _TIME}} ", theme.BOLD), facts]
     return GpuSection(heading, gpu.delays.head(len(gpu.delays) if events else 0), draw)
 

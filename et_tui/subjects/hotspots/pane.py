@@ -14,7 +14,7 @@ from et_engine.browse.search import names_containing
 from et_engine.model.scope import Scope
 from et_engine.model.trace import RankTrace
 from et_tui.explorer.extend import Feature
-from et_tui.explorer.pane import AnalysisPane, Nodes, TablePane, node_of
+from et_tui.explorer.pane import AnalysisPane, Nodes, TablePane, node_of, with_job_ids
 from et_tui.explorer.state import HOTSPOTS, Hotspot, State
 from et_tui.toolkit import columns
 from et_tui.toolkit.columns import Column
@@ -76,17 +76,17 @@ class HotspotsPane(TablePane):
         if self._selects and self.focused and not self._calls:
             self.table.moved()
 
-    def draw(self, width: int, height: int) -> Sequence[Line]:
-        if self._calls:
-            self._calls.focused = self.focused
-            return self._calls.draw(width, height)
-        state, lines = self.state, super().draw(width, height)
-        if self._selects and self.focused and state.hotspot:
+    def follow(self) -> None:
+        super().follow()
+        state = self.state
+        if self._selects and self.focused and state.hotspot and not self._calls:
             calls = state.analysis(calls_of, *state.hotspot)
             self._selects = not calls.done
             if calls.value is not None and len(calls.value):
                 state.select(calls.value[0])
-        return lines
+
+    def draw(self, width: int, height: int) -> Sequence[Line]:
+        return self._calls.draw(width, height) if self._calls else super().draw(width, height)
 
     def move(self, row: Row) -> None:
         self.state.hotspot = Hotspot(self._by, row["name"])
@@ -144,9 +144,7 @@ class _HotspotCalls(AnalysisPane[Ints]):
     def __init__(self, state: State, hotspot: Hotspot) -> None:
         super().__init__(state)
         self.hotspot = hotspot
-        self.body = self._table = Table(
-            *_call_columns(state.trace), on_open=self.open, on_move=self.move
-        )
+        self.body = self._table = Table(on_open=self.open, on_move=self.move)
 
     def task(self) -> Task[Ints]:
         return self.state.analysis(calls_of, *self.hotspot)
@@ -154,8 +152,12 @@ class _HotspotCalls(AnalysisPane[Ints]):
     def show(self, result: Ints) -> None:
         trace = self.state.trace
         origin = self.state.scope.window(trace)[0] if trace.has_times else 0
-        source = Nodes(trace, result, origin)
-        self._table.show(source, sorted_by="dur_ns", if_empty="No calls in this scope.")
+        self._table.show(
+            Nodes(trace, result, origin),
+            columns=with_job_ids(_call_columns(trace), trace),
+            sorted_by="dur_ns",
+            if_empty="No calls in this scope.",
+        )
         if self.focused:
             self._table.moved()
 
@@ -182,8 +184,8 @@ def _columns(frame: pl.DataFrame, ranked: str, of_device: bool) -> list[Column]:
         c for c in columns.present(columns.HOTSPOTS, frame.columns) if _says_something(frame[c.key])
     ]
     if of_device:  # A kernel's self, total and GPU time are one and the same.
-        kept = ranked if ranked in _TIMES else "total_ns"
-        filled = [column for column in filled if column.key == kept or column.key not in _TIMES]
+        shown = ranked if ranked in _TIMES else "total_ns"
+        filled = [column for column in filled if column.key == shown or column.key not in _TIMES]
     first = [replace(column, bar=True) for column in filled if column.key == ranked]
     return [columns.NAME, *first, *(c for c in filled if c.key not in ("name", ranked))]
 
@@ -191,7 +193,7 @@ def _columns(frame: pl.DataFrame, ranked: str, of_device: bool) -> list[Column]:
 def _call_columns(trace: RankTrace) -> list[Column]:
     if not trace.has_times:
         return [columns.NAME, columns.ID, columns.STEP]
-    device = [columns.time("device_total_ns", "GPU")] * trace.tracks["is_stream"].any()
+    device = [columns.time("device_total_ns", "GPU")] if trace.tracks["is_stream"].any() else []
     time, at = replace(columns.DURATION, keep=True), columns.time("at_ns", "at")
     return [columns.NAME, time, *device, at, columns.SELF, columns.STEP]
 

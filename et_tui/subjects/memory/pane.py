@@ -142,7 +142,9 @@ def lanes(state: State) -> Iterator[Lane]:
 def allocation_fields(state: State, node: int) -> Iterator[Field]:
     if state.trace.kind_of(node) in HOST and _pools(state):
         for device, taken, net in allocated_during(state.trace, node):
-            text = units.size(taken) + f", net {memory_text.signed(net)}" * (net != taken)
+            text = units.size(taken)
+            if net != taken:
+                text += f", net {memory_text.signed(net)}"
             yield Field(f"allocates on {device}", text, 55)
 
 

@@ -20,7 +20,7 @@ _NUMBER = re.compile(r"[_:]\d{1,9}$")
 
 
 def signed(nbytes: int | None) -> str:
-    return "+" * (nbytes is not None and nbytes > 0) + units.size(nbytes)
+    return f"+{units.size(nbytes)}" if nbytes is not None and nbytes > 0 else units.size(nbytes)
 
 
 def _numbered(key: str, width: int, shorten: Callable[[str], str] = str) -> Column:
@@ -39,12 +39,14 @@ def _numbered(key: str, width: int, shorten: Callable[[str], str] = str) -> Colu
 def live_columns(by: str, brief: bool = False) -> list[Column]:
     """Of what is live. A narrow pane drops the last ones first; `brief` ones are for a pane."""
     name = replace(columns.NAME, title="op" if by == "site" else by, width=12)
-    if brief:
+    if by != "site":
+        site = []
+    elif brief:
         site = [_numbered("module", 15), _numbered("source", 18, short_line)]
     else:
         site = [replace(columns.NAME, key=key, title=key) for key in ("module", "source")]
     blocks = columns.number("blocks", "blocks")
-    return [name, replace(columns.BYTES, keep=True), *site * (by == "site"), columns.SHARE, blocks]
+    return [name, replace(columns.BYTES, keep=True), *site, columns.SHARE, blocks]
 
 
 STEP_COLUMNS = (
@@ -67,15 +69,16 @@ def earlier(found: "MemoryUse") -> str:
     """What the listed blocks leave of the total; empty if nothing."""
     if found.earlier_bytes < 0:
         return f"{units.size(-found.earlier_bytes)} of those listed was freed unrecorded"
-    return f"{units.size(found.earlier_bytes)} from before the trace" * bool(found.earlier_bytes)
+    return f"{units.size(found.earlier_bytes)} from before the trace" if found.earlier_bytes else ""
 
 
 def failures(usage: "Usage") -> str:
     """The requests that ran out of memory; empty if none did."""
     if not (sizes := usage.failed_bytes):
         return ""
-    times = f" {len(sizes):,} times" * (len(sizes) > 1)
-    return f"out of memory{times}, asking for {'up to ' * bool(times)}{units.size(max(sizes))}"
+    if len(sizes) == 1:
+        return f"out of memory, asking for {units.size(sizes[0])}"
+    return f"out of memory {len(sizes):,} times, asking for up to {units.size(max(sizes))}"
 
 
 def among_ranks(peaks: "pl.DataFrame", rank: int) -> str:

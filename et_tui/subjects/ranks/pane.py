@@ -11,6 +11,8 @@ from et_engine.model.schema import Kind
 from et_tui.explorer.extend import Feature, Field, Tab
 from et_tui.explorer.pane import Pane
 from et_tui.explorer.state import State, has_ranks
+from et_tui.subjects.ranks import text as ranks_text
+from et_tui.subjects.ranks.survey import Survey
 
 if TYPE_CHECKING:
     from et_engine.analysis.ranks.cause import Blame
@@ -35,7 +37,7 @@ feature.tabs.append(Tab("Ranks", _pane, "K", 5, "Ranks", True, has_ranks, _has_t
 @feature.command("@", "Go to the rank that caused this wait", hint="who", when=_has_timed_ranks)
 def go_to_cause(state: State) -> None:
     from et_engine.analysis.ranks.cause import blame, held_up_by
-    from et_tui.subjects.ranks.tab import Survey, go_to
+    from et_tui.subjects.ranks.tab import go_to
 
     trace, node = state.trace, state.selected()
 
@@ -44,13 +46,15 @@ def go_to_cause(state: State) -> None:
         if found is None:
             name = short_name(trace.name(node))
             raise TraceError(f"{name} does not wait for another of the ranks in these files.")
-        return found, held_up_by(state.job.joined(found.rank), found.node, found.wait_ns)
+        late = state.job.trace(found.rank)
+        first_id = late.place.first_id
+        return found, first_id + held_up_by(late, found.node - first_id, found.wait_ns)
 
     def arrive(answer: tuple["Blame", int]) -> None:
         found, busy_in = answer
         go_to(state, found.rank, found.step, busy_in)
         state.shell.say(
-            f"Rank {trace.rank_of(node)} waited {units.duration(found.wait_ns)} in {found.kind} "
+            f"Rank {trace.rank} waited {units.duration(found.wait_ns)} in {found.kind} "
             f"for rank {found.rank}, which was busy here."
         )
 
@@ -62,11 +66,8 @@ def collective(state: State, node: int) -> Iterator[Field]:
     trace = state.trace
     if trace.kind_of(node) != Kind.COMM and not trace.name(node).startswith(("gloo:", "mpi:")):
         return
-    from et_tui.subjects.ranks import text as ranks_text
-    from et_tui.subjects.ranks.tab import Survey
-
     ranks = state.own(Survey).task.value
-    if ranks and (call := ranks.call(trace.rank_of(node), node)):
+    if ranks and (call := ranks.call(trace.rank, state.id_in_job(node))):
         yield Field("collective", ranks_text.about(call), order=35)
         if _has_timed_ranks(state):
             yield Field("wait", ranks_text.waiting(call), order=36)

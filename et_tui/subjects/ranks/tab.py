@@ -10,15 +10,15 @@ import polars as pl
 
 from et_engine.analysis.ranks.overview import Ranks
 from et_engine.analysis.ranks.straggler import LEAST_SHARE
-from et_engine.analysis.ranks.survey import survey, what_held_up
+from et_engine.analysis.ranks.survey import what_held_up
 from et_engine.base import units
 from et_engine.base.errors import TraceError
-from et_engine.job.job import Job
 from et_engine.model.scope import Scope
 from et_tui.explorer.pane import AnalysisPane
 from et_tui.explorer.state import OPS, State
 from et_tui.subjects.diff.pane import compare
 from et_tui.subjects.ranks import text as ranks_text
+from et_tui.subjects.ranks.survey import Survey
 from et_tui.toolkit import theme
 from et_tui.toolkit.keys import Command, key
 from et_tui.toolkit.tasks import Task
@@ -50,13 +50,6 @@ _SPLIT = (
 _CALM_RANGE = 0.2  # Of the step. Shaded over less, a balanced job's noise would look hot.
 
 
-class Survey:
-    """The job's ranks side by side, worked out once for the pane, the details and the keys."""
-
-    def __init__(self, state: State) -> None:
-        self.task = state.shell.spawn(partial(_surveyed, state.job))
-
-
 class RanksPane(AnalysisPane[Ranks]):
     """Covers the whole job, whatever the scope. It starts on the straggler's worst step."""
 
@@ -78,10 +71,12 @@ class RanksPane(AnalysisPane[Ranks]):
     def status(self) -> str:
         if self.body is self._table:
             return self._table_title
-        return f"{_MEASURES[self._measure]}, by step" + ", the most first" * self._is_sorted
+        return f"{_MEASURES[self._measure]}, by step" + (
+            ", the most first" if self._is_sorted else ""
+        )
 
     def show(self, result: Ranks) -> None:
-        if result is self._ranks:  # Only another rank's table was opened.
+        if result is self._ranks:  # Only another rank was opened.
             return
         self._ranks, self._steps = result, [*result.steps] or [None]
         self._parts = [part for part in _SPLIT if result.rows[part[0]].sum()]
@@ -125,7 +120,7 @@ class RanksPane(AnalysisPane[Ranks]):
 
     def click(self, x: int, y: int, double: bool) -> None:
         if self.state.trace.has_times:
-            super().click(x, y - self._map_y * (self.body is self._map), double)
+            super().click(x, y - self._map_y if self.body is self._map else y, double)
 
     def copy_text(self) -> str | None:
         if self.result is None or self.body is self._table:
@@ -260,17 +255,10 @@ class RanksPane(AnalysisPane[Ranks]):
 
 
 def go_to(state: State, rank: int, step: int | None, node: int) -> None:
-    """Land on a node of any rank, so that one Escape comes back."""
+    """Land on one of the job's ids at this step of its rank, so that one Escape comes back."""
 
     def arrive() -> None:
-        state.reach(node)
+        state.reach(node - state.trace.place.first_id)
         state.open_tab(OPS)
 
     state.switch_rank(rank, step, arrive)
-
-
-def _surveyed(job: Job) -> Ranks:
-    ranks = survey(job)
-    # Each of these is kept, and would otherwise be worked out on the screen's thread.
-    _ = ranks.stragglers, ranks.worst_step, ranks.notes, ranks.rows
-    return ranks

@@ -68,8 +68,9 @@ def filled(shown: tuple[Column, ...], frame: "pl.DataFrame") -> list[Column]:
 
 def headline(ranks: "Ranks") -> str:
     """Who is waited for, in a sentence. Before it, if so, that the files are not one job."""
-    sizes = some([f"{size:,}" for size in ranks.worlds])
-    return f"Not one job: the files state world sizes {sizes}. " * bool(sizes) + _who_is_late(ranks)
+    if sizes := some([f"{size:,}" for size in ranks.worlds]):
+        return f"Not one job: the files state world sizes {sizes}. {_who_is_late(ranks)}"
+    return _who_is_late(ranks)
 
 
 def _who_is_late(ranks: "Ranks") -> str:

@@ -15,7 +15,6 @@ _MOST_STEPS = 8
 
 def overview(facts: dict[str, Any], trace: RankTrace, scope: Scope) -> dict[str, str]:
     """A line for each title, from what `summary` gives."""
-    scope = scope.one_rank(trace)
     lag = lag_of(trace, scope)
     counts, steps, device = facts["counts"], facts["steps"], facts["device"]
     lines = {
@@ -48,7 +47,7 @@ def overview(facts: dict[str, Any], trace: RankTrace, scope: Scope) -> dict[str,
             if device[f"{part}_ns"]
         )
     if lag:
-        where = f" on rank {scope.rank}" * (len(facts["ranks"]) > 1)
+        where = f" on rank {trace.rank}" if len(facts["ranks"]) > 1 else ""
         lines["window"] = f"{units.duration(lag.window_ns)}{where}, {window_words(lag)}"
     if not facts["has_times"]:
         lines["times"] = "none in this file: add its Kineto trace, or replay it"

@@ -1,6 +1,6 @@
 """Tensors: their tab, an op's producers and consumers in its details, and the keys to follow."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from functools import partial
 from typing import NamedTuple
 
@@ -12,13 +12,12 @@ from et_engine.model.schema import CALLS, DEVICE, Kind
 from et_engine.model.scope import Scope
 from et_engine.model.trace import RankTrace
 from et_tui.explorer.extend import Feature, Field
-from et_tui.explorer.pane import TablePane
+from et_tui.explorer.pane import TablePane, with_job_ids
 from et_tui.explorer.state import State
 from et_tui.subjects.tensors import text as tensors_text
 from et_tui.toolkit import theme
 from et_tui.toolkit.keys import key
 from et_tui.toolkit.tasks import Task
-from et_tui.toolkit.widgets.lines import Line
 from et_tui.toolkit.widgets.prompt import Choice
 from et_tui.toolkit.widgets.table import Row
 
@@ -36,11 +35,11 @@ class _Neighbours(NamedTuple):
     consumers: pl.DataFrame
 
 
-class _Followed(set[RankTrace]):
-    """The traces whose tensors the user has asked about."""
+class _Following:
+    """Whether the user has asked about tensors, in any rank."""
 
     def __init__(self, _: State) -> None:
-        super().__init__()
+        self.is_asked = False
 
 
 def _has_et(state: State) -> bool:
@@ -61,7 +60,7 @@ class TensorsPane(TablePane):
     def task(self) -> Task[pl.DataFrame]:
         from et_engine.analysis.dataflow import tensors
 
-        self.state.own(_Followed).add(self.state.trace)
+        self.state.own(_Following).is_asked = True
         return self.state.analysis(tensors)
 
     def show(self, result: pl.DataFrame) -> None:
@@ -74,12 +73,6 @@ class TensorsPane(TablePane):
 
     def corner(self) -> str:
         return self._uses.corner() if self._uses else super().corner()
-
-    def paint(self, result: pl.DataFrame, width: int, height: int) -> Sequence[Line]:
-        if self._uses:
-            self._uses.focused = self.focused
-            return self._uses.draw(width, height)
-        return super().paint(result, width, height)
 
     def open(self, row: Row) -> None:
         self.body = self._uses = _Uses(self.state, row)
@@ -105,7 +98,7 @@ class _Uses(TablePane):
     def show(self, result: pl.DataFrame) -> None:
         """The list covers the whole trace, and opens at the scope's first use."""
         cursor = result["node"].index_of(self._first) or 0
-        self.table.show(result, columns=self.columns, cursor=cursor)
+        self.table.show(result, columns=with_job_ids(self.columns, self._asked[0]), cursor=cursor)
 
 
 @feature.details
@@ -113,11 +106,11 @@ def neighbours(state: State, node: int) -> Iterator[Field]:
     trace = state.trace
     if not _has_et(state) or trace.kind_of(node) not in CALLS | DEVICE | {Kind.OP}:
         return
-    if len(trace.table.et_text) > _MOST_UNASKED and trace not in state.own(_Followed):
+    if len(trace.table.et_text) > _MOST_UNASKED and not state.own(_Following).is_asked:
         yield Field("tensors", "press ( or ) to follow them", 24, brief=False, style=theme.DIM)
     elif _is_ready(state) and (found := state.shell.compute(_neighbours, trace, node).value):
         for order, (label, rows) in enumerate(zip(("from", "read by"), found, strict=True), 23):
-            yield from _fields(label, rows, order)
+            yield from _fields(trace, label, rows, order)
 
 
 @feature.command("(", "Go to the op that made an input")
@@ -156,27 +149,30 @@ def _follow(state: State, side: str, if_none: str) -> None:
             state.jump(rows["node"].item())
             return
         listed = rows.head(_MOST_CHOICES).rows(named=True)
-        title = side.title() + f", {len(listed):,} of {len(rows):,}" * (len(rows) > len(listed))
+        title = side.title()
+        if len(rows) > len(listed):
+            title += f", {len(listed):,} of {len(rows):,}"
         state.shell.choose(
-            title, [Choice(_line(r), partial(state.jump, r["node"])) for r in listed]
+            title, [Choice(_line(trace, r), partial(state.jump, r["node"])) for r in listed]
         )
 
-    state.own(_Followed).add(trace)
+    state.own(_Following).is_asked = True
     state.shell.compute(_neighbours, trace, node).then(go)
 
 
-def _fields(label: str, rows: pl.DataFrame, order: int) -> Iterator[Field]:
+def _fields(trace: RankTrace, label: str, rows: pl.DataFrame, order: int) -> Iterator[Field]:
     if names := rows["name"].drop_nulls().unique(maintain_order=True).to_list():
-        more = [f"+{len(names) - _MOST_NAMED} more"] * (len(names) > _MOST_NAMED)
+        more = [f"+{len(names) - _MOST_NAMED} more"] if len(names) > _MOST_NAMED else []
         brief = ", ".join([*map(short_name, names[:_MOST_NAMED]), *more])
         yield Field(label, brief, order, full=False)
-    if lines := [_line(row) for row in rows.head(_MOST_LISTED).rows(named=True)]:
-        lines += [f"and {len(rows) - len(lines):,} more"] * (len(rows) > len(lines))
+    if lines := [_line(trace, row) for row in rows.head(_MOST_LISTED).rows(named=True)]:
+        if len(rows) > len(lines):
+            lines.append(f"and {len(rows) - len(lines):,} more")
         yield Field(label, "\n".join(lines), order, brief=False)
 
 
-def _line(row: Row) -> str:
+def _line(trace: RankTrace, row: Row) -> str:
     tensor = f"{row['label']} as argument {row['position']}"
     if row["node"] is None:
         return f"no recorded op: {tensor}"
-    return f"{short_name(row['name'])}, id {row['node']}: {tensor}"
+    return f"{short_name(row['name'])}, id {trace.place.id_in_job(row['node'])}: {tensor}"

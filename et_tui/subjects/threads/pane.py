@@ -8,7 +8,7 @@ import polars as pl
 from et_engine.job.job import Job
 from et_tui.explorer.extend import Feature
 from et_tui.explorer.pane import AnalysisPane
-from et_tui.explorer.state import State
+from et_tui.explorer.state import State, has_ranks
 from et_tui.toolkit import columns
 from et_tui.toolkit.tasks import Task
 from et_tui.toolkit.widgets.table import Row, Table
@@ -40,8 +40,11 @@ class ThreadsPane(AnalysisPane[pl.DataFrame]):
         return self._task
 
     def show(self, result: pl.DataFrame) -> None:
-        unneeded = ["rank"] * (len(self.state.job.ranks) == 1)
-        unneeded += ["busy_ns"] * result["busy_ns"].is_null().all()
+        if self._table.count:  # Only another rank was opened, and the cursor stays.
+            return
+        unneeded = [] if has_ranks(self.state) else ["rank"]
+        if result["busy_ns"].is_null().all():
+            unneeded.append("busy_ns")
         shown = [column for column in _COLUMNS if column.key not in unneeded]
         for key in ("pid", "tid"):  # An id that was cut would be another id.
             longest = max(map(len, result[key].drop_nulls()), default=0)
@@ -50,11 +53,7 @@ class ThreadsPane(AnalysisPane[pl.DataFrame]):
         self._table.show(result, columns=shown, cursor=here, if_empty="This trace has no threads.")
 
     def open(self, row: Row) -> None:
-        state = self.state
-        if row["rank"] == state.rank:
-            state.jump(row["id"])
-        else:
-            state.switch_rank(row["rank"], then=partial(state.jump, row["id"]))
+        self.state.jump_in_job(row["id"])
 
 
 def _tracks(job: Job) -> pl.DataFrame:

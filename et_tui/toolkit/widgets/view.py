@@ -19,6 +19,9 @@ class View:
     body: "View | None" = None
     """A view inside this one. By default it is drawn in its place and gets the keys it leaves."""
 
+    def update(self, width: int) -> None:
+        """Called on a screen before each frame, to change whatever `draw` will then only read."""
+
     def draw(self, width: int, height: int) -> Sequence[Line]:
         """The lines to show. Too many or too long are cut; too few or too short are padded."""
         if self.body is None:

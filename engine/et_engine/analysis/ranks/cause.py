@@ -24,19 +24,20 @@ class Blame(NamedTuple):
     rank: int
     step: int | None
     node: int
+    """One of the job's ids."""
     kind: str
     wait_ns: int
 
 
-def own_times(trace: RankTrace, rank: int, steps: Sequence[int]) -> pl.DataFrame:
+def own_times(trace: RankTrace, steps: Sequence[int]) -> pl.DataFrame:
     """Self time by `name` and `place` (host or GPU) in these steps, or in all if none is given.
 
     Communication and syncs are left out, as they are where a rank waits.
     """
     col = trace.col
-    ids = _work(trace, rank)
+    ids = _work(trace)
     ids = ids[np.isin(col.step[ids], steps)] if steps else ids
-    self_ns = (col.self_time[ids] - _blocked(trace, rank, ids)).clip(min=0)
+    self_ns = (col.self_time[ids] - _blocked(trace, ids)).clip(min=0)
     return (
         pl.DataFrame(
             {
@@ -89,7 +90,7 @@ def held_up_by(trace: RankTrace, collective: int, late_ns: int) -> int:
         starts = col.start[ids].astype(np.int64)
         return starts.clip(end - late_ns, end), (starts + col.dur[ids]).clip(end - late_ns, end)
 
-    ids = _work(trace, trace.rank_of(collective))
+    ids = _work(trace)
     ids = ids[np.not_equal(*inside(ids))]
     on_gpu = among(col.kind[ids], DEVICE_WORK)
     # A GPU that was mostly idle was waiting for the host.
@@ -101,16 +102,18 @@ def held_up_by(trace: RankTrace, collective: int, late_ns: int) -> int:
 
 
 def blame(trace: RankTrace, calls: pl.DataFrame, node: int) -> Blame | None:
-    """Who caused the wait that explains a node, if any. `calls` are those of a `Matching`.
+    """Who caused the wait that explains a node, if any. `calls` are those of `Ranks`.
 
-    That is the longest wait beneath it, or else the one that overlaps it most: a sync, or a
-    backward pass, is held up by a collective on another stream or thread.
+    `node` is the rank's own id, while `calls` and the result hold the job's. The wait is the
+    longest beneath the node, or else the one that overlaps it most: a sync, or a backward pass, is
+    held up by a collective on another stream or thread.
     """
     col = trace.col
-    waits = calls.filter(pl.col("rank") == trace.rank_of(node), pl.col("wait_ns") > 0)
+    own = calls.filter(rank=trace.rank).with_columns(pl.col("node") - trace.place.first_id)
+    waits = own.filter(pl.col("wait_ns") > 0)
     ids, lengths = waits["node"].to_numpy(), waits["wait_ns"].to_numpy()
     weight = lengths * ((ids >= node) & (ids < node + col.size[node]))
-    if not weight.any() and node not in calls.filter(rank=trace.rank_of(node))["node"]:
+    if not weight.any() and node not in own["node"]:
         starts, first = col.start[ids], col.start[node]
         weight = np.minimum(starts + lengths, first + col.dur[node]) - np.maximum(starts, first)
     if not (weight > 0).any():
@@ -120,9 +123,9 @@ def blame(trace: RankTrace, calls: pl.DataFrame, node: int) -> Blame | None:
     return Blame(wait["last_rank"], step, wait["last_node"], wait["kind"], wait["wait_ns"])
 
 
-def _blocked(trace: RankTrace, rank: int, ids: Ints) -> Ints:
+def _blocked(trace: RankTrace, ids: Ints) -> Ints:
     """How much of each node's self time went to gloo, which leaves no event where it blocks."""
-    col, spans = trace.col, collective_ids(trace, Scope(rank=rank))
+    col, spans = trace.col, collective_ids(trace, Scope(rank=trace.rank))
     spans, start = spans[col.kind[spans] != Kind.COMM], col.start[ids]
     if not len(spans) or not len(ids):
         return np.zeros(len(ids), np.int64)
@@ -139,9 +142,9 @@ def _less_children(trace: RankTrace, ids: Ints, values: Ints) -> Ints:
     return own
 
 
-def _work(trace: RankTrace, rank: int) -> Ints:
+def _work(trace: RankTrace) -> Ints:
     """A rank's events, less those in which it waits and the threads that run no op or call."""
-    col, scope = trace.col, Scope(rank=rank)
+    col, scope = trace.col, Scope(rank=trace.rank)
     rows = scope.rows(trace)
     kind, track = col.kind[rows], col.track[rows]
     is_active = np.zeros(len(trace.tracks), np.bool_)

@@ -65,7 +65,7 @@ class Ranks:
         return by_collective(involving(self.calls, rank, own["node"].to_numpy())[1])
 
     def call(self, rank: int, node: int) -> dict[str, Any] | None:
-        """One row of `calls`."""
+        """The row of `calls` for one of the job's ids, which lies in this rank."""
         return next(_of_rank(self.calls, rank).filter(node=node).iter_rows(named=True), None)
 
     def cell(self, rank: int, step: int | None) -> dict[str, Any] | None:

@@ -58,7 +58,7 @@ def what_held_up(job: Job, ranks: Ranks, rank: int) -> pl.DataFrame:
 
 
 def _own_times(sources: Sequence[Source], steps: Sequence[int]) -> pl.DataFrame:
-    return pl.concat(own_times(source.trace(), 0, steps) for source in sources)
+    return pl.concat(own_times(source.trace(), steps) for source in sources)
 
 
 def _placed(digest: Digest, places: list[tuple[int, int, int]]) -> Digest:

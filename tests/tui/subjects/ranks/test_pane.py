@@ -2,7 +2,6 @@
 
 import pytest
 
-from et_engine.job import job as job_module
 from tests.build import id_of, kineto_text, op, saved
 from tests.drive import App
 from tests.engine.analysis.ranks.jobs import ALL_REDUCE, MS, data_parallel, folder_of, slow
@@ -14,10 +13,8 @@ def folder():
     return data_parallel(extra=lambda rank, n: (5 + 2 * (n == 3)) * MS * (rank == 2)).folder()
 
 
-@pytest.fixture(params=["one table", "a table for each rank"])
-def app(request, folder, monkeypatch):
-    if request.param != "one table":
-        monkeypatch.setattr(job_module, "MOST_JOINED_RANKS", 1)
+@pytest.fixture
+def app(folder):
     return App.open(folder)
 
 
@@ -52,8 +49,8 @@ def test_enter_goes_into_that_rank_at_that_step_and_escape_comes_back(app):
     assert app.state.tab == "Ranks" and "rank 3, step 2" in app.text
 
 
-def test_the_callers_pane_follows_to_another_ranks_thread(samples, monkeypatch):
-    monkeypatch.setattr(job_module, "MOST_JOINED_RANKS", 1)  # Both threads then have one id.
+def test_the_callers_pane_follows_to_another_ranks_thread(samples):
+    """Within their ranks, both threads have the same id."""
     app = App.open(samples / "ddp", size=(80, 24)).press("A")
     first = app.selected
     assert app.press("}").selected != first
@@ -114,7 +111,7 @@ def test_many_ranks_and_steps_scroll_under_an_overview_of_all():
     app = App.open(job.folder(), size=(80, 24))
     assert app.line_with("all 70").split()[-1] == "·" * 61 + "█" + "·" * 8
     assert "[████]" in row_of(app, 61)
-    assert app.press("end", "enter").state.trace.ranks == [69]
+    assert app.press("end", "enter").state.rank == 69
     app = App.open(data_parallel(2, steps=60).folder(), size=(80, 24))
     assert "rank 0, step 60" in app.press(*["right"] * 70).text and "◆" in row_of(app, 0)
 
