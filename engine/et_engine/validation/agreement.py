@@ -56,14 +56,14 @@ class Agreement:
         self._is_complete = True
 
     def add(self, trace: RankTrace, scope: Scope, rank: int) -> None:
-        """`trace` may hold `rank` under another number, which is then the scope's."""
+        """`trace` may be an ET alone, which does not know its `rank`."""
         col, ids = trace.col, collective_ids(trace, scope)
         asked = np.where(col.correlation[ids] != NONE, col.parent[ids], ids)
         asked = np.where(col.parent[col.parent[asked]] == NONE, ids, asked)  # Not a stream's root.
         ids = ids[np.argsort((col.start if trace.has_times else col.source_id)[asked])]
         self._is_complete &= not trace.has_times
         own = self._ranks.setdefault(rank, _Rank(set(), {}))
-        own.steps |= set(trace.steps.filter(rank=scope.rank)["step"]) or {NONE}
+        own.steps |= set(trace.steps["step"]) or {NONE}
         for step, call in zip(col.step[ids].tolist(), describe(trace, ids), strict=True):
             name = call.group or ""
             is_address = name.isdecimal() and int(name[:20]) >= _LEAST_ADDRESS and not call.members

@@ -15,7 +15,7 @@ UNTIED = "An MTIA event or a CUPTI range names no launch, as is usual for those"
 
 
 def check_kernels(trace: RankTrace, scope: Scope, ledger: Ledger, within: str) -> None:
-    """Within the scope's one rank. A Chakra file need not tie device work to ops at all."""
+    """A Chakra file need not tie device work to ops at all."""
     if trace.kind == "chakra":
         return
     col, rows = trace.col, scope.rows(trace)
@@ -26,7 +26,7 @@ def check_kernels(trace: RankTrace, scope: Scope, ledger: Ledger, within: str) -
         return
     loose = loose[np.argsort(col.start[loose], kind="stable")]
     on_gpu = among(col.kind[loose], GPU_WORK)
-    was_queued = on_gpu & _queued_earlier(trace, scope.rank, loose)
+    was_queued = on_gpu & _queued_earlier(trace, loose)
     for text, which in {
         UNLINKED: on_gpu & ~was_queued,
         QUEUED: was_queued,
@@ -34,17 +34,16 @@ def check_kernels(trace: RankTrace, scope: Scope, ledger: Ledger, within: str) -
     }.items():
         ids = loose[which]
         if len(ids):
-            example = f"at id {ids[0]}, {trace.name(ids[0])[:60]!r}{within}"
+            example = f"at id {trace.place.first_id + ids[0]}, {trace.name(ids[0])[:60]!r}{within}"
             ledger.count(Check.KERNELS, text, example, len(ids), fails=text == UNLINKED)
 
 
-def _queued_earlier(trace: RankTrace, rank: int | None, loose: Ints) -> Mask:
+def _queued_earlier(trace: RankTrace, loose: Ints) -> Mask:
     """Which have a lower correlation id than any call, and ran ahead of their stream's launches."""
-    col, span = trace.col, trace.rank_ids(rank)
-    rows = slice(span.start, span.stop)
-    calls = col.correlation[rows][among(col.kind[rows], CALLS)]
+    col = trace.col
+    calls = col.correlation[among(col.kind, CALLS)]
     first_call = calls[calls != NONE].min() if (calls != NONE).any() else NONE
-    launched = where(rows, among(col.kind[rows], DEVICE_WORK))
+    launched = np.flatnonzero(among(col.kind, DEVICE_WORK))
     launched = launched[col.kind[col.parent[launched]] != Kind.STREAM]
     first_start = np.full(len(trace.tracks), np.iinfo(np.int64).max)
     np.minimum.at(first_start, col.track[launched], col.start[launched])

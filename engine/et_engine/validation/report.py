@@ -1,6 +1,6 @@
 """Run every check over a job, a rank at a time."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 import polars as pl
@@ -8,6 +8,7 @@ import polars as pl
 from et_engine.analysis.link_coverage import link_coverage
 from et_engine.base.progress import Progress, silent
 from et_engine.base.words import spell
+from et_engine.job.across import split
 from et_engine.job.consistency import not_one_job
 from et_engine.job.job import Job
 from et_engine.job.sources import Source
@@ -46,24 +47,26 @@ def validate(job: Job, scope: Scope, progress: Progress = silent) -> Validation:
     uncovered: list[str] = []
     as_opened, in_ets = Agreement(), Agreement()
     runs = [each for group in job.recordings.values() for each in group if not each.is_capture]
-    ranks = _ranks(job, scope)
+    parts = split(job, scope)
+    ranks = [files.place.rank for files, _ in parts]
     has_several = sum(len(r.sources) for group in job.recordings.values() for r in group) > 1
-    for done, rank in enumerate(ranks):
+    for done, (files, own) in enumerate(parts):
         progress("checking", done, len(ranks))
-        trace, own = job.joined(rank), replace(scope, rank=rank)
-        for source in (each for r in job.recordings[rank] for each in r.sources):
-            within = f" in {source.label}" * has_several
+        rank = files.place.rank
+        trace = job.trace(rank)
+        for source in (each for r in files.recordings for each in r.sources):
+            within = f" in {source.label}" if has_several else ""
             check_file(source, ledger, within)
             if source.part.kind != "kineto":
                 alone = source.trace()
                 _check_et(source, alone, trace, own, ledger, within)
                 if trace.has_times and scope.step in (None, *alone.steps["step"]):
-                    in_ets.add(alone, Scope(rank=0, step=scope.step), rank)
-        check_kernels(trace, own, ledger, f" on rank {rank}" * (len(job.ranks) > 1))
+                    in_ets.add(alone, Scope(step=scope.step), rank)
+        check_kernels(trace, own, ledger, f" on rank {rank}" if len(job.ranks) > 1 else "")
         if (coverage := link_coverage(trace, own)) and coverage.share < 1:
             uncovered.append(f"On rank {rank}, {coverage}." if len(ranks) > 1 else f"{coverage}.")
         as_opened.add(trace, own, rank)
-        served[rank] = uses_of(trace, rank)
+        served[rank] = uses_of(trace)
     if mixed := not_one_job([each.main for each in runs]):
         ledger.state(Check.RANKS, mixed)
     else:  # An ET lacks no call, so it is better evidence than the trace that it is linked to.
@@ -75,7 +78,7 @@ def validate(job: Job, scope: Scope, progress: Progress = silent) -> Validation:
     if rest := uncovered[_MOST_RANKS_NAMED:]:
         sentence = f"On {len(rest):,} more ranks, some timed ops have no ET node."
         ledger.state(Check.SYNTAX, sentence, fails=False)
-    _add_warnings(job, job.joined(ranks[-1]), ledger, mixed)
+    _add_warnings(job, ledger, mixed)
 
     entries = ledger.entries()
     rows = []
@@ -95,20 +98,6 @@ def validate(job: Job, scope: Scope, progress: Progress = silent) -> Validation:
     )
 
 
-def _ranks(job: Job, scope: Scope) -> list[int]:
-    """A node or an annotation's instance lies on one rank, and a step on those that have it."""
-    trace = job.joined(scope.rank)
-    scope.rows(trace)
-    if scope.rank is not None or scope.node is not None or scope.annotation is not None:
-        rank = scope.one_rank(trace).rank
-        return [each for each in job.ranks if each == rank]
-    return [
-        rank
-        for rank, group in job.recordings.items()
-        if scope.step in (None, *(step.step for each in group for step in each.main.part.steps))
-    ]
-
-
 def _check_et(
     source: Source, alone: RankTrace, trace: RankTrace, scope: Scope, ledger: Ledger, within: str
 ) -> None:
@@ -119,14 +108,14 @@ def _check_et(
     check_nodes(alone, ids, version_of(source), ledger, within)
 
 
-def _add_warnings(job: Job, trace: RankTrace, ledger: Ledger, stated: str | None) -> None:
+def _add_warnings(job: Job, ledger: Ledger, stated: str | None) -> None:
     """What opening the job said, apart from the repairs that each file has answered for."""
     recordings = [each for group in job.recordings.values() for each in group]
     parts = [source.part for each in recordings for source in each.sources]
     repairs = {problem.kind.text for part in parts for problem in part.problems}
     for reason in job.unreadable:
         ledger.state(Check.SYNTAX, reason)
-    for warning in trace.warnings:
+    for warning in job.warnings:
         if warning != stated and not any(text in warning for text in (*repairs, *job.unreadable)):
             ledger.state(Check.SYNTAX, warning, fails=False)
 

@@ -37,23 +37,21 @@ USES = {
 }
 
 
-def uses_of(trace: RankTrace, rank: int) -> set[str]:
+def uses_of(trace: RankTrace) -> set[str]:
     """The keys of `USES` that a rank's trace serves."""
-    col, span = trace.col, trace.rank_ids(rank)
-    kinds = col.kind[span.start : span.stop]
-    ops = np.flatnonzero(kinds == Kind.OP) + span.start
+    col, kinds = trace.col, trace.col.kind
+    ops = np.flatnonzero(kinds == Kind.OP)
     sample = ops[:: len(ops) // _SAMPLE + 1]
     shaped = sample[np.array([bool(s.inputs) for s in signatures(trace, sample)], np.bool_)]
-    instants = trace.table.instants
-    is_own = np.isin(instants.track, [*trace.tracks.filter(rank=rank)["track"], NONE])
+    instants = {trace.names[code] for code in np.unique(trace.table.instants.name)}
     followed = col.et_match if trace.table.unlinked else col.et_event
     found = {
         "times": trace.has_times,
         "gpu": among(kinds, DEVICE_WORK).any(),
-        "steps": len(trace.steps.filter(rank=rank)),
+        "steps": len(trace.steps),
         "shapes": len(shaped),
         "source": among(kinds, FRAMES).any(),
-        "memory": "[memory]" in (trace.names[code] for code in np.unique(instants.name[is_own])),
+        "memory": "[memory]" in instants,
         "dataflow": has_tensors(trace) and (followed[shaped] != NONE).any(),
         "replay": len(shaped) and any(name.startswith("aten::") for name in trace.names),
     }

@@ -21,7 +21,7 @@ from et_engine.model.et_values import Value
 from et_engine.model.scope import Scope
 from et_engine.model.trace import RankTrace
 from et_engine.writers.et_plus import ROOT, basic_attrs
-from et_engine.writers.files import Export, writing
+from et_engine.writers.files import Export, OutputFile
 from et_engine.writers.header import exported, marked
 from et_engine.writers.workload import Workload
 from et_engine.writers.workload.cast import GROUPS_NODE
@@ -35,10 +35,10 @@ _TOLERANCE = 0.1
 _BATCH = 4096
 
 
-def write_chakra(work: Workload, export: Export) -> int:
+def write_chakra(work: Workload, file: OutputFile, export: Export) -> int:
     """Return how many nodes were written. What had to be changed is added to `work.notes`."""
     changes: Counter[str] = Counter()
-    count = _write(export, work.header(export.keep_header), _nodes(work, changes))
+    count = _write(file, export, work.header(export.keep_header), _nodes(work, changes))
     work.notes += [f"{text} ({times:,} in all)." for text, times in changes.items()]
     planned, recorded = work.lengths()
     if abs(planned - recorded) > _TOLERANCE * recorded:
@@ -49,20 +49,19 @@ def write_chakra(work: Workload, export: Export) -> int:
     return count
 
 
-def copy_chakra(trace: RankTrace, scope: Scope, export: Export) -> int:
+def copy_chakra(trace: RankTrace, scope: Scope, file: OutputFile, export: Export) -> int:
     """Write the nodes of a Chakra file again as they were, less dependencies outside the scope."""
-    scope = scope.one_rank(trace)
     ids = scope.ids(trace)
     ids = ids[trace.col.et_event[ids] != NONE]
     kept = None if scope.is_whole else set(trace.col.source_id[ids].tolist())
     positions = np.sort(trace.col.et_event[ids])
     batches = (positions[first : first + _BATCH] for first in range(0, len(ids), _BATCH))
     entries = (entry for batch in batches for entry in trace.table.et_text.fields(batch))
-    header = exported(trace.header(scope.rank), export.keep_header)
-    return _write(export, header, (_restored(entry, kept) for entry in entries))
+    header = exported(trace.header(), export.keep_header)
+    return _write(file, export, header, (_restored(entry, kept) for entry in entries))
 
 
-def _write(export: Export, header: dict[str, Any], nodes: Iterable[Any]) -> int:
+def _write(file: OutputFile, export: Export, header: dict[str, Any], nodes: Iterable[Any]) -> int:
     metadata, count = GlobalMetadata(version=str(header.pop("version", ""))), 0
     for key, value in marked(header, "chakra").items():
         if type(value) is int and 0 <= value < 1 << 64:
@@ -70,11 +69,10 @@ def _write(export: Export, header: dict[str, Any], nodes: Iterable[Any]) -> int:
         else:
             text = value if isinstance(value, str) else json.dumps(value)
             set_attribute(metadata, key, "string", text)
-    with writing(export.path, export.force) as file:
-        file.write(framed(metadata))
-        for node in nodes:
-            file.write(framed(node) if export.keep_header else _framed_without_home(node))
-            count += 1
+    file.write(framed(metadata))
+    for node in nodes:
+        file.write(framed(node) if export.keep_header else _framed_without_home(node))
+        count += 1
     return count
 
 
@@ -161,7 +159,7 @@ def _set_communication(node: Any, call: Collective, work: Workload, changes: Cou
         changes[f"A {call.kind} was written as an {kind}"] += 1
     if is_paired:
         node.type = NodeType.SEND if kind == "send" else NodeType.RECEIVE
-        ends = (work.rank, call.peer) if kind == "send" else (call.peer, work.rank)
+        ends = (work.trace.rank, call.peer) if kind == "send" else (call.peer, work.trace.rank)
         for key, value in zip(("comm_src", "comm_dst", "comm_tag"), (*ends, 0), strict=True):
             set_attribute(node, key, "int32", min(int(value or 0), (1 << 31) - 1))
     else:

@@ -1,7 +1,6 @@
 """Write a scope as a Chrome trace, which Perfetto opens and which reads back as a Kineto trace."""
 
 from collections.abc import Iterable, Iterator, Mapping
-from itertools import chain
 from typing import Any
 
 import msgspec
@@ -13,8 +12,9 @@ from et_engine.model.schema import CALLS, DEVICE, HOST, among
 from et_engine.model.scope import Scope, require_times
 from et_engine.model.selection import where
 from et_engine.model.trace import RankTrace
-from et_engine.writers.files import Export, writing
+from et_engine.writers.files import Export, OutputFile, writing
 from et_engine.writers.header import ExportKind, exported, marked
+from et_engine.writers.ranks import ScopedRanks
 
 Event = dict[str, Any]
 
@@ -30,66 +30,77 @@ class _Recorded(msgspec.Struct):
 def microseconds(ns: int) -> msgspec.Raw:
     """A time as an exact JSON number. Epoch µs with three decimals do not fit a float."""
     whole, part = divmod(abs(ns), 1000)
-    return msgspec.Raw(f"{'-' * (ns < 0)}{whole}.{part:03}")
+    return msgspec.Raw(f"{'-' if ns < 0 else ''}{whole}.{part:03}")
 
 
-def places(trace: RankTrace, scope: Scope) -> list[Event]:
-    """The `pid` and `tid` that each of `trace.tracks` is written with."""
-    # Every rank has a device 0, so several ranks are kept apart as merging tools do it.
-    is_merged = len(trace.ranks) > 1 and scope.rank is None and scope.anchor(trace) is None
-    return [
-        {
-            "pid": f"[rank{rank}] {pid}" if is_merged else number_or_text(pid),
-            "tid": number_or_text(tid),
-        }
-        for rank, pid, tid in trace.tracks.select("rank", "pid", "tid").rows()
-    ]
-
-
-def write_chrome(
-    trace: RankTrace,
-    scope: Scope,
-    export: Export,
-    *,
-    kind: ExportKind = "slice",
-    more_args: Mapping[int, Mapping[str, Any]] | None = None,
-    more_events: Iterable[Event] = (),
-) -> int:
-    """Write the scope's spans, launch arrows and allocations, and return how many spans.
-
-    `more_args` adds to the `args` of nodes, by id. `more_events` are written as they are: give
-    them their times with `microseconds` and their tracks with `places`.
-    """
-    require_times(trace)
-    rows = scope.rows(trace)
-    ids = where(rows, among(trace.col.kind[rows], HOST | DEVICE))
-    place = places(trace, scope)
-    events = chain(
-        _titles(trace, ids, place),
-        _spans(trace, ids, place, more_args or {}),
-        _launch_arrows(trace, ids, place),
-        _instants(trace, scope, ids, place),
-        more_events,
-    )
-    header = marked(_header(trace, ids, export.keep_header), kind)
+def write_chrome(ranks: ScopedRanks, export: Export) -> int:
+    """Write the scope's spans, launch arrows and allocations, and return how many spans."""
+    count = 0
     with writing(export.path, export.force) as file:
-        file.write(export.json(header)[:-1] + b',"traceEvents":[')
-        for number, event in enumerate(events):
-            file.write((b",\n" if number else b"\n") + export.json(event))
-        file.write(b"\n]}\n")
-    return len(ids)
+        writer = ChromeWriter(file, export, "slice", is_merged=len(ranks) > 1)
+        for trace, scope in ranks:
+            count += writer.add_rank(trace, scope)
+        writer.finish()
+    return count
+
+
+class ChromeWriter:
+    """Takes one rank after another. The header is that of the first."""
+
+    def __init__(
+        self, file: OutputFile, export: Export, kind: ExportKind, *, is_merged: bool = False
+    ) -> None:
+        self._file, self._export, self._kind, self._is_merged = file, export, kind, is_merged
+        self._has_header = False
+        self._separator = b"\n"
+
+    def add_rank(
+        self,
+        trace: RankTrace,
+        scope: Scope,
+        more_args: Mapping[int, Mapping[str, Any]] | None = None,
+    ) -> int:
+        """Return how many spans it has. `more_args` adds to their `args`, by the rank's ids."""
+        require_times(trace)
+        rows = scope.rows(trace)
+        ids = where(rows, among(trace.col.kind[rows], HOST | DEVICE))
+        if not self._has_header:
+            header = marked(_header(trace, self._export.keep_header, self._is_merged), self._kind)
+            self._file.write(self._export.json(header)[:-1] + b',"traceEvents":[')
+            self._has_header = True
+        # Every rank has a device 0, so several ranks are kept apart as merging tools do it.
+        place: list[Event] = [
+            {
+                "pid": f"[rank{trace.rank}] {pid}" if self._is_merged else number_or_text(pid),
+                "tid": number_or_text(tid),
+            }
+            for pid, tid in trace.tracks.select("pid", "tid").rows()
+        ]
+        self.add_events(_titles(trace, ids, place))
+        self.add_events(_spans(trace, ids, place, more_args or {}))
+        self.add_events(_launch_arrows(trace, ids, place))
+        self.add_events(_instants(trace, scope, ids, place))
+        return len(ids)
+
+    def add_events(self, events: Iterable[Event]) -> None:
+        """Write these as they are, after a rank. Give them their times with `microseconds`."""
+        for event in events:
+            self._file.write(self._separator + self._export.json(event))
+            self._separator = b",\n"
+
+    def finish(self) -> None:
+        self._file.write(b"\n]}\n")
 
 
 def number_or_text(text: str) -> int | str:
     return int(text) if text.removeprefix("-").isdecimal() and len(text) < 19 else text
 
 
-def _header(trace: RankTrace, ids: Ints, keep_all: bool) -> dict[str, Any]:
-    ranks = np.unique(trace.ranks_of(ids)).tolist() or trace.ranks
-    kept, file = exported(trace.header(ranks[0]), keep_all), trace.files(ranks[0])[0]
+def _header(trace: RankTrace, keep_all: bool, is_merged: bool) -> dict[str, Any]:
+    kept, file = exported(trace.header(), keep_all), trace.table.files[0]
     header = {"schemaVersion": 1} | {key: kept[key] for key in kept if key not in _OF_AN_ET}
     header.pop("baseTimeNanoseconds", None)
-    if len(ranks) > 1:
+    if is_merged:
         header.pop("distributedInfo", None)
     if base := base_time(file.header):
         header["baseTimeNanoseconds"] = base - file.shift_ns
@@ -123,7 +134,7 @@ def _spans(
         ):
             args: Any = event.args if event else {}
             if node in more_args:
-                args = trace.kineto_args([node])[0] | dict(more_args[node])
+                args = _as_dict(args) | dict(more_args[node])
             yield {
                 "ph": "X",
                 "cat": trace.categories[category],
@@ -135,15 +146,21 @@ def _spans(
             }
 
 
+def _as_dict(args: object) -> dict[str, Any]:
+    decoded = msgspec.json.decode(args) if isinstance(args, msgspec.Raw) else args
+    return decoded if isinstance(decoded, dict) else {}
+
+
 def _launch_arrows(trace: RankTrace, ids: Ints, place: list[Event]) -> Iterator[Event]:
     col = trace.col
     launched = ids[among(col.kind[ids], DEVICE)]
     calls = col.parent[launched]
     launched = launched[among(col.kind[calls], CALLS) & np.isin(calls, ids)]
     for node in launched.tolist():
+        arrow = trace.place.id_in_job(node)
         for end, phase in ((col.parent[node], {"ph": "s"}), (node, {"ph": "f", "bp": "e"})):
             moment = {**place[col.track[end]], "ts": microseconds(col.start.item(end))}
-            yield {**phase, "cat": "ac2g", "name": "ac2g", "id": node, **moment}
+            yield {**phase, "cat": "ac2g", "name": "ac2g", "id": arrow, **moment}
 
 
 def _instants(trace: RankTrace, scope: Scope, ids: Ints, place: list[Event]) -> Iterator[Event]:

@@ -1,13 +1,16 @@
 """Choose the files that a conversion writes, and the writer for each."""
 
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
+from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import NamedTuple
 
 from et_engine.base.errors import TraceError
+from et_engine.base.files import whole_file
 from et_engine.base.words import spell
+from et_engine.job.across import one_rank, split
 from et_engine.job.job import Job
 from et_engine.model.scope import Scope
 from et_engine.model.trace import RankTrace
@@ -15,20 +18,22 @@ from et_engine.writers.chrome import write_chrome
 from et_engine.writers.collapsed import write_collapsed
 from et_engine.writers.et_plus import write_et_plus
 from et_engine.writers.existing import is_input, peek_header
-from et_engine.writers.files import Export
+from et_engine.writers.files import Export, OutputFile, writing_scratch
 from et_engine.writers.graph import write_dot, write_graphml
 from et_engine.writers.header import export_of
 from et_engine.writers.parquet import write_parquet
+from et_engine.writers.ranks import ScopedRanks
 from et_engine.writers.workload import workload
 
-_HEADERLESS: dict[str, tuple[Callable[[RankTrace, Scope, Export], int], str]] = {
+_ONE_FILE: dict[str, tuple[Callable[[ScopedRanks, Export], int], str]] = {
+    "chrome": (write_chrome, "events"),
     "parquet": (write_parquet, "rows"),
     "dot": (write_dot, "nodes"),
     "graphml": (write_graphml, "nodes"),
     "collapsed": (write_collapsed, "stacks"),
 }
 _SUFFIXES = {"chakra": ".et", "et+": ".json"}
-_MARKS = {"chakra": "chakra", "et+": "et_plus", "chrome": "slice"}
+_MARKS = {"chakra": "chakra", "et+": "et_plus"}
 _MOST_DRAWN = 5000
 
 
@@ -48,14 +53,13 @@ class Written:
 
 
 def targets(job: Job, scope: Scope, to: str, output: Path) -> list[Target]:
-    """One file, or one for each rank: in Chakra's formats, and of a job too large for one table."""
-    is_by_rank = to in _SUFFIXES or not job.is_joined
-    if not is_by_rank or (to not in _SUFFIXES and scope.rank is not None):
+    """One file, or in Chakra's formats one for each rank."""
+    covered = split(job, replace(scope, annotation=None))  # Refuses what no rank has.
+    if to in _ONE_FILE:
         return [Target(output, scope)]
-    if scope.rank is not None or scope.node is not None:
-        scope = scope.one_rank(job.joined(scope.rank))
-    ranks = job.ranks if scope.rank is None else [scope.rank]
-    suffix = _SUFFIXES.get(to, output.suffix)
+    is_one_rank = scope.rank is not None or scope.node is not None
+    ranks = [covered[0].files.place.rank] if is_one_rank else job.ranks
+    suffix = _SUFFIXES[to]
     if output.is_dir():
         output /= "chakra" if to == "chakra" else "trace"
     elif len(ranks) == 1 and (to == "et+" or output.suffix == ".et"):
@@ -103,48 +107,62 @@ def leftovers(
 
 
 def _is_of_job(job: Job, rank: int, pid: object) -> bool:
-    """A Chrome slice states no pid, so there the rank alone decides."""
-    return any(pid is None or str(pid) in r.main.pids for r in job.recordings.get(rank, ()))
+    return any(str(pid) in r.main.pids for r in job.recordings.get(rank, ()))
 
 
 def convert(
     job: Job, to: str, wanted: list[Target], *, force: bool = False, keep_header: bool = False
-) -> Iterator[Written]:
-    """Write each target in turn, so that one rank is in memory at a time."""
-    if job.is_joined:  # A scope that one rank lacks must not leave half a set of files.
-        for target in wanted:
-            target.scope.rows(job.joined())
-    for path, scope in wanted:
-        trace, notes = job.joined(scope.rank), []
-        export = Export(path, force, keep_header)
-        try:
-            path.parent.mkdir(parents=True, exist_ok=True)
-        except OSError as error:
-            raise TraceError(f"Cannot write {path}: {error.strerror or error}.") from error
-        if to == "chrome":
-            unit, count = "events", write_chrome(trace, scope, export)
-        elif to in _HEADERLESS:
-            write, unit = _HEADERLESS[to]
-            count = write(trace, scope, export)
-            if to == "dot" and count > _MOST_DRAWN:
-                notes.append("Graphviz is slow on so many nodes: pass --step or --node for fewer.")
-        else:
-            unit, (count, notes) = "nodes", _write_workload(trace, scope, to, export)
-        if to == "chakra" and path == wanted[-1].path and job.ranks != list(range(len(job.ranks))):
-            held = spell("rank", job.ranks)
-            notes.append(f"A simulator needs a file for every rank from 0; the input has {held}.")
-        yield Written(path, scope.rank, count, unit, notes)
+) -> list[Written]:
+    """Write the targets a rank at a time. None appears until all are whole."""
+    exports = [Export(target.path, force, keep_header) for target in wanted]
+    try:
+        wanted[0].path.parent.mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        raise TraceError(f"Cannot write {wanted[0].path}: {error.strerror or error}.") from error
+    if to in _ONE_FILE:
+        return [_write_one_file(job, wanted[0].scope, to, exports[0])]
+    written = []
+    with ExitStack() as unfinished:
+        for (path, scope), export in zip(wanted, exports, strict=True):
+            job.progress("writing", len(written), len(wanted))
+            scratch = unfinished.enter_context(whole_file(path, force=force))
+            with writing_scratch(scratch, path) as file:
+                count, notes = _write_workload(*_open_rank(job, scope), to, file, export)
+            written.append(Written(path, scope.rank, count, "nodes", notes))
+    if to == "chakra" and job.ranks != list(range(len(job.ranks))):
+        held = spell("rank", job.ranks)
+        written[-1].notes.append(
+            f"A simulator needs a file for every rank from 0; the input has {held}."
+        )
+    return written
+
+
+def _write_one_file(job: Job, scope: Scope, to: str, export: Export) -> Written:
+    write, unit = _ONE_FILE[to]
+    count, notes = write(ScopedRanks(job, scope), export), []
+    if to == "dot" and count > _MOST_DRAWN:
+        notes.append("Graphviz is slow on so many nodes: pass --step or --node for fewer.")
+    return Written(export.path, scope.rank, count, unit, notes)
+
+
+def _open_rank(job: Job, scope: Scope) -> tuple[RankTrace, Scope]:
+    try:
+        return one_rank(job, scope)
+    except TraceError as error:
+        if len(job.ranks) == 1:
+            raise
+        raise TraceError(f"On rank {scope.rank}: {error.message}", error.fix) from error
 
 
 def _write_workload(
-    trace: RankTrace, scope: Scope, to: str, export: Export
+    trace: RankTrace, scope: Scope, to: str, file: OutputFile, export: Export
 ) -> tuple[int, list[str]]:
     if to == "et+":
         work = workload(trace, scope)
-        return write_et_plus(work, export), work.notes
+        return write_et_plus(work, file, export), work.notes
     from et_engine.writers import chakra  # It imports protobuf.
 
     if trace.kind == "chakra":
-        return chakra.copy_chakra(trace, scope, export), []
+        return chakra.copy_chakra(trace, scope, file, export), []
     work = workload(trace, scope)
-    return chakra.write_chakra(work, export), work.notes
+    return chakra.write_chakra(work, file, export), work.notes

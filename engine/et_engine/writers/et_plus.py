@@ -7,7 +7,7 @@ from typing import Any
 from et_engine.model.et_values import EtNode, Value
 from et_engine.model.schema import ANNOTATIONS
 from et_engine.writers.chrome import microseconds, number_or_text
-from et_engine.writers.files import Export, writing
+from et_engine.writers.files import Export, OutputFile
 from et_engine.writers.header import marked
 from et_engine.writers.workload import Workload
 from et_engine.writers.workload.cast import GROUPS_NODE
@@ -32,7 +32,7 @@ _NEAREST_SCHEMA = {
 }
 
 
-def write_et_plus(work: Workload, export: Export) -> int:
+def write_et_plus(work: Workload, file: OutputFile, export: Export) -> int:
     """Return how many nodes were written."""
     header = work.header(export.keep_header)
     header["schema"] = _NEAREST_SCHEMA.get(header["schema"], header["schema"])
@@ -40,13 +40,12 @@ def write_et_plus(work: Workload, export: Export) -> int:
         group | {"pg_size": len(group["ranks"]) or group.get("group_size")}
         for group in work.groups.values()
     ]
-    header["distributedInfo"] = {"rank": work.rank, "pg_config": groups}
+    header["distributedInfo"] = {"rank": work.trace.rank, "pg_config": groups}
     count = 0
-    with writing(export.path, export.force) as file:
-        file.write(export.json(marked(header, "et_plus"))[:-1] + b',"nodes":[')
-        for count, node in enumerate(_nodes(work), 1):
-            file.write((b",\n" if count > 1 else b"\n") + export.json(node))
-        file.write(b"\n]}\n")
+    file.write(export.json(marked(header, "et_plus"))[:-1] + b',"nodes":[')
+    for count, node in enumerate(_nodes(work), 1):
+        file.write((b",\n" if count > 1 else b"\n") + export.json(node))
+    file.write(b"\n]}\n")
     return count
 
 
@@ -54,7 +53,8 @@ def basic_attrs(work: Workload, task: WorkloadNode, entry: EtNode | None) -> dic
     """`BASIC_ATTRS` and `op_schema` as recorded, with the workload's own thread number."""
     recorded = entry.attrs if entry else {}
     attrs: dict[str, Any] = dict(BASIC_ATTRS)
-    attrs["scope"] = ANNOTATION_SCOPE * (work.trace.kind_of(task.node) in ANNOTATIONS)
+    if work.trace.kind_of(task.node) in ANNOTATIONS:
+        attrs["scope"] = ANNOTATION_SCOPE
     attrs |= {key: value for key in attrs if _is_int64(value := recorded.get(key))}
     return attrs | {"tid": task.tid, "op_schema": entry.schema if entry else ""}
 

@@ -40,9 +40,19 @@ class Export:
         return text if self.keep_header else json_without_home(text)
 
 
+OutputFile = io.BufferedWriter | gzip.GzipFile
+
+
 @contextmanager
-def writing(path: Path, force: bool = False) -> Iterator[io.BufferedWriter | gzip.GzipFile]:
-    with whole_file(path, force=force) as scratch, scratch.open("wb") as file:
+def writing(path: Path, force: bool = False) -> Iterator[OutputFile]:
+    with whole_file(path, force=force) as scratch, writing_scratch(scratch, path) as file:
+        yield file
+
+
+@contextmanager
+def writing_scratch(scratch: Path, path: Path) -> Iterator[OutputFile]:
+    """Open the file that `whole_file` will turn into `path`."""
+    with scratch.open("wb") as file:
         if path.suffix != ".gz":
             yield file
             return

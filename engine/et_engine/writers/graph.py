@@ -5,7 +5,6 @@ from collections.abc import Iterator
 from typing import Any
 from xml.sax.saxutils import escape
 
-import numpy as np
 import polars as pl
 
 from et_engine.analysis.dataflow import dataflow, has_tensors
@@ -13,9 +12,9 @@ from et_engine.arrays.types import Ints
 from et_engine.base.text import inert
 from et_engine.base.units import duration
 from et_engine.model.schema import DEVICE, Kind
-from et_engine.model.scope import Scope
 from et_engine.model.trace import RankTrace
 from et_engine.writers.files import Export, writing_text
+from et_engine.writers.ranks import ScopedRanks
 
 _NODE_KEYS = {"name": "string", "kind": "string"} | dict.fromkeys(
     ("rank", "step", "source_id", "start_ns", "dur_ns", "self_ns", "device_ns"), "long"
@@ -27,27 +26,34 @@ _ON_DEVICE = {kind.label for kind in DEVICE | {Kind.STREAM}}
 _BATCH = 65_536
 
 
-def write_dot(trace: RankTrace, scope: Scope, export: Export) -> int:
+def write_dot(ranks: ScopedRanks, export: Export) -> int:
     """Return how many nodes were written."""
-    ids = scope.ids(trace)
+    count = 0
     with writing_text(export.path, export.force) as file:
         file.write('digraph trace {\n  rankdir="LR";\n  node [shape="box"];\n')
-        for row in _rows(trace, ids, export):
-            name = inert(row["name"])
-            lines = [name[:_LONGEST_LABEL] + "..." * (len(name) > _LONGEST_LABEL)]
-            lines += [duration(row["dur_ns"])] if row["dur_ns"] is not None else []
-            style = ', style="rounded"' * (row["kind"] in _ON_DEVICE)
-            file.write(f'  n{row["id"]} [label={_quoted(*lines)}, class="{row["kind"]}"{style}];\n')
-        for source, target, relation, tensor in _edges(trace, ids).iter_rows():
-            look = f', color="blue", label={_quoted(tensor)}' if tensor else ', color="gray"'
-            file.write(f'  n{source} -> n{target} [class="{relation}"{look}];\n')
+        for trace, scope in ranks:
+            ids = scope.ids(trace)
+            file.writelines(map(_dot_node, _rows(trace, ids, export)))
+            for source, target, relation, tensor in _edges(trace, ids).iter_rows():
+                look = f', color="blue", label={_quoted(tensor)}' if tensor else ', color="gray"'
+                file.write(f'  n{source} -> n{target} [class="{relation}"{look}];\n')
+            count += len(ids)
         file.write("}\n")
-    return len(ids)
+    return count
 
 
-def write_graphml(trace: RankTrace, scope: Scope, export: Export) -> int:
+def _dot_node(row: dict[str, Any]) -> str:
+    name = inert(row["name"])
+    lines = [name if len(name) <= _LONGEST_LABEL else name[:_LONGEST_LABEL] + "..."]
+    if row["dur_ns"] is not None:
+        lines.append(duration(row["dur_ns"]))
+    style = ', style="rounded"' if row["kind"] in _ON_DEVICE else ""
+    return f'  n{row["id"]} [label={_quoted(*lines)}, class="{row["kind"]}"{style}];\n'
+
+
+def write_graphml(ranks: ScopedRanks, export: Export) -> int:
     """Return how many nodes were written."""
-    ids = scope.ids(trace)
+    count = 0
     with writing_text(export.path, export.force) as file:
         file.write('<?xml version="1.0" encoding="UTF-8"?>\n')
         file.write('<graphml xmlns="http://graphml.graphdrawing.org/xmlns">\n')
@@ -57,31 +63,36 @@ def write_graphml(trace: RankTrace, scope: Scope, export: Export) -> int:
                     f'<key id="{key}" for="{owner}" attr.name="{key}" attr.type="{kind}"/>\n'
                 )
         file.write('<graph id="trace" edgedefault="directed">\n')
-        for row in _rows(trace, ids, export):
-            file.write(f'<node id="n{row["id"]}">{_data(row, _NODE_KEYS)}</node>\n')
-        for row in _edges(trace, ids).iter_rows(named=True):
-            ends = f'source="n{row["source"]}" target="n{row["target"]}"'
-            file.write(f"<edge {ends}>{_data(row, _EDGE_KEYS)}</edge>\n")
+        for trace, scope in ranks:
+            ids = scope.ids(trace)
+            for row in _rows(trace, ids, export):
+                file.write(f'<node id="n{row["id"]}">{_data(row, _NODE_KEYS)}</node>\n')
+            for row in _edges(trace, ids).iter_rows(named=True):
+                ends = f'source="n{row["source"]}" target="n{row["target"]}"'
+                file.write(f"<edge {ends}>{_data(row, _EDGE_KEYS)}</edge>\n")
+            count += len(ids)
         file.write("</graph>\n</graphml>\n")
-    return len(ids)
+    return count
 
 
 def _rows(trace: RankTrace, ids: Ints, export: Export) -> Iterator[dict[str, Any]]:
     for first in range(0, len(ids), _BATCH):
-        yield from export.frame(trace.frame(ids[first : first + _BATCH])).iter_rows(named=True)
+        frame = trace.place.in_job(trace.frame(ids[first : first + _BATCH]))
+        yield from export.frame(frame).iter_rows(named=True)
 
 
 def _edges(trace: RankTrace, ids: Ints) -> pl.DataFrame:
-    """`source`, `target`, `relation` (`calls` or `data`) and `tensor`, among these nodes."""
+    """Among these nodes: `source` and `target` (the job's ids), `relation` and `tensor`."""
     calls = pl.DataFrame({"source": trace.col.parent[ids], "target": ids}).cast(pl.Int64)
     found = [calls.with_columns(relation=pl.lit("calls"), tensor=pl.lit(None, pl.String))]
-    for rank in np.unique(trace.ranks_of(ids)).tolist() if has_tensors(trace) else ():
-        edges = dataflow(trace, rank).edges.select(
+    if has_tensors(trace):
+        edges = dataflow(trace, trace.rank).edges.select(
             source="producer", target="node", relation=pl.lit("data"), tensor="label"
         )
         found.append(edges.unique(["source", "target"], keep="first", maintain_order=True))
     inside = pl.Series(ids, dtype=pl.Int64).implode()
-    return pl.concat(found).filter(pl.col("source").is_in(inside), pl.col("target").is_in(inside))
+    edges = pl.concat(found).filter(pl.col("source").is_in(inside), pl.col("target").is_in(inside))
+    return edges.with_columns(pl.col("source", "target") + trace.place.first_id)
 
 
 def _quoted(*lines: str) -> str:

@@ -3,9 +3,10 @@
 from collections.abc import Iterator
 
 from et_engine.analysis.critical_path.path import CriticalPath
+from et_engine.model.place import RankPlace
 from et_engine.model.trace import RankTrace
-from et_engine.writers.chrome import Event, microseconds, write_chrome
-from et_engine.writers.files import Export
+from et_engine.writers.chrome import ChromeWriter, Event, microseconds
+from et_engine.writers.files import Export, writing
 
 _PROCESS = 2**30  # Above any pid that Linux gives out.
 
@@ -13,17 +14,19 @@ _PROCESS = 2**30  # Above any pid that Linux gives out.
 def write_overlay(trace: RankTrace, path: CriticalPath, export: Export) -> None:
     """The path's scope, with `critical` in the args of its events and a track of its segments."""
     marks = {node: {"critical": 1, "critical_ns": ns} for node, ns, _ in path.by_node.iter_rows()}
-    write_chrome(
-        trace, path.origin.scope, export, kind="overlay", more_args=marks, more_events=_track(path)
-    )
+    with writing(export.path, export.force) as file:
+        writer = ChromeWriter(file, export, "overlay")
+        writer.add_rank(trace, path.origin.scope, marks)
+        writer.add_events(_track(path, trace.place))
+        writer.finish()
 
 
-def _track(path: CriticalPath) -> Iterator[Event]:
+def _track(path: CriticalPath, rank: RankPlace) -> Iterator[Event]:
     place = {"pid": _PROCESS, "tid": _PROCESS}
     yield {"ph": "M", "name": "process_name", **place, "args": {"name": "Critical path"}}
     yield {"ph": "M", "name": "process_sort_index", **place, "args": {"sort_index": -1}}
     yield {"ph": "M", "name": "thread_name", **place, "args": {"name": "segments"}}
-    for kind, name, node, start, end, inferred, op in path.segments.iter_rows():
+    for kind, name, node, start, end, inferred, op in rank.in_job(path.segments).iter_rows():
         is_work = kind.startswith(("cpu", "gpu"))
         yield {
             "ph": "X",

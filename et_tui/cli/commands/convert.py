@@ -46,17 +46,14 @@ def command(
     from et_engine.writers.convert import convert, leftovers, targets
     from et_engine.writers.existing import check_outputs
 
-    job = request.job()
-    for warning in job.joined(request.scope.rank).warnings:
-        warn(warning)
-    wanted = targets(job, request.scope, to, output)
-    check_outputs((target.path for target in wanted), request.inputs(job), force)
-    stale = leftovers(job, to, wanted, output, request.inputs(job), force)
-    files = []
-    for written in convert(job, to, wanted, force=force, keep_header=keep_header):
+    with request.opened() as job:
+        wanted = targets(job, request.scope, to, output)
+        check_outputs((target.path for target in wanted), request.inputs(job), force)
+        stale = leftovers(job, to, wanted, output, request.inputs(job), force)
+        files = convert(job, to, wanted, force=force, keep_header=keep_header)
+    for written in files:
         for note in written.notes:
             warn(f"{written.path.name}: {note}")
-        files.append(vars(written))
         if out.as_text:
             out.line(f"Wrote {written.count:,} {written.unit} to {written.path}")
     for path in stale:
@@ -67,4 +64,4 @@ def command(
         if out.as_text:
             out.line(f"Removed {path}, which was of an earlier run")
     if out.as_json:
-        out.json({"format": to, "files": files, "removed": stale})
+        out.json({"format": to, "files": list(map(vars, files)), "removed": stale})

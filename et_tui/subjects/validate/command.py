@@ -2,6 +2,7 @@ from typing import TYPE_CHECKING
 
 import click
 
+from et_engine.base.words import counted
 from et_tui.console.options import Request, reads_traces, reports
 from et_tui.console.output import Output
 from et_tui.console.progress import progress_bar
@@ -38,11 +39,11 @@ def command(request: Request, out: Output) -> None:
 
 def _print(label: str, found: "Validation", out: Output) -> None:
     count = len(found.problems)
-    verdict = "valid" if found.ok else f"not valid, {count:,} problem{'s' * (count > 1)}"
+    verdict = "valid" if found.ok else f"not valid, {counted(count, 'problem')}"
     out.line(f"{label}: {verdict}", bold=True)
     out.line()
     for check, status, checked, unit, _ in found.checks.iter_rows():
-        seen = f"{checked:,} {unit}{'s' * (checked != 1)}" if checked else "nothing to check"
+        seen = counted(checked, unit) if checked else "nothing to check"
         word = {"failed": "FAILED", "passed": "ok"}.get(status, "-")
         out.line(f"  {word:<8}{check:<22}{seen}", bold=status == "failed")
     uses = found.uses.rows(named=True)
@@ -51,7 +52,8 @@ def _print(label: str, found: "Validation", out: Output) -> None:
         "Notes": found.notes,
         "Good for": [f"{use['use']:<10}{use['gives']}" for use in uses if use["available"]],
         "To add the rest, give torch.profiler": [
-            f"{use['use']:<10}{use['option']}" + f" (on {use['lacking']})" * bool(use["lacking"])
+            f"{use['use']:<10}{use['option']}"
+            + (f" (on {use['lacking']})" if use["lacking"] else "")
             for use in uses
             if not use["available"]
         ],

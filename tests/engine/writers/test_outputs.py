@@ -201,15 +201,6 @@ def test_a_failed_conversion_is_one_line_and_leaves_nothing(to, tmp_path):
     assert not list(tmp_path.iterdir())
 
 
-def test_a_job_too_large_for_one_table_goes_a_rank_at_a_time(samples, tmp_path, monkeypatch):
-    monkeypatch.setattr("et_engine.job.job.MOST_JOINED_RANKS", 1)
-    run_json("convert", samples / "ddp", "--to", "parquet", "-o", tmp_path / "job.parquet")
-    for rank in (0, 1):
-        table = pyarrow.parquet.read_table(tmp_path / f"job.{rank}.parquet")
-        assert set(table["rank"].to_pylist()) == {rank}
-    assert run_json("validate", samples / "ddp")["checks"][-1]["checked"] == 12
-
-
 @pytest.mark.parametrize("to", ["et+", "chrome", "dot", "graphml", "collapsed"])
 def test_text_under_a_name_that_ends_in_gz_is_compressed(tmp_path, to):
     for name in ("out", "out.gz"):

@@ -26,7 +26,6 @@ _BATCH = 4096
 @dataclass
 class Workload:
     trace: RankTrace
-    rank: int
     roots: list[int]
     """The id of each thread's root, by `tid` from 1."""
     groups_id: int
@@ -58,14 +57,13 @@ class Workload:
 
     def header(self, keep_all: bool) -> dict[str, Any]:
         """The keys that every ET has; with `keep_all`, also whatever else the headers held."""
-        sources = [et for et in self.trace.execution_traces() if self.rank in et.ranks]
-        recorded = (sources[0] if sources else self.trace).header(self.rank)
-        pids = self.trace.tracks.filter(rank=self.rank, is_stream=False)["pid"]
+        recorded = next(iter(self.trace.execution_traces()), self.trace).header()
+        pids = self.trace.tracks.filter(is_stream=False)["pid"]
         pid = next((int(each) for each in pids if each.isdecimal() and len(each) < 19), 0)
         header = {"schema": "1.1.1-chakra.0.0.4", "pid": pid, "time": ""}
         header |= {"start_ts": 0, "finish_ts": 0}
         header |= {k: recorded[k] for k, v in header.items() if _fits(recorded.get(k), v)}
-        everything = self.trace.header(self.rank) | recorded if keep_all else {}
+        everything = self.trace.header() | recorded if keep_all else {}
         return header | {k: v for k, v in everything.items() if k not in (*header, "nodes")}
 
 
@@ -74,10 +72,8 @@ def _fits(value: Any, example: Any) -> bool:
 
 
 def workload(trace: RankTrace, scope: Scope) -> Workload:
-    """The graph of a scope, within its one rank."""
+    """The graph of a scope."""
     require_times(trace)
-    scope = scope.one_rank(trace)
-    assert scope.rank is not None
     cast = Cast(trace, scope)
     if not len(cast.hosts) + len(cast.devices):
         raise TraceError(f"{scope.describe(trace)} has no ops or device work to convert.")
@@ -93,13 +89,15 @@ def workload(trace: RankTrace, scope: Scope) -> Workload:
     links.in_order(cast, roots)
     links.by_waits(cast, launchers)
     if has_tensors(trace):
-        links.by_tensors(cast, scope.rank, launchers)
+        links.by_tensors(cast, launchers)
         links.as_stated(trace)
-    notes = [
-        f"Events outside the stretch that the ET covers were left out ({cast.left_out:,} in all)."
-    ] * bool(cast.left_out)
-    groups = process_groups(trace, scope.rank, collectives.values())
-    return Workload(trace, scope.rank, roots, roots[-1] + 1, groups, list(tasks.values()), notes)
+    notes = []
+    if count := cast.left_out:
+        notes.append(
+            f"Events outside the stretch that the ET covers were left out ({count:,} in all)."
+        )
+    groups = process_groups(trace, collectives.values())
+    return Workload(trace, roots, roots[-1] + 1, groups, list(tasks.values()), notes)
 
 
 def _tasks(

@@ -14,12 +14,10 @@ Group = dict[str, Any]
 _KEYS = ("pg_name", "pg_desc", "backend_config", "ranks", "group_size", "group_count")
 
 
-def process_groups(
-    trace: RankTrace, rank: int, collectives: Iterable[Collective]
-) -> dict[str, Group]:
+def process_groups(trace: RankTrace, collectives: Iterable[Collective]) -> dict[str, Group]:
     """By name. Each has `pg_name` and `ranks`, where an empty list stands for all ranks."""
-    info = trace.header(rank).get("distributedInfo")
-    listed = [*_declared(trace, rank), *_as_list(isinstance(info, dict) and info.get("pg_config"))]
+    info = trace.header().get("distributedInfo")
+    listed = [*_declared(trace), *_as_list(isinstance(info, dict) and info.get("pg_config"))]
     listed += [
         {"pg_name": name, "ranks": [int(each) for each in members.split(",")]}
         for name, members in sorted({(c.group or "", c.members or "") for c in collectives})
@@ -34,12 +32,12 @@ def process_groups(
     return groups
 
 
-def _declared(trace: RankTrace, rank: int) -> list[Any]:
+def _declared(trace: RankTrace) -> list[Any]:
     """The node often has no Kineto event, and so is only in the ET itself."""
     for source in (trace, *trace.execution_traces()):
-        if rank in source.ranks and GROUPS_NODE in source.names:
+        if GROUPS_NODE in source.names:
             ids = np.flatnonzero(source.col.name == source.names.index(GROUPS_NODE))
-            for node in source.et_nodes(ids[source.ranks_of(ids) == rank][-1:]):
+            for node in source.et_nodes(ids[-1:]):
                 try:
                     return _as_list(json.loads(node.inputs[0].value if node else ""))
                 except (IndexError, TypeError, ValueError, RecursionError):

@@ -62,9 +62,9 @@ class Links:
                 if wait.waiter != NONE:
                     tasks[wait.waiter].thread_wait_ns += wait.length_ns
 
-    def by_tensors(self, cast: Cast, rank: int, launchers: dict[int, int]) -> None:
+    def by_tensors(self, cast: Cast, launchers: dict[int, int]) -> None:
         """An op follows those that wrote its inputs, and its kernels follow theirs."""
-        col, flow = cast.trace.col, dataflow(cast.trace, rank)
+        col, flow = cast.trace.col, dataflow(cast.trace, cast.trace.rank)
         sources = defaultdict(list)
         for node, producer in flow.edges.select("node", "producer").iter_rows():
             if node in self._tasks and producer in self._tasks:
