@@ -57,7 +57,7 @@ class AnalysisPane(Pane, Generic[T]):
     """Shows the answer of `task`, and why there is none when there is none.
 
     Either fill `self.body` in `show`, or override `paint`. While a new answer is worked out the
-    last one stays on screen, so a change of step does not flicker.
+    last one stays on screen, so a change of step or rank does not flicker.
     """
 
     def __init__(self, state: State) -> None:
@@ -66,6 +66,7 @@ class AnalysisPane(Pane, Generic[T]):
         self._shown: Task[T] | None = None
         self._trace = state.trace
         self._working = False
+        self._painted: Sequence[Line] = []  # Stands in until another rank's answer is there.
 
     def task(self) -> Task[T]:
         """What to show now, usually `self.state.analysis(function, ...)`. Asked for each frame."""
@@ -80,13 +81,15 @@ class AnalysisPane(Pane, Generic[T]):
 
     def draw(self, width: int, height: int) -> Sequence[Line]:
         if self._shown is None:
-            return notice("Working…", width)
+            return self._painted or notice("Working…", width)
+        self._painted = []
         if error := self._shown.error:
             style = theme.DIM if isinstance(error, NotRecorded) else theme.WARNING
             return notice(f"{error.message}\n{error.fix}", width, style)
         if self.result is None:
             return notice("Nothing to show in this scope.", width)
-        return self.paint(self.result, width, height)
+        self._painted = self.paint(self.result, width, height)
+        return self._painted
 
     def corner(self) -> str:
         return "working…" if self._working else super().corner() if self.result is not None else ""

@@ -32,6 +32,7 @@ class TimelinePane(Pane):
         self._window = Window(0, 1, 1)
         self._followed: int | None = None
         self._rows: list[Cells] = []  # As last drawn, for the mouse and the arrows.
+        self._strip: list[Line] = []  # As last drawn: it stands in while another rank's is made.
         self._top = 0  # Rows of the full chart that are scrolled away.
         self._cursor = (0, 0)  # row and cell
 
@@ -40,24 +41,27 @@ class TimelinePane(Pane):
         if not self.state.trace.has_times:
             return 0
         timeline = self._current()
+        if timeline is None and self._strip:
+            return min(most, len(self._strip))
         count = len(timeline.tracks) if timeline else self.state.trace.tracks.height
         return min(most, 1 + count + len(self._lanes(brief=True)))
 
     def draw_strip(self, width: int, height: int) -> Sequence[Line]:
         """One row for each of the lanes that matter most."""
         if (timeline := self._prepare(width)) is None:
-            return [rule([], width)]
+            return self._strip or [rule([], width)]
         lanes = self._lanes(brief=True)
         lanes = lanes[: max((height - 1) // 3, height - 1 - len(timeline.tracks))]
         tracks = self._foremost(timeline.tracks, height - 1 - len(lanes))
         rows = [timeline.overview(track, self._window, self._chain(track)) for track in tracks]
         self._rows = rows
         hidden = len(timeline.tracks) - len(tracks)
-        return [
+        self._strip = [
             self._ruler(timeline, f"t +{hidden} more" if hidden else ""),
             *(self._line(t, row, self._lit(t)) for t, row in zip(tracks, rows, strict=True)),
             *(self._lane_line(lane) for lane in lanes),
         ]
+        return self._strip
 
     def draw(self, width: int, height: int) -> Sequence[Line]:
         if not self.state.trace.has_times:
@@ -140,6 +144,8 @@ class TimelinePane(Pane):
             now = task.value
             if not (before and now and (before.start, before.end) == (now.start, now.end)):
                 self.fit_scope()
+        if task.error:
+            self._strip = []
         return self._timeline
 
     def _prepare(self, width: int) -> Timeline | None:

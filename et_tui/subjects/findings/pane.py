@@ -142,6 +142,7 @@ class FindingsPane(AnalysisPane[Diagnosis]):
     """Moving to a finding selects its worst instance. Only Enter goes to one in another rank."""
 
     body: _List
+    _latest: Diagnosis | None = None
 
     def task(self) -> Task[Diagnosis]:
         """The rank's own findings come first, and the straggler once the ranks are compared."""
@@ -154,6 +155,7 @@ class FindingsPane(AnalysisPane[Diagnosis]):
         return whole if whole.value is not None or is_awaited else own
 
     def show(self, result: Diagnosis) -> None:
+        self._latest = result
         earlier, self.body = self.body, _List(self.state, result)
         if earlier:
             self.body.take_cursor(earlier)
@@ -164,7 +166,7 @@ class FindingsPane(AnalysisPane[Diagnosis]):
     def latest(self) -> Diagnosis | None:
         """The present scope's answer or, until that is there, the last one's."""
         self.follow()
-        return self.result
+        return self._latest if self._working else self.result
 
 
 def _rank_diagnosis(trace: RankTrace, scope: Scope) -> Diagnosis:
@@ -198,7 +200,7 @@ def next_finding(state: State) -> None:
     def advance(_: Diagnosis) -> None:
         pane = state.own(FindingsPane)
         state.open_tab(TITLE)
-        if pane.latest() and (rows := pane.body).findings:
+        if pane.latest() and pane.result and (rows := pane.body).findings:
             rows.go(rows.cursor % len(rows.findings) + 1 if rows.visited else 1)
 
     state.own(FindingsPane).task().then(advance)

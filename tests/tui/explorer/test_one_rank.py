@@ -126,3 +126,10 @@ def test_drawing_changes_nothing_that_panes_share(samples, monkeypatch):
         app.press("H", "down")
         assert app.selected == app.state.hotspot.name
         assert app.press("enter", "down").state.hotspot is None
+
+
+def test_nothing_goes_blank_while_another_ranks_answers_are_worked_out(folder):
+    app = App.open(folder).press("H").press("}", wait=False).wait_for("rank 1  step")
+    assert "working…" in app.text and "Working…" not in app.text
+    assert "-bound" in app.lines[1] and app.line_with("stream 7")
+    app.settle()
