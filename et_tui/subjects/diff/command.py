@@ -1,24 +1,32 @@
 import math
 import sys
+from collections.abc import Callable
+from contextlib import nullcontext
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import click
+import polars as pl
 
-from et_engine.analysis.diff import WAYS, Side, changes, left_out, step_change, unlike
-from et_engine.analysis.diff.compare import open_runs, warnings_of
+from et_engine.analysis.diff import WAYS, Side, changes, left_out, step_change, tallies, unlike
+from et_engine.analysis.diff.opening import open_sides, warnings_of
 from et_engine.base.errors import TraceError
 from et_engine.base.privacy import frame_without_home, shareable
+from et_engine.base.progress import Progress
 from et_engine.model.scope import Scope
-from et_tui.console.options import TRACE_PATH, reports, scope_options, strict_option
+from et_engine.workers.cluster import cluster_executor
+from et_tui.console.options import (
+    TRACE_PATH,
+    reports,
+    scheduler_option,
+    scope_options,
+    strict_option,
+)
 from et_tui.console.output import Output, warn
 from et_tui.console.progress import progress_bar
 from et_tui.subjects.diff import text as diff_text
-
-if TYPE_CHECKING:
-    import polars as pl
 
 _OVERVIEW = ("op", "kernel", "path")
 _OVERVIEW_ROWS, _ROWS = 8, 20
@@ -40,6 +48,7 @@ _OVERVIEW_ROWS, _ROWS = 8, 20
 @click.option("--step-b", type=int, metavar="N", help="B's step, if not that of --step.")
 @click.option("--node-b", type=int, metavar="ID", help="B's subtree, if not that of --node.")
 @strict_option
+@scheduler_option
 @click.option("--markdown", is_flag=True, help="Print Markdown, to post on a pull request.")
 @click.option("--keep-header", is_flag=True, help="Keep host names and home folders in Markdown.")
 @click.option("--text", is_flag=True, help="Print tables, even on a terminal.")
@@ -52,6 +61,7 @@ def command(
     fail_above: float | None,
     scope: Scope,
     strict: bool,
+    scheduler: str | None,
     markdown: bool,
     keep_header: bool,
     text: bool,
@@ -73,30 +83,24 @@ def command(
     other = {key.removesuffix("_b"): value for key, value in of_b.items() if value is not None}
     if b is None and not other:
         raise click.UsageError("Give a second trace, or --step-b, --rank-b or --node-b.")
-    if markdown + text + (not out.as_text) > 1:
+    if [markdown, text, not out.as_text].count(True) > 1:
         raise click.UsageError("Give only one of --markdown, --text, --json and --csv.")
     if fail_above is not None and not math.isfinite(fail_above):
         raise click.UsageError("--fail-above needs a number.")
-    runs = partial(open_runs, (a, b or a), (scope, replace(scope, **other)), strict)
+    paths, scopes = (a, b or a), (scope, replace(scope, **other))
     markdown |= fail_above is not None and out.as_text and not text
-    if out.as_text and sys.stdout.isatty() and not (markdown or text):
-        from et_tui.subjects.diff.screen import diff_screen
-        from et_tui.toolkit.running import run_screen
-
-        label = f"{a.name} → {(b or a).name}"
-        sys.exit(
-            run_screen(
-                label, lambda report: diff_screen(*runs(report), by), ascii_only=out.ascii_only
-            )
-        )
-
-    with progress_bar() as progress:
-        first, second = runs(progress)
-    is_public = markdown and not keep_header
-    hosts = first.job.hosts | second.job.hosts if is_public else None
-    for warning in warnings_of(first, second):  # A CI job may post these with the comment.
+    ways = [by or "op"] if by or not out.as_text else _OVERVIEW
+    with nullcontext() if scheduler is None else cluster_executor(scheduler) as cluster:
+        opened = partial(open_sides, paths, scopes, strict, cluster)
+        if out.as_text and sys.stdout.isatty() and not (markdown or text):
+            sys.exit(_show_screen(f"{a.name} → {(b or a).name}", opened, by, out))
+        with progress_bar() as progress:
+            sides = opened(progress)
+            for side in sides:
+                tallies(side, ways, progress)
+    hosts = sides[0].job.hosts | sides[1].job.hosts if markdown and not keep_header else None
+    for warning in warnings_of(*sides):  # A CI job may post these with the comment.
         warn(warning if hosts is None else shareable(warning, hosts))
-    sides = first.side, second.side
     failed = fail_above is not None and _is_slower(*sides, fail_above)
     if not out.as_text:
         _print_data(*sides, by or "op", top, failed, out)
@@ -108,11 +112,22 @@ def command(
         sys.exit(1)
 
 
+def _show_screen(
+    label: str, opened: Callable[[Progress], tuple[Side, Side]], by: str | None, out: Output
+) -> int:
+    from et_tui.subjects.diff.screen import diff_screen  # Printing need not wait for Textual.
+    from et_tui.toolkit.running import run_screen
+
+    return run_screen(
+        label, lambda report: diff_screen(*opened(report), by, report), ascii_only=out.ascii_only
+    )
+
+
 def _is_slower(a: Side, b: Side, percent: float) -> bool:
     change = step_change(a, b)
     if change is None or change.percent is None:
         raise TraceError("--fail-above needs times on both sides.", "Give the Kineto traces.")
-    if bool(len(a.steady)) != bool(len(b.steady)):
+    if bool(a.steady_steps) != bool(b.steady_steps):
         raise TraceError(
             "Only one of the traces marks steps, so there is no like pair for --fail-above.",
             "Record both with a schedule, or pass --annotation.",
@@ -132,8 +147,8 @@ def _print_data(a: Side, b: Side, by: str, top: int | None, failed: bool, out: O
         unlike=unlike(a, b),
         summary=diff_text.headline(a, b),
         step=change and change._asdict() | {"within_noise": change.within_noise},
-        a={"label": a.describe(), "steps": a.steady["step"].to_list()},
-        b={"label": b.describe(), "steps": b.steady["step"].to_list()},
+        a={"label": a.describe(), "steps": a.steady_steps},
+        b={"label": b.describe(), "steps": b.steady_steps},
         notes=left_out(a, b),
         by=by,
         failed=failed,
@@ -179,10 +194,10 @@ def _print_report(
     if not any(map(len, tables.values())):
         out.line(f"No {by or 'op or kernel'} changed.")
     elif step_change(a, b):
-        each = "in one step" if len(a.steady) else "in all"
+        each = "in one step" if a.steady_steps else "in all"
         out.line(f"Times are each row's own, {each}. Calls are counted over the whole scope.")
 
 
-def _changed(rows: "pl.DataFrame", top: int) -> "pl.DataFrame":
+def _changed(rows: pl.DataFrame, top: int) -> pl.DataFrame:
     rows = rows.filter(rows["status"] != "same")
     return rows.head(top) if top else rows

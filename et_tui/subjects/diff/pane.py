@@ -8,7 +8,7 @@ from pathlib import Path
 from et_engine.base import units
 from et_engine.base.progress import Progress
 from et_engine.job.opening import open_job
-from et_engine.model.scope import Scope
+from et_engine.model.scope import WHOLE, Scope
 from et_tui.explorer.extend import Feature
 from et_tui.explorer.state import State
 from et_tui.toolkit.loading import Loading
@@ -24,7 +24,7 @@ def choose_other(state: State) -> None:
     here = Scope(rank=state.rank, step=state.scope.step)
     ask = partial(state.shell.ask, "the trace before:", partial(_with_trace, state))
     choices = [Choice("another trace…", ask)]
-    steps = state.trace.steps.filter(rank=state.rank) if here.step is not None else None
+    steps = state.trace.steps if here.step is not None else None
     for step, length in () if steps is None else steps["step", "dur_ns"].rows():
         if step != here.step:
             other = partial(compare, state, replace(here, step=step), here)
@@ -41,11 +41,11 @@ def compare(state: State, a: Scope, b: Scope, path_of_a: Path | None = None) -> 
     """Open the diff screen on two parts of the job, or on another trace and a part of the job."""
 
     def load(progress: Progress) -> Callable[[Shell], View]:
-        from et_engine.analysis.diff.compare import run_of
+        from et_engine.analysis.diff import Side  # The app starts without these.
         from et_tui.subjects.diff.screen import diff_screen
 
         job = state.job if path_of_a is None else open_job([path_of_a], progress=progress)
-        return diff_screen(run_of(job, a), run_of(state.job, b))
+        return diff_screen(Side(job, a, progress), Side(state.job, b, progress), None, progress)
 
     state.shell.push(Loading(state.shell, "diff", load))
 
@@ -53,5 +53,4 @@ def compare(state: State, a: Scope, b: Scope, path_of_a: Path | None = None) -> 
 def _with_trace(state: State, text: str) -> None:
     """Two runs number their steps and nodes as they like, so each is taken whole."""
     if text.strip():
-        whole = Scope(rank=None if state.job.is_joined else state.rank)
-        compare(state, whole, whole, typed_path(text).absolute())
+        compare(state, WHOLE, WHOLE, typed_path(text).absolute())

@@ -16,12 +16,14 @@ from et_engine.analysis.diff import (
     left_out,
     slowest_call,
     step_change,
+    tallies,
 )
-from et_engine.analysis.diff.compare import OpenedSide, warnings_of
+from et_engine.analysis.diff.opening import warnings_of
 from et_engine.base.errors import TraceError
+from et_engine.base.progress import Progress, silent
 from et_engine.browse.search import names_containing
 from et_engine.model.scope import Scope
-from et_tui.explorer.opening import explore
+from et_tui.explorer.opening import load
 from et_tui.subjects.diff import text as diff_text
 from et_tui.toolkit import theme
 from et_tui.toolkit.keys import Command, key
@@ -58,17 +60,23 @@ class _DiffLevel(NamedTuple):
         return self.by == "path" and not (self.flat or self.query)
 
 
-def diff_screen(a: OpenedSide, b: OpenedSide, by: str | None = None) -> Callable[[Shell], View]:
+_OPENING_WEIGHTS = {_DiffLevel("op"): 2, _DiffLevel("kernel"): 1, _DiffLevel("path", flat=True): 1}
+
+
+def diff_screen(
+    a: Side, b: Side, by: str | None = None, progress: Progress = silent
+) -> Callable[[Shell], View]:
     """Do the slow part, off the screen's thread. The result makes the screen."""
-    step_change(a.side, b.side)
-    level = _DiffLevel(by) if by else _most_telling(a.side, b.side)
+    for side in (a, b):
+        tallies(side, [by] if by else [level.by for level in _OPENING_WEIGHTS], progress)
+    level = _DiffLevel(by) if by else _most_telling(a, b)
     return lambda shell: DiffScreen(shell, a, b, level)
 
 
 class DiffScreen(View):
     """The verdict on the step, a tab for each grouping, its rows, and the row under the cursor."""
 
-    def __init__(self, shell: Shell, a: OpenedSide, b: OpenedSide, level: _DiffLevel) -> None:
+    def __init__(self, shell: Shell, a: Side, b: Side, level: _DiffLevel) -> None:
         self._shell = shell
         self.body = self._table = Table(on_open=self._open, look=self._look, pairs=diff_text.PAIRS)
         self._level, self._cursor = level, 0
@@ -149,9 +157,12 @@ class DiffScreen(View):
     def copy_name(self) -> None:
         self._shell.copy(self._table.copy_text() or "")
 
-    def _adopt(self, a: OpenedSide, b: OpenedSide) -> None:
-        self._a, self._b, self._warnings = a, b, warnings_of(a, b)
-        sides = a.side, b.side
+    @property
+    def _warnings(self) -> list[str]:
+        return warnings_of(self._a, self._b)  # A grouping that some ranks lack adds one.
+
+    def _adopt(self, a: Side, b: Side) -> None:
+        self._a, self._b = sides = a, b
         change = step_change(*sides)
         style = theme.BOLD
         if change and change.change_ns and not (change.within_noise or change.too_few_steps):
@@ -159,15 +170,15 @@ class DiffScreen(View):
         self._sentences: list[tuple[str, Style]] = [
             (diff_text.caution(*sides), theme.WARNING),
             (diff_text.headline(*sides), style),
-            (f"A: {a.side.describe()}", theme.PLAIN),
-            (f"B: {b.side.describe()}", theme.PLAIN),
+            (f"A: {a.describe()}", theme.PLAIN),
+            (f"B: {b.describe()}", theme.PLAIN),
             (" ".join(left_out(*sides)), theme.DIM),
         ]
 
     def _heading(self, width: int) -> list[Line]:
         first: list[str | Span] = [(" et-tui", theme.TITLE), "  diff"]
         if count := len(self._warnings):
-            first.append((f"  {count} warning{'s' * (count > 1)} (W)", theme.WARNING))
+            first.append((f"  {count} warning{'s' if count > 1 else ''} (W)", theme.WARNING))
         lines: list[Line] = [first]
         for text, style in self._sentences:
             lines += paragraph(text, width, style)
@@ -186,7 +197,7 @@ class DiffScreen(View):
         if level.is_tree:
             return diff_text.short_path(level.under) or "The top of the tree"
         what = "Each row's own time" if self._is_timed() else "Calls"
-        if self._is_timed() and len(self._b.side.steady):
+        if self._is_timed() and self._b.steady_steps:
             what += " in one step, and its calls in all"
         return what + (level.query and f" · /{level.query}")
 
@@ -197,11 +208,11 @@ class DiffScreen(View):
         return [rule([], width), [" ", (row["name"], theme.BOLD)], [" ", diff_text.facts(row)]]
 
     def _is_timed(self) -> bool:
-        return self._a.side.trace.has_times and self._b.side.trace.has_times
+        return self._a.has_times and self._b.has_times
 
     def _catch_up(self) -> Task[pl.DataFrame]:
         level = self._level
-        task = self._shell.compute(_rows, self._a.side, self._b.side, level)
+        task = self._shell.compute(_rows, self._a, self._b, level)
         if task.value is None:
             self._shown = None
             self._table.show(pl.DataFrame())
@@ -242,30 +253,29 @@ class DiffScreen(View):
         else:
             self.open_in_a()
 
-    def _explore(self, run: OpenedSide, letter: str) -> None:
-        def arrive(node: int | None) -> None:
-            if node is None:
+    def _explore(self, side: Side, letter: str) -> None:
+        def find(by: str, name: str) -> Callable[[Shell], View]:
+            if (node := slowest_call(side, by, name)) is None:
                 raise TraceError(f"{letter} has no such call.")
-            self._shell.push(explore(self._shell, run.job, run.side.trace, Scope(node=node)))
+            return load(side.job, Scope(node=node))
 
         if row := self._table.row:
-            find = partial(slowest_call, run.side, self._level.by, row["name"])
-            self._shell.spawn(find).then(arrive)
+            task = self._shell.spawn(partial(find, self._level.by, row["name"]))
+            task.then(lambda make: self._shell.push(make(self._shell)))
 
 
 def _most_telling(a: Side, b: Side) -> _DiffLevel:
     """By op, unless the change lies mostly outside ops: in a sleep, say, or in a CUDA graph."""
-    weights = {_DiffLevel("op"): 2, _DiffLevel("kernel"): 1, _DiffLevel("path", flat=True): 1}
 
     def largest(level: _DiffLevel) -> int:
         changed = _rows(a, b, level)["change_ns"]
-        return weights[level] * abs(changed[0] or 0) if len(changed) else -1
+        return _OPENING_WEIGHTS[level] * abs(changed[0] or 0) if len(changed) else -1
 
-    return max(weights, key=largest)
+    return max(_OPENING_WEIGHTS, key=largest)
 
 
 def _rows(a: Side, b: Side, level: _DiffLevel) -> pl.DataFrame:
-    rows = b.trace.cached(("diff", a, b, level.by), lambda: changes(a, b, level.by))
+    rows = b.job.cached(("diff", a, b, level.by), lambda: changes(a, b, level.by))
     if level.query:
         return rows.filter(names_containing(rows["name"].to_list(), level.query))
     return children(rows, level.under) if level.is_tree else rows

@@ -3,19 +3,17 @@
 import re
 from collections.abc import Mapping
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
+import polars as pl
+
+from et_engine.analysis.diff import Side, step_change, unlike
+from et_engine.analysis.diff.paths import SEPARATOR
 from et_engine.base import units
 from et_engine.base.text import inert, short_name
 from et_tui.toolkit import columns
 from et_tui.toolkit.columns import Column
 
-if TYPE_CHECKING:
-    import polars as pl
-
-    from et_engine.analysis.diff import Side
-
-_SEPARATOR = " > "
 _LONGEST_PATH = 60
 
 
@@ -25,10 +23,10 @@ def signed(ns: int | None) -> str:
 
 def short_path(path: str) -> str:
     """Its end, which is what tells it apart."""
-    names = [short_name(name) for name in path.split(_SEPARATOR)]
-    while len(names) > 2 and len(_SEPARATOR.join(names)) > _LONGEST_PATH:
+    names = [short_name(name) for name in path.split(SEPARATOR)]
+    while len(names) > 2 and len(SEPARATOR.join(names)) > _LONGEST_PATH:
         names[:2] = ["…"] if names[0] == "…" else ["…", names[1]]
-    return _SEPARATOR.join(names)
+    return SEPARATOR.join(names)
 
 
 def _change(key: str, title: str) -> Column:
@@ -54,7 +52,7 @@ TREE = (
 )
 
 
-def row_columns(by: str, rows: "pl.DataFrame") -> list[Column]:
+def row_columns(by: str, rows: pl.DataFrame) -> list[Column]:
     name = replace(
         columns.NAME, title=by, width=34, format=short_path if by == "path" else columns.name
     )
@@ -75,22 +73,18 @@ def facts(row: Mapping[str, Any]) -> str:
     return "   ".join([f"in all {calls}, {totals}", *own, *noise])
 
 
-def caution(a: "Side", b: "Side") -> str:
+def caution(a: Side, b: Side) -> str:
     """Why the two may not be comparable; empty if nothing says so."""
-    from et_engine.analysis.diff import unlike
-
     found = "; ".join(f"{each['what']} {each['a']} → {each['b']}" for each in unlike(a, b))
     return found and f"The runs are not alike, so the change may not be the code's: {found}."
 
 
-def headline(a: "Side", b: "Side") -> str:
+def headline(a: Side, b: Side) -> str:
     """What became of the step."""
-    from et_engine.analysis.diff import step_change
-
     change = step_change(a, b)
     if change is None:
         return "An Execution Trace has no times, so only calls are compared."
-    what = "step" if len(a.steady) and len(b.steady) else "span"
+    what = "step" if a.steady_steps and b.steady_steps else "span"
     if not change.change_ns:
         return f"No change: the {what} takes {units.duration(change.a_ns)} in both."
     percent = "" if change.percent is None else f" ({change.percent:+.1f}%)"
@@ -102,8 +96,8 @@ def headline(a: "Side", b: "Side") -> str:
         return f"{word}: the {what} goes {moved}. One {what} is too few to show the noise."
     if change.too_few_steps:
         return (
-            f"Too few steps to tell: the step goes {moved}, over {len(a.steady)} steps of A and "
-            f"{len(b.steady)} of B. Record more."
+            f"Too few steps to tell: the step goes {moved}, over {len(a.steady_steps)} steps of A "
+            f"and {len(b.steady_steps)} of B. Record more."
         )
     return f"{word}: the step goes {moved}, beyond the noise of ±{units.duration(change.noise_ns)}."
 
@@ -115,7 +109,7 @@ def markdown_text(text: str) -> str:
     )
 
 
-def markdown_table(rows: "pl.DataFrame", shown: list[Column]) -> list[str]:
+def markdown_table(rows: pl.DataFrame, shown: list[Column]) -> list[str]:
     def cell(column: Column, value: object) -> str:
         text = column.format(value)
         # In a code span nothing is markup, and only these two could end it or the cell.

@@ -1,7 +1,8 @@
 """Compare two runs, two steps or two ranks."""
 
-from et_engine.analysis.diff.rows import WAYS, changes, children, slowest_call
+from et_engine.analysis.diff.rows import changes, children
 from et_engine.analysis.diff.sides import Side, StepChange, left_out, step_change, unlike
+from et_engine.analysis.diff.tally import WAYS, slowest_call, tallies
 
 __all__ = [
     "WAYS",
@@ -12,5 +13,6 @@ __all__ = [
     "left_out",
     "slowest_call",
     "step_change",
+    "tallies",
     "unlike",
 ]

@@ -1,18 +1,24 @@
 """Each side of a comparison: its steady steps, and what it ran on."""
 
-from dataclasses import dataclass, replace
-from functools import cached_property
-from typing import Any, NamedTuple
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+from typing import Any, Concatenate, NamedTuple, ParamSpec, TypeVar
 
 import numpy as np
 import polars as pl
 
 from et_engine.analysis.noise import ENOUGH_STEPS, margin
 from et_engine.analysis.roofline.peaks import devices_of
-from et_engine.arrays.types import NONE, Ints
+from et_engine.base.progress import Progress, silent
 from et_engine.base.words import spell
+from et_engine.job.across import across, split
+from et_engine.job.job import Job
+from et_engine.model.place import RankPlace
 from et_engine.model.scope import Scope
 from et_engine.model.trace import RankTrace
+
+T = TypeVar("T")
+P = ParamSpec("P")
 
 _WARM_UP = 1.5
 """A leading step is warm-up if it takes this many times as long as the later ones."""
@@ -29,78 +35,53 @@ _VERSIONS = {
 _OPTIONS = ("with_stack", "record_shapes", "profile_memory", "with_modules")
 
 
-@dataclass(frozen=True, eq=False)
 class Side:
-    """A scope of a trace, seen as samples: its steady steps on each rank, or else itself."""
+    """A scope of a job, seen as samples: its steady steps, or else itself.
 
-    trace: RankTrace
-    scope: Scope
+    Making one takes a pass over its ranks, and refuses a scope that does not exist.
+    """
 
-    @cached_property
-    def ranks(self) -> list[int]:
-        if self.scope.node is not None or self.scope.annotation is not None:
-            return [self.scope.one_rank(self.trace).rank or 0]
-        return self.trace.ranks if self.scope.rank is None else [self.scope.rank]
-
-    @cached_property
-    def steps(self) -> pl.DataFrame:
-        """The steps in scope: `step`, the `ranks` that have it, their mean `dur_ns`, and `why`.
-
-        `why` is null for a step that counts. Empty if the scope is no set of steps.
-        """
-        scope, steps = self.scope, self.trace.steps
-        steps = steps.filter(pl.col("rank").is_in(self.ranks))
-        if scope.step is not None:
-            steps = steps.filter(step=scope.step)
-        if scope.node is not None or scope.annotation is not None:
-            steps = steps.clear()
-        steps = (
-            steps.with_columns(size=self.trace.col.size[steps["id"].to_numpy()])
-            .group_by("step")
-            .agg(pl.mean("dur_ns", "size"), ranks=pl.len())
-            .sort("step")
-        )
-        reasons = _why_left_out(steps["dur_ns"].fill_null(0).to_list(), steps["size"].to_list())
-        return steps.drop("size").with_columns(why=pl.Series(reasons, dtype=pl.String))
-
-    @cached_property
-    def steady(self) -> pl.DataFrame:
-        """The rows of `steps` that count."""
-        return self.steps.filter(pl.col("why").is_null())
-
-    @property
-    def weights(self) -> Ints:
-        """For each sample, how many ranks its sums are to be divided among."""
-        return self.steady["ranks"].to_numpy() if len(self.steady) else np.array([len(self.ranks)])
-
-    def sample_of(self, ids: Ints) -> Ints:
-        """The sample that each node of the scope is in, or NONE."""
-        if self.steady.is_empty():
-            return np.zeros(len(ids), np.int64)
-        numbers, steps = self.steady["step"].to_numpy(), self.trace.col.step[ids]
-        at = np.searchsorted(numbers, steps).clip(max=len(numbers) - 1)
-        return np.where(numbers[at] == steps, at, NONE)
-
-    @cached_property
-    def lengths(self) -> list[float]:
+    def __init__(self, job: Job, scope: Scope, progress: Progress = silent) -> None:
+        self.job, self.scope = job, scope
+        self.ranks = [part.files.place.rank for part in split(job, scope)]
+        outlines = [each for _, each in self.across(progress, _outline, scope.instance)]
+        self.has_times = all(each.has_times for each in outlines)
+        self.steps = _mean_steps([step for each in outlines for step in each.steps])
+        """Each `step` in scope, its mean `dur_ns` over the ranks, and `why` it does not count."""
+        steady = self.steps.filter(pl.col("why").is_null())
+        self.steady_steps: list[int] = steady["step"].to_list()
+        """The numbers of those that count, ascending. Empty if the scope is no set of steps."""
+        self.lengths: list[float] = []
         """The length of each sample in nanoseconds; none if the trace has no times."""
-        if not self.trace.has_times:
-            return []
-        if len(self.steady):
-            return self.steady["dur_ns"].to_list()
-        scopes = [Scope(rank=rank) for rank in self.ranks] if self.scope.is_whole else [self.scope]
-        windows = [scope.window(self.trace) for scope in scopes]
-        return [sum(end - start for start, end in windows) / len(windows)]
+        if self.has_times:
+            spans = [each.span_ns for each in outlines if each.span_ns is not None]
+            self.lengths = steady["dur_ns"].to_list() or [sum(spans) / len(spans)]
+        self.setting = {
+            what: ", ".join(sorted({each.setting[what] for each in outlines} - {""}))
+            for what in outlines[0].setting
+        } | {"measured over": "steps" if self.steady_steps else "the whole span"}
+        """How it was run and recorded, with every value that its ranks have."""
+        self._part = outlines[0].part
+
+    def across(
+        self,
+        progress: Progress,
+        function: Callable[Concatenate[RankTrace, Scope, P], T],
+        *args: P.args,
+        **kwargs: P.kwargs,
+    ) -> Iterator[tuple[RankPlace, T]]:
+        """`across` for this side. The app's panes share the job, so progress is not set on it."""
+        for done, answer in enumerate(across(self.job, self.scope, function, *args, **kwargs), 1):
+            progress("adding up ranks", done, len(self.ranks))
+            yield answer
 
     def describe(self) -> str:
         """Such as `train.json.gz, rank 3, steps 2 to 4`."""
-        words = [self.trace.label]
-        if len(self.trace.ranks) > 1 or self.scope.rank is not None:
+        words = [self.job.label]
+        if len(self.job.ranks) > 1 or self.scope.rank is not None:
             words.append(spell("rank", self.ranks))
-        if len(self.steady):
-            return ", ".join([*words, spell("step", self.steady["step"].to_list())])
-        part = replace(self.scope, rank=None)
-        return ", ".join([*words, part.describe(self.trace)])
+        words.append(spell("step", self.steady_steps) if self.steady_steps else self._part)
+        return ", ".join(words)
 
 
 class StepChange(NamedTuple):
@@ -151,7 +132,7 @@ def left_out(a: Side, b: Side) -> list[str]:
 
 def unlike(a: Side, b: Side) -> list[dict[str, str]]:
     """What differs in how the two were run or recorded: `what`, `a` and `b`."""
-    of_a, of_b = _setting(a), _setting(b)
+    of_a, of_b = dict(a.setting), b.setting
     if a.scope.rank != b.scope.rank or len(a.ranks) > 1 or len(b.ranks) > 1:
         del of_a["rank"]  # Those ranks were asked for.
     return [
@@ -159,6 +140,56 @@ def unlike(a: Side, b: Side) -> list[dict[str, str]]:
         for what, value in of_a.items()
         if value and of_b[what] and value != of_b[what]
     ]
+
+
+class _StepLength(NamedTuple):
+    step: int
+    dur_ns: int | None
+    size: int
+    """The nodes beneath it."""
+
+
+class _RankOutline(NamedTuple):
+    """What a side needs of one rank, before any row is added up."""
+
+    has_times: bool
+    steps: list[_StepLength]
+    span_ns: int | None
+    """The length of the scope, if it has times and no steps."""
+    setting: dict[str, str]
+    part: str
+    """The scope in words, less its rank."""
+
+
+def _outline(trace: RankTrace, scope: Scope, instance_in_job: int) -> _RankOutline:
+    steps, span = _step_lengths(trace, scope), None
+    if trace.has_times and not steps:
+        start, end = scope.window(trace)
+        span = end - start
+    part = replace(scope, rank=None, instance=instance_in_job).describe(trace)
+    return _RankOutline(trace.has_times, steps, span, _setting(trace), part)
+
+
+def _step_lengths(trace: RankTrace, scope: Scope) -> list[_StepLength]:
+    """The steps of a rank's scope. This is the one place where a diff reads their lengths."""
+    if scope.node is not None or scope.annotation is not None:
+        return []
+    return [
+        _StepLength(step, length, int(trace.col.size[node]))
+        for step, length, node in trace.steps["step", "dur_ns", "id"].rows()
+        if scope.step in (None, step)
+    ]
+
+
+def _mean_steps(of_ranks: list[_StepLength]) -> pl.DataFrame:
+    steps = (
+        pl.DataFrame(of_ranks, dict.fromkeys(_StepLength._fields, pl.Int64), orient="row")
+        .group_by("step")
+        .agg(pl.mean("dur_ns", "size"))
+        .sort("step")
+    )
+    reasons = _why_left_out(steps["dur_ns"].fill_null(0).to_list(), steps["size"].to_list())
+    return steps.drop("size").with_columns(why=pl.Series(reasons, dtype=pl.String))
 
 
 def _why_left_out(lengths: list[float], sizes: list[float]) -> list[str | None]:
@@ -173,10 +204,10 @@ def _why_left_out(lengths: list[float], sizes: list[float]) -> list[str | None]:
     return reasons
 
 
-def _setting(side: Side) -> dict[str, str]:
-    trace, header = side.trace, side.trace.header(side.ranks[0])
+def _setting(trace: RankTrace) -> dict[str, str]:
+    header = trace.header()
     info: dict[str, Any] = x if isinstance(x := header.get("distributedInfo"), dict) else {}
-    names = sorted({str(d["name"]) for d in devices_of(trace, side.ranks[0]) if "name" in d})
+    names = sorted({str(d["name"]) for d in devices_of(trace, trace.rank) if "name" in d})
     is_kineto = trace.kind in ("kineto", "linked")
     has_gpu = trace.tracks["is_stream"].any()
     setting = {
@@ -188,6 +219,5 @@ def _setting(side: Side) -> dict[str, str]:
         **{what: header.get(key) for key, what in _VERSIONS.items()},
         # Each of these adds host time of its own.
         **{key: ("on" if header.get(key) else "off") if is_kineto else None for key in _OPTIONS},
-        "measured over": "steps" if len(side.steady) else "the whole span",
     }
     return {what: "" if value is None else str(value) for what, value in setting.items()}

@@ -3,7 +3,7 @@
 import pytest
 
 from et_engine.analysis.diff import WAYS
-from et_engine.analysis.diff.compare import open_runs
+from et_engine.analysis.diff.opening import open_sides
 from et_engine.model.scope import WHOLE
 from et_tui.subjects.diff.screen import diff_screen
 from tests.build import saved
@@ -15,7 +15,7 @@ from tests.tui.subjects.diff.runs import run_file
 
 def screen(a, b, by=None, size=(100, 30)):
     return App(
-        lambda report: diff_screen(*open_runs((a, b), (WHOLE,) * 2, False, report), by), size
+        lambda report: diff_screen(*open_sides((a, b), (WHOLE,) * 2, False, None, report), by), size
     )
 
 

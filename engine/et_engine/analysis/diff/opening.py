@@ -1,0 +1,35 @@
+"""Open the two sides of a diff: two runs, or two parts of one job."""
+
+from collections.abc import Sequence
+from concurrent.futures import Executor
+from pathlib import Path
+
+from et_engine.analysis.diff.sides import Side
+from et_engine.base.progress import Progress, silent
+from et_engine.job.opening import open_job
+from et_engine.model.scope import Scope
+
+
+def open_sides(
+    paths: Sequence[Path],
+    scopes: Sequence[Scope],
+    strict: bool,
+    cluster: Executor | None = None,
+    progress: Progress = silent,
+) -> tuple[Side, Side]:
+    """A and B, whose later work runs on `cluster` too. A path that is given twice is read once."""
+    jobs = {}
+    for path in dict.fromkeys(paths):
+        jobs[path] = open_job([path], strict=strict, progress=progress, cluster=cluster)
+        jobs[path].cluster = cluster
+    a, b = (Side(jobs[path], scope, progress) for path, scope in zip(paths, scopes, strict=True))
+    return a, b
+
+
+def warnings_of(a: Side, b: Side) -> list[str]:
+    """What had to be repaired or left out so far, each marked with its side."""
+    of_a, of_b = a.job.warnings, b.job.warnings
+    return [
+        f"{'A and B' if text in of_a and text in of_b else 'A' if text in of_a else 'B'}: {text}"
+        for text in dict.fromkeys(of_a + of_b)
+    ]
