@@ -37,6 +37,8 @@ class Measure:
     megabytes: float
     """The peak resident memory of the process, plus those of the processes that it started."""
     output: str = ""
+    child_megabytes: float = 0
+    """The peak of the largest process that it started."""
 
 
 def public_trace(name: str) -> Path:
@@ -99,8 +101,9 @@ def measure(command: Command, env: Mapping[str, str] | None = None) -> Measure:
         errors.seek(0)
         if process.returncode:
             raise RuntimeError(f"{command} exited {process.returncode}:\n{errors.read()[-2000:]}")
+        largest_child = max(peaks.values(), default=0)
         peaks[process.pid] = usage.ru_maxrss * 1024 / 1e6
-        return Measure(seconds, sum(peaks.values()), out.read())
+        return Measure(seconds, sum(peaks.values()), out.read(), largest_child)
 
 
 def interleave(runs: Mapping[str, Callable[[], Measure]], rounds: int) -> dict[str, Measure]:

@@ -1,6 +1,6 @@
 """Many ranks: opening 64 beside HTA, growth from 8 to 256, and the Ranks pane at 1,024.
 
-    python -m benchmarks.ranks [hta] [growth] [pane]
+    python -m benchmarks.ranks [hta] [growth] [memory] [pane]
 
 Each rank is a copy of one public trace, with a rank and a clock of its own. Every opening starts
 with an empty cache, and both programs may use all the cores. The app's memory is that of its main
@@ -15,6 +15,7 @@ import statistics
 import sys
 import tempfile
 import time
+from collections.abc import Callable
 from pathlib import Path
 
 from isal import igzip
@@ -50,6 +51,11 @@ from et_tui.cli.main import main
 atexit.register(lambda: print(pathlib.Path("/proc/self/status").read_text()))
 main()
 """
+_ADDING_UP: dict[str, Callable[[Path], Command]] = {
+    "hotspots": lambda folder: ["hotspots", folder],
+    "diff": lambda folder: ["diff", folder, folder, "--text"],
+    "sql": lambda folder: ["sql", folder, "SELECT name, sum(self_ns) FROM nodes GROUP BY name"],
+}
 _KEYS = {
     "next, previous rank": ["down"] * 30 + ["up"] * 30,
     "next, previous step": ["left", "right"] * 20,
@@ -124,6 +130,24 @@ def growth() -> None:
     )
 
 
+def memory() -> None:
+    """Peak memory of the commands that add up every rank. `diff` has the job on both sides."""
+    rows = []
+    for name, arguments in _ADDING_UP.items():
+        few, many = (_peaks(arguments(job(LARGE, ranks))) for ranks in (8, 256))
+        rows.append([name, *(f"{mb:.0f}" for mb in (*few, *many)), f"{many[0] / few[0]:.2f}"])
+    titles = [f"{who} at {n}, MB" for n in (8, 256) for who in ("main", "largest worker")]
+    print_table(["command", *titles, "main, 256 over 8"], rows)
+
+
+def _peaks(arguments: Command) -> tuple[float, float]:
+    """Of the main process and of the largest worker, in MB, from an empty cache."""
+    with tempfile.TemporaryDirectory(dir=WORK) as cache:
+        command: Command = [sys.executable, "-c", _WITH_OWN_PEAK, *arguments]
+        taken = measure(command, {"ET_TUI_CACHE_DIR": cache})
+    return peak_megabytes(taken.output), taken.child_megabytes
+
+
 def pane(ranks: int = 1024) -> None:
     folder, rows = job(SMALL, ranks), []
     with tempfile.TemporaryDirectory(dir=WORK) as cache:
@@ -154,6 +178,6 @@ def _keys(terminal: Terminal) -> list[list[str]]:
 
 
 if __name__ == "__main__":
-    parts = {"hta": beside_hta, "growth": growth, "pane": pane}
+    parts = {"hta": beside_hta, "growth": growth, "memory": memory, "pane": pane}
     for part in sys.argv[1:] or parts:
         parts[part]()

@@ -1,5 +1,1 @@
-"""SQL over a trace's tables, on Polars."""
-
-from et_engine.sql.run import query
-
-__all__ = ["query"]
+"""SQL over the tables of a job, on Polars."""

@@ -6,9 +6,7 @@ import re
 import polars as pl
 
 from et_engine.base.errors import TraceError
-from et_engine.model.scope import Scope
-from et_engine.model.trace import RankTrace
-from et_engine.sql.tables import TABLES, listing
+from et_engine.sql.tables import TABLES
 
 LONGEST_QUERY = 10_000  # characters
 MOST_OPERATORS = 200  # Polars takes minutes to plan a chain of a few thousand.
@@ -26,11 +24,8 @@ _FAILURES = (
 )
 
 
-def query(trace: RankTrace, scope: Scope, text: str, limit: int | None = None) -> pl.DataFrame:
-    """The result of a query over the scope's part of `TABLES`, cut to `limit` rows.
-
-    Only the tables that it names are built. It can read no file or URL, and write nothing.
-    """
+def checked_words(text: str) -> list[str]:
+    """The words of a query in lower case, less its strings and comments. It must be a read."""
     if len(text) > LONGEST_QUERY:
         raise TraceError(f"The query is longer than {LONGEST_QUERY:,} characters.")
     code = _NOT_CODE.sub(r" \1 ", text).lower()
@@ -43,20 +38,21 @@ def query(trace: RankTrace, scope: Scope, text: str, limit: int | None = None) -
         raise TraceError("The query is empty.", _EXAMPLE)
     if words[0] not in _READING:
         raise TraceError(f"A query begins with SELECT or WITH, not {words[0]!r}.", _EXAMPLE)
-    if words == ["show", "tables"]:
-        return listing()
-    context = pl.SQLContext(allow_file_reads=False, allow_file_writes=False)
-    lacking: dict[str, TraceError] = {}
-    for name in TABLES.keys() & words:
-        try:
-            table = TABLES[name].build(trace, scope).lazy()
-            context.register(name, table.with_columns(pl.selectors.enum().cast(pl.String)))  # LIKE
-        except TraceError as error:  # It matters only if the word was meant as a table.
-            lacking[name] = error
+    return words
+
+
+def execute(
+    text: str, frames: dict[str, pl.LazyFrame], lacking: dict[str, TraceError], limit: int | None
+) -> pl.DataFrame:
+    """Run a query that can read `frames`, but no file or URL, and can write nothing.
+
+    `lacking` has the error for each table that it names and that could not be built.
+    """
+    context = pl.SQLContext(frames, allow_file_reads=False, allow_file_writes=False)
     try:
         result = context.execute(text, eager=False)
         result = result.with_columns(pl.selectors.binary().bin.encode("hex"))  # CSV has no bytes.
-        frame = (result if limit is None else result.head(limit)).collect()
+        frame = (result if limit is None else result.head(limit)).collect(engine="streaming")
         frame.select(pl.selectors.temporal()).rows()  # Or a date out of range fails when shown.
         return frame
     except _FAILURES as error:
@@ -66,9 +62,7 @@ def query(trace: RankTrace, scope: Scope, text: str, limit: int | None = None) -
 def _explained(message: str, text: str, lacking: dict[str, TraceError]) -> TraceError:
     first = message.split("\n")[0].removeprefix("sql parser error: ")
     if missing := re.search(r"relation '(.*)' was not found", first):
-        if error := lacking.get(missing[1]):
-            return type(error)(f"There is no table {missing[1]!r} here. {error.message}", error.fix)
-        return _unknown("table", missing[1], list(TABLES))
+        return lacking.get(missing[1]) or _unknown("table", missing[1], list(TABLES))
     if missing := re.search(r'unable to find column "(.*?)"; valid columns: \[(.*)\]', first):
         return _unknown("column", missing[1], re.findall(r'"(.*?)"', missing[2]))
     if "files is disabled" in first:

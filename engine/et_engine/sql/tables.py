@@ -1,44 +1,74 @@
 """The tables that a query can name. docs/sql.md describes their columns."""
 
 import json
-from collections.abc import Callable
-from typing import NamedTuple
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import TypeVar
 
 import numpy as np
 import polars as pl
 
 from et_engine.analysis.roofline import op_work, shapes
 from et_engine.analysis.roofline.variants import variants
+from et_engine.arrays.types import Ints
 from et_engine.base.errors import TraceError
 from et_engine.model.scope import Scope
 from et_engine.model.trace import RankTrace
 
-MOST_WITH_ARGS = 2_000_000  # nodes
-_BATCH = 1 << 14
+Frame = TypeVar("Frame", pl.DataFrame, pl.LazyFrame)
+
+MOST_WITH_ARGS = 2_000_000  # nodes of one rank
+_NODES_A_BATCH = 1 << 17
+_DECODED_A_BATCH = 1 << 14
+_ARGS = pl.Schema({"id": pl.Int64, "key": pl.String, "value": pl.String})
 
 
-class SqlTable(NamedTuple):
+@dataclass(frozen=True)
+class SqlTable:
+    """How one rank's part of a table is made, with that rank's own ids."""
+
+    name: str
     about: str
-    build: Callable[[RankTrace, Scope], pl.DataFrame]
+    empty: Callable[[RankTrace], pl.DataFrame]
+    """Its columns, with no rows."""
+    batches: Callable[[RankTrace, Scope], Iterator[pl.DataFrame]]
+    narrowed: Callable[[Scope], Scope] = lambda scope: scope
+    """As much of a scope as applies to it."""
+
+    def whole(self, trace: RankTrace, scope: Scope) -> pl.DataFrame:
+        if self.name == "nodes" and len(scope.ids(trace)) == len(trace):
+            return trace.nodes  # Cached, for the next query.
+        return pl.concat(self.batches(trace, scope))
 
 
-def _nodes(trace: RankTrace, scope: Scope) -> pl.DataFrame:
-    ids = scope.ids(trace)
-    return trace.nodes if len(ids) == len(trace) else trace.frame(ids)
+def for_sql(frame: Frame) -> Frame:
+    """With text in place of enums, on which LIKE fails."""
+    return frame.with_columns(pl.selectors.enum().cast(pl.String))
 
 
-def _of_rank(frame: pl.DataFrame, scope: Scope) -> pl.DataFrame:
-    return frame if scope.rank is None else frame.filter(rank=scope.rank)
+def no_table(name: str, why: TraceError) -> TraceError:
+    return type(why)(f"There is no table {name!r} here. {why.message}", why.fix)
 
 
-def _steps(trace: RankTrace, scope: Scope) -> pl.DataFrame:
-    steps = _of_rank(trace.steps, scope)
-    return steps if scope.step is None else steps.filter(step=scope.step)
+def _batched(ids: Ints, size: int) -> list[Ints]:
+    return np.split(ids, range(size, len(ids), size))
 
 
-def _ops(trace: RankTrace, scope: Scope) -> pl.DataFrame:
+def _nodes(trace: RankTrace, scope: Scope) -> Iterator[pl.DataFrame]:
+    return map(trace.frame, _batched(scope.ids(trace), _NODES_A_BATCH))
+
+
+def _steps(trace: RankTrace, scope: Scope) -> Iterator[pl.DataFrame]:
+    yield trace.steps if scope.step is None else trace.steps.filter(step=scope.step)
+
+
+def _ops(trace: RankTrace, scope: Scope) -> Iterator[pl.DataFrame]:
     ids = op_work.ops_in(trace, scope)
     op_work.require_shapes(trace, ids)
+    yield _op_rows(trace, ids)  # At once, since whether an op counts depends on those around it.
+
+
+def _op_rows(trace: RankTrace, ids: Ints) -> pl.DataFrame:
     codes, found = variants(trace, ids)
     facts = pl.DataFrame([shapes.facts_of(each, 0, 0) for each in found], shapes.FACTS)
     time = pl.Series(op_work.work_time(trace, ids))
@@ -52,32 +82,63 @@ def _ops(trace: RankTrace, scope: Scope) -> pl.DataFrame:
     )
 
 
-def _args(trace: RankTrace, scope: Scope) -> pl.DataFrame:
+def _args(trace: RankTrace, scope: Scope) -> Iterator[pl.DataFrame]:
     ids = scope.ids(trace)
     if len(ids) > MOST_WITH_ARGS:
         raise TraceError(
-            f"Decoding the arguments of {len(ids):,} nodes would take too much memory.",
+            f"Decoding the arguments of {len(ids):,} nodes of one rank would take too much memory.",
             f"Narrow the scope to {MOST_WITH_ARGS:,} or fewer, as with --step.",
         )
-    schema = pl.Schema({"id": pl.Int64, "key": pl.String, "value": pl.String})
-    parts = [pl.DataFrame(schema=schema)]
-    for batch in np.split(ids, range(_BATCH, len(ids), _BATCH)):
-        sides = zip(batch.tolist(), trace.et_nodes(batch), trace.kineto_args(batch), strict=True)
-        rows = [
-            (node, key, value if isinstance(value, str) else json.dumps(value))
-            for node, entry, args in sides
-            for key, value in (entry.attrs | args if entry else args).items()
-        ]
-        parts.append(pl.DataFrame(rows, schema, orient="row"))
-    return pl.concat(parts).with_columns(number=pl.col("value").cast(pl.Float64, strict=False))
+    return (_arg_rows(trace, batch) for batch in _batched(ids, _DECODED_A_BATCH))
 
 
+def _arg_rows(trace: RankTrace, ids: Ints) -> pl.DataFrame:
+    rows = [
+        (node, key, value if isinstance(value, str) else json.dumps(value))
+        for node, args in zip(ids.tolist(), trace.args(ids), strict=True)
+        for key, value in args.items()
+    ]
+    frame = pl.DataFrame(rows, _ARGS, orient="row")
+    return frame.with_columns(number=pl.col("value").cast(pl.Float64, strict=False))
+
+
+_NO_IDS = np.zeros(0, np.int64)
 TABLES = {
-    "nodes": SqlTable("every op, annotation, frame, call and kernel", _nodes),
-    "tracks": SqlTable("threads and streams", lambda trace, scope: _of_rank(trace.tracks, scope)),
-    "steps": SqlTable("profiler steps", _steps),
-    "ops": SqlTable("each op's shapes, FLOPs and bytes", _ops),
-    "args": SqlTable("what the file recorded about each node, one key a row", _args),
+    table.name: table
+    for table in (
+        SqlTable(
+            "nodes",
+            "every op, annotation, frame, call and kernel",
+            lambda trace: trace.frame(_NO_IDS),
+            _nodes,
+        ),
+        SqlTable(
+            "tracks",
+            "threads and streams",
+            lambda trace: trace.tracks.clear(),
+            lambda trace, _: iter([trace.tracks]),
+            lambda scope: Scope(rank=scope.rank),
+        ),
+        SqlTable(
+            "steps",
+            "profiler steps",
+            lambda trace: trace.steps.clear(),
+            _steps,
+            lambda scope: Scope(rank=scope.rank, step=scope.step),
+        ),
+        SqlTable(
+            "ops",
+            "each op's shapes, FLOPs and bytes",
+            lambda trace: _op_rows(trace, _NO_IDS),
+            _ops,
+        ),
+        SqlTable(
+            "args",
+            "what the file recorded about each node, one key a row",
+            lambda trace: _arg_rows(trace, _NO_IDS),
+            _args,
+        ),
+    )
 }
 
 

@@ -5,8 +5,9 @@ from functools import partial
 
 import polars as pl
 
-from et_engine import sql
+from et_engine.job.across import scope_in_job
 from et_engine.sql import history
+from et_engine.sql.across import job_query
 from et_tui.explorer.extend import Feature
 from et_tui.explorer.pane import TablePane, node_of
 from et_tui.explorer.state import State
@@ -54,11 +55,13 @@ class SqlPane(TablePane):
         self._query_lines = 1
 
     def task(self) -> Task[pl.DataFrame]:
-        return self.state.analysis(sql.query, self._text, _MOST_ROWS)
+        job, scope = self.state.job, scope_in_job(self.state.trace, self.state.scope)
+        return self.shell.compute(job_query, job, scope, self._text, _MOST_ROWS)
 
     def status(self) -> str:
-        cut = self.result is not None and len(self.result) == _MOST_ROWS
-        return self.state.scope.describe(self.state.trace) + f", first {_MOST_ROWS:,} rows" * cut
+        where = self.state.scope.describe(self.state.trace)
+        is_cut = self.result is not None and len(self.result) == _MOST_ROWS
+        return f"{where}, first {_MOST_ROWS:,} rows" if is_cut else where
 
     def show(self, result: pl.DataFrame) -> None:
         self.columns = columns_for(result)
@@ -75,10 +78,10 @@ class SqlPane(TablePane):
     def open(self, row: Row) -> None:
         if self._text == _TABLES:
             self.run(f"SELECT * FROM {row['name']}")
-        elif node_of(row) is None:
+        elif (node := node_of(row)) is None:
             self.shell.say("Select an id column, and Enter jumps to that node.")
         else:
-            super().open(row)
+            self.state.jump_in_job(node)
 
     @key(";", "Write a query", hint="query")
     def ask(self) -> None:

@@ -5,10 +5,10 @@ import io
 
 import pytest
 
-from et_engine import Scope, sql
+import et_engine
 from et_engine.sql.tables import TABLES
 from et_tui.subjects.sql.pane import EXAMPLES
-from tests.build import kernel, kineto_text, launch, op, open_rank, run, run_json, saved, step
+from tests.build import kernel, kineto_text, launch, op, run, run_json, saved, step
 from tests.conftest import ROOT
 from tests.drive import App
 
@@ -185,9 +185,9 @@ def test_a_wrong_query_is_explained_in_the_pane(path):
 
 
 def test_the_manual_describes_every_column(samples):
-    trace = open_rank(samples / "cpu.kineto.json.gz")
+    trace = et_engine.load(samples / "cpu.kineto.json.gz")
     sections = (ROOT / "docs/sql.md").read_text().split("\n### ")
     for table in TABLES:
         (section,) = [each for each in sections if each.startswith(f"`{table}`")]
-        for column in sql.query(trace, Scope(), f"SELECT * FROM {table}", 1).columns:
+        for column in trace.sql(f"SELECT * FROM {table} LIMIT 1").columns:
             assert f"`{column}`" in section, (table, column)

@@ -1,14 +1,14 @@
 """Each side of a comparison: its steady steps, and what it ran on."""
 
+from collections import defaultdict
 from collections.abc import Callable, Iterator
 from dataclasses import replace
-from typing import Any, Concatenate, NamedTuple, ParamSpec, TypeVar
+from typing import Concatenate, NamedTuple, ParamSpec, TypeVar
 
 import numpy as np
 import polars as pl
 
 from et_engine.analysis.noise import ENOUGH_STEPS, margin
-from et_engine.analysis.roofline.peaks import devices_of
 from et_engine.base.progress import Progress, silent
 from et_engine.base.words import spell
 from et_engine.job.across import across, split
@@ -24,15 +24,6 @@ _WARM_UP = 1.5
 """A leading step is warm-up if it takes this many times as long as the later ones."""
 _LARGE = 1.25
 """A step this many times as long as the other is never put down to noise."""
-_VERSIONS = {
-    "cuda_runtime_version": "CUDA runtime",
-    "cuda_driver_version": "CUDA driver",
-    "cupti_version": "CUPTI",
-    "hip_runtime_version": "HIP runtime",
-    "hip_driver_version": "HIP driver",
-    "roctracer_version": "roctracer",
-}
-_OPTIONS = ("with_stack", "record_shapes", "profile_memory", "with_modules")
 
 
 class Side:
@@ -56,12 +47,13 @@ class Side:
         if self.has_times:
             spans = [each.span_ns for each in outlines if each.span_ns is not None]
             self.lengths = steady["dur_ns"].to_list() or [sum(spans) / len(spans)]
-        self.setting = {
-            what: ", ".join(sorted({each.setting[what] for each in outlines} - {""}))
-            for what in outlines[0].setting
-        } | {"measured over": "steps" if self.steady_steps else "the whole span"}
+        self.setting = _merged([each.setting for each in outlines])
         """How it was run and recorded, with every value that its ranks have."""
+        self.setting["measured over"] = "steps" if self.steady_steps else "the whole span"
         self._part = outlines[0].part
+        stepless = [rank for rank, each in zip(self.ranks, outlines, strict=True) if not each.steps]
+        if stepless and self.steady_steps:
+            job.warn(f"The step leaves out {spell('rank', stepless)}, where no step is marked.")
 
     def across(
         self,
@@ -134,11 +126,11 @@ def unlike(a: Side, b: Side) -> list[dict[str, str]]:
     """What differs in how the two were run or recorded: `what`, `a` and `b`."""
     of_a, of_b = dict(a.setting), b.setting
     if a.scope.rank != b.scope.rank or len(a.ranks) > 1 or len(b.ranks) > 1:
-        del of_a["rank"]  # Those ranks were asked for.
+        of_a.pop("rank", None)  # Those ranks were asked for.
     return [
         {"what": what, "a": value, "b": of_b[what]}
         for what, value in of_a.items()
-        if value and of_b[what] and value != of_b[what]
+        if of_b.get(what, value) != value
     ]
 
 
@@ -192,6 +184,14 @@ def _mean_steps(of_ranks: list[_StepLength]) -> pl.DataFrame:
     return steps.drop("size").with_columns(why=pl.Series(reasons, dtype=pl.String))
 
 
+def _merged(settings: list[dict[str, str]]) -> dict[str, str]:
+    values: dict[str, set[str]] = defaultdict(set)
+    for setting in settings:
+        for what, value in setting.items():
+            values[what].add(value)
+    return {what: ", ".join(sorted(found)) for what, found in values.items()}
+
+
 def _why_left_out(lengths: list[float], sizes: list[float]) -> list[str | None]:
     reasons: list[str | None] = [None] * len(lengths)
     # Leaving the profiler opens one more step, which holds next to nothing.
@@ -205,19 +205,18 @@ def _why_left_out(lengths: list[float], sizes: list[float]) -> list[str | None]:
 
 
 def _setting(trace: RankTrace) -> dict[str, str]:
-    header = trace.header()
-    info: dict[str, Any] = x if isinstance(x := header.get("distributedInfo"), dict) else {}
-    names = sorted({str(d["name"]) for d in devices_of(trace, trace.rank) if "name" in d})
-    is_kineto = trace.kind in ("kineto", "linked")
-    has_gpu = trace.tracks["is_stream"].any()
+    """What a rank's file does not record is left out."""
+    stated = trace.metadata
+    is_profile = bool(stated.options)  # An Execution Trace does not say what it ran on.
+    devices = ", ".join(sorted({device.name for device in stated.devices} - {""}))
+    has_gpu = any(track.is_stream for track in trace.table.tracks)
     setting = {
-        "device": (", ".join(names) if has_gpu else "CPU") if is_kineto else None,
-        "world size": info.get("world_size", 1 if is_kineto else None),
-        "rank": info.get("rank"),
-        "backend": info.get("backend"),
-        "NCCL": info.get("nccl_version"),
-        **{what: header.get(key) for key, what in _VERSIONS.items()},
+        "device": (devices if has_gpu else "CPU") if is_profile else None,
+        "world size": stated.world_size or (1 if is_profile else None),
+        "rank": stated.rank,
+        "backend": stated.backend,
+        **stated.versions,
         # Each of these adds host time of its own.
-        **{key: ("on" if header.get(key) else "off") if is_kineto else None for key in _OPTIONS},
+        **{option: "on" if is_on else "off" for option, is_on in stated.options.items()},
     }
-    return {what: "" if value is None else str(value) for what, value in setting.items()}
+    return {what: str(value) for what, value in setting.items() if value not in (None, "")}

@@ -2,8 +2,7 @@
 
 import pytest
 
-from et_engine import Scope, sql
-from tests.build import open_rank
+from et_engine import load
 
 torch = pytest.importorskip("torch")
 from torch import nn  # noqa: E402
@@ -20,7 +19,7 @@ def ours(work, tmp_path):
     with torch.profiler.profile(record_shapes=True) as profile:
         work()
     profile.export_chrome_trace(str(tmp_path / "trace.json"))
-    return sql.query(open_rank(tmp_path / "trace.json"), Scope(), MATRIX_FLOPS).item()
+    return load(tmp_path / "trace.json").sql(MATRIX_FLOPS).item()
 
 
 def theirs(work):
