@@ -4,7 +4,6 @@ import json
 
 import pytest
 
-from et_engine.analysis.diff import WAYS
 from et_engine.workers import tasks
 from tests.build import frame, kineto_text, op, run, run_json, step
 from tests.drive import App
@@ -89,7 +88,7 @@ def test_a_rank_that_lacks_a_grouping_is_named_and_does_not_dilute_the_mean():
 def test_a_rank_with_no_steps_is_named():
     stepless = kineto_text(op("x", 1000 * US, US), distributedInfo={"rank": 1, "world_size": 2})
     folder = job([rank_text(0, [100, 100], size=2), stepless])
-    for by in WAYS.keys() - {"shape"}:
+    for by in ("op", "path", "module"):
         result = run("diff", folder, folder, "--by", by)
         assert result.exit_code == 0 and "The step leaves out rank 1" in result.stderr
 
@@ -114,5 +113,5 @@ def test_the_screen_opens_the_slowest_call_in_whichever_rank_it_is():
 
 
 def test_in_the_app_another_trace_is_compared_as_a_whole_job(pair):
-    app = App.open(pair[1], rank=0).press("D").type("another").type(str(pair[0]))
+    app = App.open(pair[1]).press("enter", "D").type("another").type(str(pair[0]))
     assert "from 130 µs to 386 µs" in app.text and "ranks 0 to 64" in app.line_with("B: ")
