@@ -11,7 +11,7 @@ import msgspec
 import numpy as np
 
 from et_engine.arrays.types import NONE, Ints
-from et_engine.model.entries import Entries
+from et_engine.model.details import SideTables
 from et_engine.model.schema import Columns
 from et_engine.model.table import Instants, RankTables
 
@@ -29,7 +29,7 @@ def base_time(header: msgspec.Raw) -> int:
 
 def join_tables(tables: list[RankTables], base_ns: int) -> RankTables:
     """Ids, tracks and names are renumbered, and times are made to count from `base_ns`."""
-    bases = [base_time(table.files[0].header) for table in tables]
+    bases = [table.files[0].metadata.base_ns for table in tables]
     if bases == [base_ns]:
         return tables[0]
     names: dict[str, int] = {}
@@ -69,8 +69,8 @@ def join_tables(tables: list[RankTables], base_ns: int) -> RankTables:
             )
         )
         first_id, first_track = ids.stop, first_track + len(table.tracks)
-        first_event += len(table.kineto_text)
-        first_et_event += len(table.et_text)
+        first_event += len(table.event_details)
+        first_et_event += len(table.et_details)
 
     with ThreadPoolExecutor(_THREADS) as threads:
         keys = [field.name for field in fields(Columns)]
@@ -94,8 +94,8 @@ def join_tables(tables: list[RankTables], base_ns: int) -> RankTables:
         instants=Instants(
             **{f.name: _joined([t.instants for t in moved], f.name) for f in fields(Instants)}
         ),
-        kineto_text=Entries.joined([table.kineto_text for table in tables]),
-        et_text=Entries.joined([table.et_text for table in tables]),
+        event_details=SideTables.joined([table.event_details for table in tables]),
+        et_details=SideTables.joined([table.et_details for table in tables]),
         location=tables[0].location,
         unlinked=tuple(et for table in tables for et in table.unlinked),
         link_counts=(sum(c[0] for c in counts), sum(c[1] for c in counts)) if counts else None,

@@ -1,20 +1,20 @@
-"""The inputs and outputs of an op, the same whether they come from an ET or from Kineto."""
+"""The inputs and outputs of an op, the same whether they come from an ET or from a timed event."""
 
 from __future__ import annotations
 
 import math
 import re
-import string
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from itertools import islice, zip_longest
+from itertools import zip_longest
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from et_engine.arrays.types import Ints
-from et_engine.base.lazy import pl
-from et_engine.model.et_values import Value
+from et_engine.model.details import OpInputs
+from et_engine.model.et_values import Value, as_list
+from et_engine.model.side_tables import of_et_nodes, op_inputs
 from et_engine.model.trace import RankTrace
 from et_engine.model.whole_numbers import integer, integers
 
@@ -37,12 +37,8 @@ DTYPES = {
     **{f"c10::Float8_{f}": (f"f8{f}", 1) for f in ("e4m3fn", "e4m3fnuz", "e5m2", "e5m2fnuz")},
 }
 """From the C++ name in a trace to our short name and the bytes in an element."""
-_MOST_BYTES = 1 << 44  # More than any tensor, and few enough to add up in 64 bits.
+MOST_BYTES = 1 << 44  # More than any tensor, and few enough to add up in 64 bits.
 _BATCH = 4096
-_PIECES = 16
-_ET_TENSOR = r'(?-u)\[(?:\s*"?\d+(?:\.0)?"?,){5}\s*"[A-Za-z"]'
-"""A tensor in an ET, up to its device. The last two numbers are the element count and size."""
-_NOT_NUMBERS = b'[" \t\r\n' + string.ascii_letters.encode()
 _ET_INTEGERS = re.compile(r"(?:Sym)?Int|GenericList\[(?:(?:Sym)?Int,?)+\]")
 
 
@@ -73,7 +69,7 @@ class Argument:
 
 
 class Signature(NamedTuple):
-    """Empty where shapes were not recorded. Kineto never records outputs."""
+    """Empty where shapes were not recorded. Only an ET records outputs."""
 
     inputs: list[Argument]
     outputs: list[Argument]
@@ -84,56 +80,35 @@ def signature(trace: RankTrace, node: int) -> Signature:
 
 
 def signatures(trace: RankTrace, ids: Ints | Sequence[int]) -> Iterator[Signature]:
-    """One for each id: from its ET node if it has one, else from its Kineto event."""
+    """One for each id: from its ET node if it has one, else from its timed event."""
     for first in range(0, len(ids), _BATCH):
         batch = ids[first : first + _BATCH]
-        for node, args in zip(trace.et_nodes(batch), trace.kineto_args(batch), strict=True):
+        for node, inputs in zip(trace.et_nodes(batch), op_inputs(trace, batch), strict=True):
             if node:
                 yield Signature([*map(et_argument, node.inputs)], [*map(et_argument, node.outputs)])
             else:
-                yield Signature(kineto_inputs(args), [])
+                yield Signature(event_arguments(inputs), [])
 
 
 def tensor_bytes(trace: RankTrace, ids: Ints | Sequence[int]) -> Ints:
     """For each id, the bytes of the tensors that go in and come out; 0 if it has none."""
     rows = np.asarray(ids, np.int64)
-    positions = trace.col.et_event[rows]
-    total = np.zeros(len(rows), np.int64)
-    # An ET states each tensor's size, so a search of its text spares decoding every node.
-    pieces = trace.table.et_text.by_piece(positions)
-    while batch := list(islice(pieces, _PIECES)):
-        stated = _stated_bytes([bytes(text) for _, texts in batch for text in texts])
-        total[np.concatenate([indices for indices, _ in batch])] = stated
-    rest = np.flatnonzero(positions < 0)
+    total = np.array(of_et_nodes(trace, rows, lambda file, at: file.tensor_bytes(at)), np.int64)
+    rest = np.flatnonzero(trace.col.et_event[rows] < 0)
     total[rest] = [
-        min(sum(argument.nbytes or 0 for argument in each.inputs), _MOST_BYTES)
+        min(sum(argument.nbytes or 0 for argument in each.inputs), MOST_BYTES)
         for each in signatures(trace, rows[rest])
     ]
     return total
 
 
-def _stated_bytes(nodes: list[bytes]) -> Ints:
-    found = pl.Series(nodes).cast(pl.String).str.extract_all(_ET_TENSOR)
-    text = found.explode().str.join("").item().encode()
-    numbers = text.translate(None, _NOT_NUMBERS).replace(b".0", b"")
-    tensors = np.fromstring(numbers, np.int64, sep=",").reshape(-1, 5).astype(np.float64)
-    node = np.repeat(np.arange(len(nodes)), found.list.len().to_numpy())
-    sums = np.bincount(node, tensors[:, 3] * tensors[:, 4], len(nodes))
-    return sums.clip(0, _MOST_BYTES).astype(np.int64)
-
-
-def kineto_inputs(args: dict[str, Any]) -> list[Argument]:
-    """The inputs that `record_shapes` put in a Kineto event's `args`."""
-    lists = [
-        args.get("Input type"),
-        args.get("Input Dims", args.get("Input dims")),
-        args.get("Input Strides"),
-        args.get("Concrete Inputs"),
-    ]
+def event_arguments(inputs: OpInputs) -> list[Argument]:
+    """The inputs that `record_shapes` put on a timed event."""
     found = []
-    for kind, shape, strides, literal in zip_longest(*map(_as_list, lists)):
+    lists = inputs.types or [], inputs.shapes, inputs.strides, inputs.literals
+    for kind, shape, strides, literal in zip_longest(*lists):
         if kind == "TensorList":
-            pairs = zip_longest(_as_list(shape), _as_list(strides))
+            pairs = zip_longest(as_list(shape), as_list(strides))
             found.append(_list([_tensor("", *pair) for pair in pairs], "[...]"))
         elif isinstance(kind, str) and kind not in ("", "Scalar", "ScalarList", "GenericList"):
             found.append(_tensor(kind, shape, strides))
@@ -163,11 +138,11 @@ def et_argument(value: Value) -> Argument:
     if value.type.startswith("Tensor("):
         if "nullptr" in value.type:
             return Argument()
-        fields = _as_list(value.value)
+        fields = as_list(value.value)
         itemsize = integer(fields[4]) if len(fields) > 4 else None
         return _tensor(value.type[7:-1], value.shape, value.strides, itemsize)
     if "Tensor(" in value.type:
-        parts = (_as_list(part) for part in (value.value, value.shape, value.strides))
+        parts = (as_list(part) for part in (value.value, value.shape, value.strides))
         items = zip_longest(split_types(value.type), *parts)
         return _list([et_argument(Value(kind, *rest)) for kind, *rest in items if kind], [])
     plain = None if value.type == "None" else value.value
@@ -192,7 +167,3 @@ def _tensor(kind: str, shape: Any, strides: Any, itemsize: int | None = None) ->
 def _list(items: list[Argument], if_empty: Any) -> Argument:
     sizes = [item.nbytes for item in items if item.nbytes is not None]
     return Argument(value=if_empty, nbytes=sum(sizes) if sizes else None, items=tuple(items))
-
-
-def _as_list(value: Any) -> list[Any]:
-    return value if isinstance(value, list) else []

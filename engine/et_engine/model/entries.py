@@ -16,6 +16,7 @@ from et_engine.base import limits
 T = TypeVar("T")
 
 raw_entries = msgspec.json.Decoder(list[msgspec.Raw]).decode
+"""The text of each entry of a JSON array."""
 _FIELDS = msgspec.json.Decoder(dict[str, Any])
 
 
@@ -101,4 +102,14 @@ class Entries:
         return entries
 
 
-"""The text of each entry of a JSON array."""
+def value_in(text: bytes) -> Any:
+    """The value of some JSON; None if it has none."""
+    try:
+        return json.loads(text)
+    except (ValueError, RecursionError):
+        return None
+
+
+def list_in(text: bytes) -> list[Any]:
+    """As `value_in`, for a list; empty for anything else."""
+    return value if isinstance(value := value_in(text), list) else []

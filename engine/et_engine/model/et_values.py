@@ -38,7 +38,7 @@ class EtNode:
 def et_node(fields: dict[str, Any]) -> EtNode:
     """Normalise a decoded node. Fields differ within a schema version, so each is tested for."""
     attrs = {key: value for key, value in fields.items() if key not in _STRUCTURE}
-    for attr in _as_list(fields.get("attrs")):
+    for attr in as_list(fields.get("attrs")):
         if isinstance(attr, dict):
             attrs[str(attr.get("name"))] = attr.get("value")
     return EtNode(
@@ -66,8 +66,8 @@ def lists_of(fields: Mapping[str, Any], side: str) -> dict[str, list[Any]]:
     if not isinstance(group, dict):
         group = {part: fields.get(f"{side}_{part}") for part in ("shapes", "types", "strides")}
         group["values"] = fields.get(f"{side}s")
-    return {part: _as_list(group.get(part)) for part in ("values", "shapes", "types", "strides")}
+    return {part: as_list(group.get(part)) for part in ("values", "shapes", "types", "strides")}
 
 
-def _as_list(value: Any) -> list[Any]:
+def as_list(value: Any) -> list[Any]:
     return value if isinstance(value, list) else []

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import TypeVar
 
@@ -12,6 +13,7 @@ import numpy as np
 
 from et_engine.arrays.types import Ints
 from et_engine.base.lazy import pl
+from et_engine.model.details import SideTables
 from et_engine.model.entries import Entries
 from et_engine.model.metadata import Metadata
 from et_engine.model.schema import Columns
@@ -65,8 +67,10 @@ class RankTables:
     by_stream: Ints
     """The ids of all device events, by track and then by start."""
     instants: Instants
-    kineto_text: Entries
-    et_text: Entries
+    event_details: SideTables
+    """For the positions in `col.event` and `instants.event`."""
+    et_details: SideTables
+    """For those in `col.et_event` and `col.et_match`."""
     location: Path | None
     """The index beside which results are kept."""
     unlinked: tuple[RankTables, ...] = ()
@@ -78,6 +82,11 @@ class RankTables:
     """
     link_notes: tuple[str, ...] = ()
     """Why not all timed ops have an ET node."""
+
+    @cached_property
+    def et_text(self) -> Entries:
+        """The nodes as their files have them, for checking and exporting."""
+        return Entries.joined([file.text for file in self.et_details.files])
 
 
 def track_frame(tracks: Sequence[Track], ranks: Ints | Sequence[int]) -> pl.DataFrame:

@@ -12,7 +12,8 @@ import numpy as np
 
 from et_engine.arrays.types import NONE, Ints
 from et_engine.base.lazy import pl
-from et_engine.model.et_values import EtNode, et_node
+from et_engine.model.details import RawEvent, SideTables
+from et_engine.model.et_values import EtNode
 from et_engine.model.keys import RankKeys
 from et_engine.model.metadata import Metadata
 from et_engine.model.place import RankPlace
@@ -30,11 +31,6 @@ _MOST_SELECTIONS = 8
 
 DiskCache = Callable[[Path | None, str, Callable[[], "pl.DataFrame"]], "pl.DataFrame"]
 """Gives the frame under a key beside an index, and computes it if it is not there."""
-
-
-class RawEvent(msgspec.Struct):
-    category: str = msgspec.field(default="", name="cat")
-    args: msgspec.Raw = msgspec.Raw(b"{}")
 
 
 class RankTrace:
@@ -200,24 +196,25 @@ class RankTrace:
     def _stream_bounds(self) -> Ints:
         return np.cumsum([0, *(track.events * track.is_stream for track in self.table.tracks)])
 
-    def args(self, ids: Ids) -> list[dict[str, Any]]:
+    def args(self, ids: Ids, with_inputs: bool = True) -> list[dict[str, Any]]:
         """All that the files recorded about each node, under their own keys, for showing."""
-        both = zip(self.et_nodes(ids), self.kineto_args(ids), strict=True)
-        return [node.attrs | args if node else args for node, args in both]
+
+        def read(tables: SideTables, positions: Ints) -> list[dict[str, Any]]:
+            rows = positions[np.asarray(ids, np.int64)]
+            return tables.read(lambda file, at: file.args(at, with_inputs), rows)
+
+        nodes = read(self.table.et_details, self.col.et_event)
+        events = read(self.table.event_details, self.col.event)
+        return [node | event for node, event in zip(nodes, events, strict=True)]
 
     def raw_events(self, events: Ids) -> list[RawEvent | None]:
         """What an export copies, for values of an `event` column. It has nothing from an ET."""
-        return self.table.kineto_text.decode(events, RawEvent)
-
-    def kineto_args(self, ids: Ids) -> list[dict[str, Any]]:
-        """The `args` of each node's Kineto event; empty where it has none."""
-        events = self.table.kineto_text.fields(self.col.event[np.asarray(ids, np.int64)])
-        return [args if isinstance(args := event.get("args"), dict) else {} for event in events]
+        return self.table.event_details.read(lambda file, at: file.raw_events(at), events)
 
     def et_nodes(self, ids: Ids) -> list[EtNode | None]:
         """Each node's entry in the Execution Trace, or None if none has its arguments."""
-        entries = self.table.et_text.fields(self.col.et_event[np.asarray(ids, np.int64)])
-        return [et_node(entry) if entry else None for entry in entries]
+        positions = self.col.et_event[np.asarray(ids, np.int64)]
+        return self.table.et_details.read(lambda file, at: file.et_nodes(at), positions)
 
     def execution_traces(self) -> list[RankTrace]:
         """The ETs that were linked in, each on its own: with its own tree and unlinked nodes."""

@@ -1,4 +1,4 @@
-"""An op's recorded arguments as a `Call`, from its ET node or else from its Kineto event."""
+"""An op's recorded arguments as a `Call`, from its ET node or else from its timed event."""
 
 import json
 import re
@@ -10,8 +10,10 @@ import numpy as np
 
 from et_engine.arrays.types import Ints
 from et_engine.model.arguments import split_types
+from et_engine.model.details import OpInputs
 from et_engine.model.et_values import EtNode
 from et_engine.model.schema import Kind
+from et_engine.model.side_tables import op_inputs
 from et_engine.model.trace import RankTrace
 from et_engine.model.whole_numbers import integers
 from et_engine.replay.protocol import Call, DeviceArgument, Lost, Place, Tensor, flatten, tensors_in
@@ -53,13 +55,13 @@ class _Unusable(Exception):
 def calls_at(trace: RankTrace, ids: Ints | Sequence[int]) -> list[Call]:
     """A call for each op. One whose arguments cannot be rebuilt comes back skipped."""
     calls = []
-    for node, entry, args in zip(ids, trace.et_nodes(ids), trace.kineto_args(ids), strict=True):
+    for node, entry, inputs in zip(ids, trace.et_nodes(ids), op_inputs(trace, ids), strict=True):
         call = Call(int(node), trace.name(int(node)))
         try:
             if entry is not None and entry.schema:
-                _read_et(call, entry, args)
+                _read_et(call, entry, inputs)
             else:
-                call.args = _kineto_arguments(args)
+                call.args = _event_arguments(inputs)
         except _Unusable as error:
             call = Call(call.node, call.name, status="skipped", reason=str(error))
         except (TypeError, ValueError, LookupError):
@@ -72,20 +74,6 @@ def inner_ops(trace: RankTrace, node: int) -> Ints:
     """The ops beneath a node."""
     below = trace.col.kind[node + 1 : node + trace.col.size[node]]
     return np.flatnonzero(below == Kind.OP) + node + 1
-
-
-def timed_with_other_shapes(trace: RankTrace, ids: Sequence[int]) -> list[bool]:
-    """Which ops had other input shapes in the step that Kineto timed than in the ET's step."""
-
-    def differs(entry: EtNode | None, args: dict[str, Any]) -> bool:
-        dims = args.get("Input Dims")
-        pairs = zip(entry.inputs, dims, strict=False) if entry and isinstance(dims, list) else ()
-        return any(
-            v.type.startswith("Tensor(") and integers(v.shape) != integers(shape)
-            for v, shape in pairs
-        )
-
-    return list(map(differs, trace.et_nodes(ids), trace.kineto_args(ids)))
 
 
 def storages_in(entry: EtNode, side: str) -> set[int]:
@@ -102,14 +90,14 @@ def storages_in(entry: EtNode, side: str) -> set[int]:
     return {storage for value in values for storage in walk(value)}
 
 
-def _read_et(call: Call, entry: EtNode, kineto: dict[str, Any]) -> None:
+def _read_et(call: Call, entry: EtNode, timed: OpInputs) -> None:
     overload = _OVERLOAD.match(entry.schema)
     call.overload = (overload[1] or "") if overload else None
     call.args = [_et_value(v.type, v.value, v.shape, v.strides) for v in entry.inputs]
     outputs = [_et_value(v.type, v.value, v.shape, v.strides) for v in entry.outputs]
     call.outputs = [item if isinstance(item, Tensor) else None for item in flatten(outputs)]
     # An ET keeps six decimals, and Kineto all of them.
-    for at, text in zip(range(len(call.args)), kineto.get("Concrete Inputs") or (), strict=False):
+    for at, text in zip(range(len(call.args)), timed.literals, strict=False):
         if type(call.args[at]) is float and type(exact := _literal(text)) is float:
             call.args[at] = exact if abs(exact - call.args[at]) < 1e-6 else call.args[at]
 
@@ -133,17 +121,14 @@ def _et_value(kind: str, value: Any, shape: Any, strides: Any, depth: int = 0) -
     return plain(value) if plain and isinstance(value, int | float | str) else Lost(kind)
 
 
-def _kineto_arguments(args: dict[str, Any]) -> list[Any]:
-    if "Input type" not in args:
+def _event_arguments(inputs: OpInputs) -> list[Any]:
+    if inputs.types is None:
         raise _Unusable(NO_ARGUMENTS)
-    columns = ("Input Dims" if "Input Dims" in args else "Input dims", "Input Strides")
-    rows = zip_longest(
-        *(args.get(key) or () for key in ("Input type", *columns, "Concrete Inputs"))
-    )
-    return [_kineto_value(*row) for row in rows]
+    rows = zip_longest(inputs.types, inputs.shapes, inputs.strides, inputs.literals)
+    return [_event_value(*row) for row in rows]
 
 
-def _kineto_value(kind: str, shape: Any, strides: Any, text: str | None) -> Any:
+def _event_value(kind: str, shape: Any, strides: Any, text: str | None) -> Any:
     if kind == "TensorList":
         pairs = zip_longest(shape, strides or ())
         return [_tensor(UNKNOWN_DTYPE, *pair) for pair in pairs] if shape else Lost(kind)
@@ -154,7 +139,7 @@ def _kineto_value(kind: str, shape: Any, strides: Any, text: str | None) -> Any:
 
 
 def _literal(text: Any) -> Any:
-    """One of Kineto's concrete inputs: a number, a truth value or a list of them. Else None."""
+    """One of an event's literals: a number, a truth value or a list of them. Else None."""
     if not isinstance(text, str) or not text:
         return None
     if text[0] == "[" and text[-1] == "]" and "[" not in text[1:]:

@@ -11,7 +11,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from et_engine.replay.batches import batch_messages
-from et_engine.replay.comms_metadata import metadata_of
+from et_engine.replay.comms_metadata import collective_record
 from et_engine.replay.plan import Draft
 from et_engine.replay.protocol import Call, CollectiveCall, Lost, Tensor, flatten, tensors_in
 
@@ -117,13 +117,10 @@ def _read(worker: int, draft: Draft, call: Call) -> tuple[Any, _Participant]:
 def _group_of(draft: Draft, call: Call) -> tuple[str, int, int, int | None]:
     """The group's name, first rank, stride and size. Gloo records none: then it is the world."""
     trace = draft.share.trace
-    world = trace.header(draft.share.rank).get("distributedInfo", {}).get("world_size")
-    facts = metadata_of(trace, call.node)
-    name = facts.get("pg_name", facts.get("Process Group Name", ""))
-    start = facts.get("global_rank_start", facts.get("Global rank start", 0))
-    stride = facts.get("global_rank_stride", facts.get("Global rank stride", 1))
-    size = facts.get("pg_size", facts.get("Group size", world))
-    return str(name), max(int(start), 0), max(int(stride), 1), size and int(size)
+    facts = collective_record(trace, call.node)
+    world = trace.files(draft.share.rank)[0].metadata.world_size
+    size = world if facts.group_size is None else facts.group_size
+    return facts.group or "", max(facts.first_rank or 0, 0), max(facts.rank_stride or 1, 1), size
 
 
 def _match_group(members: list[list[_Participant]]) -> None:

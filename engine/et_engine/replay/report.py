@@ -6,7 +6,6 @@ import sys
 from collections import Counter
 from dataclasses import replace
 from datetime import UTC, datetime
-from itertools import compress
 
 import msgspec
 import numpy as np
@@ -14,7 +13,7 @@ import numpy as np
 from et_engine.analysis.roofline.peaks import devices_used
 from et_engine.base import units
 from et_engine.model.schema import GPU_WORK, among
-from et_engine.replay.arguments import timed_with_other_shapes
+from et_engine.model.side_tables import are_same_calls
 from et_engine.replay.plan import Draft, launched_gpu_work
 from et_engine.replay.protocol import (
     MESSAGES,
@@ -48,7 +47,6 @@ def assemble(
 ) -> Run:
     """Make a run of each rank's result."""
     by_rank = [_ops(draft, result) for draft, result in zip(drafts, results, strict=True)]
-    reshaped = sum(map(_drop_times_of_other_shapes, drafts, by_rank))
     ops = [op for each in by_rank for op in each]
     statuses = Counter(op.status for op in ops)
     timed = [op.median_ns for op in ops if op.median_ns is not None]
@@ -62,11 +60,6 @@ def assemble(
     trace = drafts[0].share.trace
     notes = [*filter(None, [unlike]), *_page_faults(samples, results), *_noise(samples, results)]
     notes += _notes(drafts, ops, environment, same_kind)
-    if reshaped:
-        notes.append(
-            f"{reshaped:,} ops had other shapes in the timed step than in the Execution Trace. "
-            "They ran with the ET's, and their recorded times are left out."
-        )
     return Run(
         id=secrets.token_hex(4),
         created=datetime.now(UTC),
@@ -134,15 +127,6 @@ def _ops(draft: Draft, result: Result) -> list[OpResult]:
     return ops
 
 
-def _drop_times_of_other_shapes(draft: Draft, ops: list[OpResult]) -> int:
-    if draft.share.trace.kind != "linked":
-        return 0
-    differ = timed_with_other_shapes(draft.share.trace, [op.node for op in ops])
-    for op in compress(ops, differ):
-        op.recorded_ns = None
-    return sum(differ)
-
-
 def _page_faults(samples: list[int], results: list[Result]) -> list[str]:
     """The one cost of the ops themselves that a replay cannot know, with its size here."""
     faults = max(result.faults for result in results)
@@ -187,7 +171,7 @@ def _compare_devices(draft: Draft, environment: Environment) -> tuple[bool, str 
     trace, rank = draft.share.trace, draft.share.rank
     on_gpu = environment.device != "cpu"
     devices = devices_used(trace, rank) if draft.on_gpu else []
-    model = " or ".join(dict.fromkeys(str(each["name"]) for each in devices if each.get("name")))
+    model = " or ".join(dict.fromkeys(each.name for each in devices if each.name))
     recorded = model or ("a GPU" if draft.on_gpu else "a CPU")
     here = environment.device_name if on_gpu else "the CPU"
     differs = f"Recorded on {recorded} and replayed on {here}"
@@ -255,12 +239,7 @@ def _uses_half(draft: Draft) -> bool:
 
 def _observer_was_on(draft: Draft) -> bool:
     """Whether Kineto timed the very calls that the ET describes."""
-    nodes = [call.node for call in draft.calls[:1]]
-    trace = draft.share.trace
-    return any(
-        entry is not None and entry.attrs.get("rf_id", -1) == args.get("Record function id")
-        for entry, args in zip(trace.et_nodes(nodes), trace.kineto_args(nodes), strict=True)
-    )
+    return any(are_same_calls(draft.share.trace, [call.node for call in draft.calls[:1]]))
 
 
 def _compiled_graphs(draft: Draft) -> int:

@@ -10,11 +10,12 @@ import numpy as np
 from et_engine.arrays.types import Ints, Mask
 from et_engine.base.errors import TraceError
 from et_engine.job.job import Job
+from et_engine.model.collective_names import PARAMS
 from et_engine.model.schema import CALLS, DEVICE, Kind
 from et_engine.model.scope import Scope
 from et_engine.model.trace import RankTrace
 from et_engine.replay.arguments import calls_at
-from et_engine.replay.comms_metadata import COMMS_OP, describes_collective
+from et_engine.replay.comms_metadata import describes_collective
 from et_engine.replay.protocol import CASTABLE, MESSAGES, Lost, Tensor
 from et_engine.replay.run import Run, frame_of
 from et_engine.replay.store import located
@@ -168,9 +169,9 @@ def _are_messages(trace: RankTrace, ids: Ints) -> Mask:
 
 def _bare_collectives(trace: RankTrace, ops: Ints) -> Ints:
     """The collectives, sends and receives that have their metadata but no `c10d::` op."""
-    notes = ops[named(trace, ops, lambda name: name == COMMS_OP)]
+    notes = ops[named(trace, ops, lambda name: name == PARAMS)]
     parents = trace.col.parent[notes]
-    notes = notes[~named(trace, parents, lambda n: n.startswith("c10d::") or n == COMMS_OP)]
+    notes = notes[~named(trace, parents, lambda n: n.startswith("c10d::") or n == PARAMS)]
     return notes[np.array([describes_collective(trace, n) for n in notes.tolist()], np.bool_)]
 
 

@@ -9,6 +9,7 @@ import numpy as np
 
 from et_engine.arrays.types import NONE, Ints
 from et_engine.base import limits
+from et_engine.model.details import Details, SideTables
 from et_engine.model.entries import Entries, FilePieces
 from et_engine.model.metadata import Metadata
 from et_engine.model.schema import Columns
@@ -29,7 +30,8 @@ def open_table(
         blank = np.int64(0) if key in TIME_COLUMNS else np.int32(NONE)
         return np.broadcast_to(blank, length)
 
-    text, is_kineto = _stored_entries(store, part.sections), part.kind == "kineto"
+    details = SideTables([_details_class(part)(_stored_entries(store, part.sections))])
+    has_nodes = "et_event" in part.sections
     return RankTables(
         kind=part.kind,
         has_times=part.has_times,
@@ -44,8 +46,8 @@ def open_table(
         steps=part.steps,
         by_stream=column("by_stream", 0),
         instants=Instants(**{f.name: column(f"instant_{f.name}", 0) for f in fields(Instants)}),
-        kineto_text=text if is_kineto else Entries(),
-        et_text=Entries() if is_kineto else text,
+        event_details=SideTables() if has_nodes else details,
+        et_details=details if has_nodes else SideTables(),
         location=location,
     )
 
@@ -55,6 +57,18 @@ def _metadata(part: Part) -> Metadata:
     module = import_module(f"et_engine.formats.{name}.metadata")
     metadata: Metadata = module.metadata_of(msgspec.json.decode(part.header))
     return metadata
+
+
+def _details_class(part: Part) -> type[Details]:
+    """The `DETAILS` of the format's package. A format without one has empty side tables."""
+    name = f"et_engine.formats.{'et' if part.kind == 'linked' else part.kind}.details"
+    try:
+        found: type[Details] = import_module(name).DETAILS
+    except ModuleNotFoundError as error:
+        if not f"{name}.".startswith(f"{error.name}."):
+            raise
+        return Details
+    return found
 
 
 def _stored_entries(store: IndexFile, sections: dict[str, Section]) -> Entries:

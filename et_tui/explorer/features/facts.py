@@ -22,7 +22,6 @@ feature = Feature()
 _MOST_LISTED = 40  # Kernels, or parents.
 _MOST_SEARCHED = 200_000  # Nodes beneath the selection that are searched for kernels.
 _LONGEST_VALUE = 4000  # characters
-_SHOWN_AS_INPUTS = {"Input Dims", "Input type", "Input Strides", "Concrete Inputs"}
 
 
 @feature.details
@@ -124,9 +123,9 @@ def _parents(trace: RankTrace, chain: list[int]) -> Iterator[Field]:
 
 def _as_recorded(trace: RankTrace, node: int) -> Iterator[Field]:
     ids = np.array([node])
-    values = {k: v for k, v in trace.kineto_args(ids)[0].items() if k not in _SHOWN_AS_INPUTS}
+    (values,) = trace.args(ids, with_inputs=False)
     if (et := trace.et_nodes(ids)[0]) is not None:
-        values = {"schema": et.schema, **et.attrs, **values}
+        values = {"schema": et.schema, **values}
     if trace.col.source_id[node] != NONE:
         yield Field("ET node", str(trace.col.source_id[node]), 16)
     for label, value in values.items():

@@ -13,6 +13,7 @@ from et_engine.arrays.types import NONE
 from et_engine.base import units
 from et_engine.base.errors import TraceError
 from et_engine.base.text import short_name
+from et_engine.model import side_tables
 from et_engine.model.arguments import signature
 from et_engine.model.schema import DEVICE_WORK, ROOTS
 from et_engine.model.trace import RankTrace
@@ -59,12 +60,11 @@ def _fields(trace: RankTrace, node: int) -> list[Field]:
 
 def _launch(trace: RankTrace, kernel: int) -> Iterator[Field]:
     found = launch_of(trace, kernel)
-    shared = found.shared_bytes if isinstance(found.shared_bytes, int) else 0
     parts = {
         "grid": _dimensions(found.grid),
         "block": _dimensions(found.block),
         "registers": found.registers,
-        "shared": units.size(shared) if shared else None,
+        "shared": units.size(found.shared_bytes) if found.shared_bytes else None,
         "occupancy": None if found.occupancy_percent is None else f"{found.occupancy_percent}%",
     }
     known = {label: str(value)[:40] for label, value in parts.items() if value is not None}
@@ -72,8 +72,9 @@ def _launch(trace: RankTrace, kernel: int) -> Iterator[Field]:
         yield Field(label, value, 40, full=False)
     if known:
         yield Field("launch", ", ".join(map(" ".join, known.items())), 16, brief=False)
-    if found.counters:  # The full pane lists them among the arguments, as they were recorded.
-        yield Field("counters", _counts(found.counters), 41, full=False)
+    (counters,) = side_tables.counters(trace, [kernel])
+    if counters:  # The full pane lists them among the arguments, as they were recorded.
+        yield Field("counters", _counts(counters), 41, full=False)
 
 
 def _counts(counters: dict[str, Any]) -> str:
@@ -88,8 +89,8 @@ def _counts(counters: dict[str, Any]) -> str:
     return ", ".join(counted) or f"all {len(counters)} are 0"
 
 
-def _dimensions(sizes: Any) -> str | None:
-    return "×".join(map(str, sizes)) if isinstance(sizes, list) else None
+def _dimensions(sizes: tuple[int, ...] | None) -> str | None:
+    return "×".join(map(str, sizes)) if sizes else None
 
 
 def _compilation(trace: RankTrace, node: int) -> Iterator[Field]:

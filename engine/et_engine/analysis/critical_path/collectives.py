@@ -11,11 +11,11 @@ import numpy as np
 from et_engine.analysis.critical_path.threads import HandOvers, Thread, thread_of
 from et_engine.arrays.types import NONE, Ints, Mask
 from et_engine.arrays.vectors import LONG_AGO, best_of_each, joined
+from et_engine.model.collective_names import ON_HOST
 from et_engine.model.nodes import named, outermost
 from et_engine.model.schema import CALLS, HOST, Kind, among
 from et_engine.model.trace import RankTrace
 
-_SPAN = r"^(gloo|mpi):"
 _QUEUES = re.compile(r"c10d::(?!send|recv|monitored)")
 _MAY_BLOCK = re.compile(r"c10d|record_param_comms")
 _NEEDS_RESULTS = re.compile(r"Optimizer\.step#|.*reducer::copy_bucket_to_grad")
@@ -46,7 +46,8 @@ class Collectives(NamedTuple):
 def is_span_name(trace: RankTrace) -> Mask:
     """Which of the trace's names are those of a collective on the host."""
     return trace.cached(
-        "host collectives", lambda: trace.name_series.str.contains(_SPAN).to_numpy()
+        "host collectives",
+        lambda: np.array([name.startswith(ON_HOST) for name in trace.names], np.bool_),
     )
 
 

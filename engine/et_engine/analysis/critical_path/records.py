@@ -1,28 +1,18 @@
-"""Read Kineto's `cuda_sync` records, which say what a call made the host or a stream wait for."""
+"""Read the `cuda_sync` records, which say what a call made the host or a stream wait for."""
 
 from bisect import bisect_left, bisect_right
 from typing import NamedTuple
 
-import msgspec
 import numpy as np
 
 from et_engine.analysis.critical_path.streams import StreamWork
 from et_engine.analysis.critical_path.threads import Thread
 from et_engine.arrays.types import NONE, Ints
 from et_engine.arrays.vectors import LONG_AGO, joined
+from et_engine.model import side_tables
 from et_engine.model.nodes import named
 from et_engine.model.schema import Kind
 from et_engine.model.trace import RankTrace
-from et_engine.model.whole_numbers import identifier
-
-
-class _Args(msgspec.Struct):
-    wait_on_stream: object = NONE
-    wait_on_cuda_event_record_corr_id: object = NONE
-
-
-class _Entry(msgspec.Struct):
-    args: _Args
 
 
 class StreamWaits(NamedTuple):
@@ -75,10 +65,9 @@ class Records:
         The row is NONE if nothing had been launched when the event was recorded.
         """
         trace, col = self._trace, self._trace.col
-        entries = trace.table.kineto_text.decode(col.event[records], _Entry)
-        args = [entry.args if entry else _Args() for entry in entries]
-        wanted = np.array([identifier(a.wait_on_cuda_event_record_corr_id) for a in args], np.int64)
-        on_stream = np.array([identifier(a.wait_on_stream) for a in args], np.int64).astype(str)
+        syncs = side_tables.syncs(trace, records)
+        wanted = np.array([sync.correlation for sync in syncs], np.int64)
+        on_stream = np.array([sync.stream for sync in syncs], np.int64).astype(str)
         recorded_at = self._times_of(wanted, col.start[records])
         device = trace.tracks["process"].to_numpy()[col.track[records]]
         rows = np.full(len(records), NONE)

@@ -1,10 +1,10 @@
-"""The dataflow of one rank as frames, worked out once and kept with the index."""
+"""The dataflow of one rank as frames, worked out once and cached with the index."""
 
 import functools
 import threading
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, TypedDict
+from typing import Any
 
 import numpy as np
 import polars as pl
@@ -17,9 +17,11 @@ from et_engine.arrays.forest import subtree_sums
 from et_engine.arrays.types import NONE, Ints
 from et_engine.arrays.vectors import are_outermost, ranges
 from et_engine.base.errors import NotRecorded
-from et_engine.model.arguments import Argument, kineto_inputs
-from et_engine.model.et_values import EtNode, et_node, values_of
+from et_engine.model.arguments import Argument, event_arguments
+from et_engine.model.collective_names import ON_HOST
+from et_engine.model.et_values import EtNode
 from et_engine.model.schema import Fit, Kind
+from et_engine.model.side_tables import op_inputs
 from et_engine.model.trace import RankTrace
 
 _BATCH = 4096
@@ -32,12 +34,6 @@ _BUFFERS = pl.Schema(
     {"tensor": pl.Int64(), "dtype": pl.String(), "shape": pl.List(pl.Int64), "device": pl.String()}
     | dict.fromkeys(("bytes", "made", "first", "last", "reads", "writes"), pl.Int64())
 )
-
-
-class _Outputs(TypedDict, total=False):
-    outputs: Any
-    output_types: Any
-    output_shapes: Any
 
 
 @dataclass(frozen=True)
@@ -59,7 +55,7 @@ class Dataflow:
 
 
 def has_tensors(trace: RankTrace) -> bool:
-    return len(trace.table.et_text) > 0
+    return len(trace.table.et_details) > 0
 
 
 def dataflow(trace: RankTrace, rank: int) -> Dataflow:
@@ -97,7 +93,7 @@ def _operators(trace: RankTrace, rank: int) -> Ints:
     if trace.kind != "linked":
         # Gloo's threads share the main thread's stack in an ET, so an op that holds one of their
         # spans also holds ops that it did not call.
-        is_gloo = np.array([name.startswith("gloo:") for name in trace.names])[col.name[rows]]
+        is_gloo = np.array([name.startswith(ON_HOST) for name in trace.names])[col.name[rows]]
         ends = np.where(subtree_sums(is_gloo, col.size[rows])[ids - span.start] > 0, ids, ends)
     ids = ids[are_outermost(ids, ends)]
     # Steps that repeat one of the ET's bear none of its ids.
@@ -111,8 +107,7 @@ def _positions(trace: RankTrace) -> Ints:
 
 
 def _nodes(trace: RankTrace, ids: Ints) -> list[EtNode | None]:
-    entries = trace.table.et_text.fields(_positions(trace)[ids])
-    return [et_node(entry) if entry else None for entry in entries]
+    return trace.table.et_details.read(lambda file, at: file.et_nodes(at), _positions(trace)[ids])
 
 
 def _file_of(trace: RankTrace, rank: int, ids: Ints) -> Ints:
@@ -134,7 +129,7 @@ def _follow(trace: RankTrace, rank: int, ops: Ints) -> tuple[pl.DataFrame, pl.Da
             if node:
                 memory.run(turn, node, views)
         turns = np.flatnonzero(trace.col.et_fit[batch] == Fit.OTHER)
-        own = map(kineto_inputs, trace.kineto_args(batch[turns]))
+        own = map(event_arguments, op_inputs(trace, batch[turns]))
         reshaped.update(zip((turns + first).tolist(), own, strict=True))
     uses, sizes = own_shapes(memory.uses, memory.buffers, reshaped)
     buffers = [
@@ -151,10 +146,9 @@ def _inner_outputs(trace: RankTrace, ops: Ints, stops: Ints) -> list[list[Tensor
     """For each op, the tensors that the nodes beneath it returned."""
     ids, owner = ranges(ops + 1, stops)
     found: list[list[TensorView]] = [[] for _ in ops]
-    entries = trace.table.et_text.decode(_positions(trace)[ids], _Outputs)
-    for at, entry in zip(owner.tolist(), entries, strict=True):
-        if entry:
-            found[at] += [view for _, view in views_in(values_of(entry, "output"))]
+    outputs = trace.table.et_details.read(lambda file, at: file.outputs(at), _positions(trace)[ids])
+    for at, values in zip(owner.tolist(), outputs, strict=True):
+        found[at] += [view for _, view in views_in(values)]
     return [list(dict.fromkeys(views)) for views in found]
 
 

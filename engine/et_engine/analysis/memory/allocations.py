@@ -2,33 +2,20 @@
 
 from dataclasses import dataclass
 from functools import cached_property
+from operator import attrgetter
 
-import msgspec
 import numpy as np
 import polars as pl
 
 from et_engine.arrays.types import NONE, Ints
+from et_engine.model import side_tables
+from et_engine.model.details import ALLOCATION_EVENT, OUT_OF_MEMORY_EVENT, Allocation
 from et_engine.model.schema import DEVICE, ROOTS, among
 from et_engine.model.trace import RankTrace
-from et_engine.model.whole_numbers import integer
 
-_ALLOCATION, _FAILURE = "[memory]", "[OutOfMemory]"
-_DEVICE_TYPES = {1: "cuda", 6: "hip", 9: "xla", 12: "xpu", 13: "mps", 15: "hpu", 19: "mtia"}
 _BATCH = 1 << 16
 _MOST_BYTES = 1 << 48  # More than any device has, and few enough to add up in 64 bits.
-
-
-class _Args(msgspec.Struct, gc=False):
-    type: object = msgspec.field(name="Device Type", default=0)
-    index: object = msgspec.field(name="Device Id", default=0)
-    nbytes: object = msgspec.field(name="Bytes", default=None)
-    address: object = msgspec.field(name="Addr", default=None)
-    allocated: object = msgspec.field(name="Total Allocated", default=None)
-    reserved: object = msgspec.field(name="Total Reserved", default=None)
-
-
-class _Event(msgspec.Struct, gc=False):
-    args: _Args
+_COLUMNS = dict.fromkeys(Allocation.__struct_fields__, pl.Int64()) | {"device_type": pl.String()}
 
 
 @dataclass(frozen=True, eq=False)
@@ -80,7 +67,9 @@ class Pool:
 
 
 def is_recorded(trace: RankTrace) -> bool:
-    return trace.cached("has allocations", lambda: trace.has_times and _ALLOCATION in trace.names)
+    return trace.cached(
+        "has allocations", lambda: trace.has_times and ALLOCATION_EVENT in trace.names
+    )
 
 
 def pools(trace: RankTrace, rank: int | None = None) -> list[Pool]:
@@ -132,20 +121,24 @@ def _events(trace: RankTrace) -> pl.DataFrame:
 
 def _decode(trace: RankTrace) -> pl.DataFrame:
     instants = trace.table.instants
-    codes = [trace.names.index(name) for name in (_ALLOCATION, _FAILURE) if name in trace.names]
+    codes = [
+        trace.names.index(name)
+        for name in (ALLOCATION_EVENT, OUT_OF_MEMORY_EVENT)
+        if name in trace.names
+    ]
     rows = np.flatnonzero(np.isin(instants.name, codes))
     rows = rows[np.argsort(instants.event[rows])]
     batches = []
-    for batch in np.array_split(instants.event[rows], len(rows) // _BATCH + 1):
-        args = [e.args if e else _Args() for e in trace.table.kineto_text.decode(batch, _Event)]
+    for batch in np.array_split(rows, len(rows) // _BATCH + 1):
+        found = side_tables.allocations(trace, batch)
         batches.append(
             pl.DataFrame(
-                pl.Series(key, [integer(getattr(a, key)) for a in args], pl.Int64, strict=False)
-                for key in _Args.__struct_fields__
+                pl.Series(key, list(map(attrgetter(key), found)), dtype, strict=False)
+                for key, dtype in _COLUMNS.items()
             )
         )
     sizes = pl.col("nbytes", "allocated", "reserved")
-    has_device = pl.col("type").is_not_null() & pl.col("index").is_not_null()
+    has_device = pl.col("device_type").is_not_null() & pl.col("device_index").is_not_null()
     files = _files(trace, instants.track[rows], instants.event[rows])
     events = pl.concat(batches).with_columns(
         pl.when(has_device & sizes.is_between(-_MOST_BYTES, _MOST_BYTES)).then(sizes),
@@ -172,7 +165,7 @@ def _files(trace: RankTrace, tracks: Ints, positions: Ints) -> Ints:
 def _pools(trace: RankTrace) -> list[Pool]:
     events = _events(trace).drop_nulls("nbytes").sort("time", maintain_order=True)
     found = []
-    for (rank, kind, index), rows in events.group_by("rank", "type", "index"):
+    for (rank, kind, index), rows in events.group_by("rank", "device_type", "device_index"):
         failures = rows.filter("failed").select("time", "nbytes").rows()
         rows = rows.filter(~pl.col("failed")).with_row_index("row")
         if rows.is_empty():
@@ -187,7 +180,7 @@ def _pools(trace: RankTrace) -> list[Pool]:
             pl.col("reserved").forward_fill().fill_null(0),
             freed_by=pl.when(pl.col("address").is_null()).then(NONE).otherwise(following),
         )
-        name = f"{_DEVICE_TYPES.get(kind, f'device{kind}')}:{index}" if kind else "cpu"
+        name = kind if kind == "cpu" else f"{kind}:{index}"
         columns = {column.name: column.to_numpy() for column in table}
         found.append(Pool(rank, name, failures=failures, **columns))
     return sorted(found, key=lambda p: (p.rank, p.device == "cpu", -p.allocated.max(), p.device))

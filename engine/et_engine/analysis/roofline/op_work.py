@@ -76,7 +76,7 @@ def runs_on_host(trace: RankTrace) -> bool:
         lambda: (
             not (
                 trace.tracks["is_stream"].any()
-                or trace.header().get("deviceProperties")
+                or trace.metadata.devices
                 or among(trace.col.kind, CALLS | DEVICE_WORK).any()
             )
         ),

@@ -3,11 +3,10 @@
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any
 
 from et_engine.base.errors import TraceError
+from et_engine.model.metadata import Device
 from et_engine.model.trace import RankTrace
-from et_engine.model.whole_numbers import integer
 
 PRECISIONS = ("f64", "f32", "tf32", "f16", "bf16", "f8", "i8")
 
@@ -47,16 +46,16 @@ class _KnownDevice:
     architecture: tuple[int, int] | None = None
     """For ROCm, which can leave the name blank or generic."""
 
-    def fits(self, found: dict[str, Any]) -> bool:
-        name, memory = str(found.get("name", "")), integer(found.get("totalGlobalMem"))
-        architecture = integer(found.get("computeMajor")), integer(found.get("computeMinor"))
+    def fits(self, found: Device) -> bool:
+        name, memory = found.name, found.memory_bytes
         if name in ("", "AMD Radeon Graphics"):
-            named = architecture == self.architecture and "numSms" in found
+            architecture = found.compute_major, found.compute_minor
+            named = architecture == self.architecture and found.processors is not None
         else:
             named = bool(re.search(self.pattern, name)) and "MIG" not in name
         return (
             named
-            and self.processors in (None, integer(found.get("numSms", self.processors)))
+            and (found.processors is None or self.processors in (None, found.processors))
             and (self.gib is None or (memory is not None and memory >> 30 in self.gib))
         )
 
@@ -107,16 +106,10 @@ def peaks_of(trace: RankTrace, rank: int | None = None) -> Peaks:
     return trace.cached(("peaks", rank), lambda: _identify(trace, rank))
 
 
-def devices_of(trace: RankTrace, rank: int | None) -> list[dict[str, Any]]:
-    """The properties of each device that a rank's header lists, used or not."""
-    listed = trace.header(rank).get("deviceProperties")
-    return [each for each in listed if isinstance(each, dict)] if isinstance(listed, list) else []
-
-
-def devices_used(trace: RankTrace, rank: int | None) -> list[dict[str, Any]]:
-    """Those of `devices_of` that have a stream; all, if the ids do not tell."""
-    devices, ids = devices_of(trace, rank), _ids_with_streams(trace, rank)
-    return [each for each in devices if str(integer(each.get("id"))) in ids] or devices
+def devices_used(trace: RankTrace, rank: int | None = None) -> list[Device]:
+    """Those of the machine's devices that have a stream; all, if the ids do not tell."""
+    devices, ids = trace.files(rank)[0].metadata.devices, _ids_with_streams(trace, rank)
+    return [each for each in devices if str(each.id) in ids] or list(devices)
 
 
 def _ids_with_streams(trace: RankTrace, rank: int | None) -> set[str]:
@@ -130,4 +123,4 @@ def _identify(trace: RankTrace, rank: int | None) -> Peaks:
     found = [next((d.peaks for d in _DEVICES if d.fits(each)), None) for each in used]
     if len(set(found)) > 1:
         return Peaks("several kinds of device")
-    return found[0] or Peaks(str(used[0].get("name") or "unnamed device"))
+    return found[0] or Peaks(used[0].name or "unnamed device")

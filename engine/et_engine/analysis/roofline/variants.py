@@ -3,17 +3,16 @@
 from collections import Counter
 from collections.abc import Hashable, Iterator
 from dataclasses import dataclass
-from typing import Any
 
-import msgspec
 import numpy as np
 
 from et_engine.analysis.roofline.costs import OPS, OpCost, work_of
 from et_engine.arrays.types import NONE, Ints, Mask
-from et_engine.model.arguments import Argument, kineto_inputs, signatures
+from et_engine.model.arguments import Argument, event_arguments, signatures
+from et_engine.model.details import InputKey
+from et_engine.model.side_tables import of_events, op_inputs
 from et_engine.model.trace import RankTrace
 
-_ABSENT = msgspec.Raw()
 _BATCH = 1 << 15  # Each decoded entry keeps its whole piece of text alive.
 
 
@@ -27,31 +26,6 @@ class Variant:
     @property
     def name(self) -> str:
         return f"{self.op} {self.shapes}".rstrip()
-
-
-class _Args(msgspec.Struct, gc=False):
-    dims: msgspec.Raw = msgspec.field(name="Input Dims", default=_ABSENT)
-    old_dims: msgspec.Raw = msgspec.field(name="Input dims", default=_ABSENT)
-    types: msgspec.Raw = msgspec.field(name="Input type", default=_ABSENT)
-    strides: msgspec.Raw = msgspec.field(name="Input Strides", default=_ABSENT)
-    values: msgspec.Raw = msgspec.field(name="Concrete Inputs", default=_ABSENT)
-
-
-class _Event(msgspec.Struct, gc=False):
-    args: _Args
-
-
-class _Inputs(msgspec.Struct, gc=False):
-    values: list[msgspec.Raw] = []
-    types: list[str] = []
-    shapes: msgspec.Raw = _ABSENT
-    strides: msgspec.Raw = _ABSENT
-
-
-class _Node(msgspec.Struct, gc=False):
-    inputs: _Inputs | list[msgspec.Raw] = []
-    input_types: list[str] = []
-    input_shapes: msgspec.Raw = _ABSENT
 
 
 def variants(trace: RankTrace, ids: Ints) -> tuple[Ints, list[Variant]]:
@@ -92,42 +66,28 @@ def _told_apart(found: list[Variant]) -> Iterator[Variant]:
 def _keys(trace: RankTrace, ids: Ints) -> Iterator[Hashable]:
     """Keys that are equal only for calls of one variant."""
     col, table = trace.col, trace.table
-    events = table.kineto_text.decode(col.event[ids], _Event)
+    names = col.name[ids].tolist()
+    in_full = [trace.names[name] in OPS for name in names]  # Only a cost model reads scalars.
+    events = table.event_details.read(lambda file, at: file.input_keys(at), col.event[ids])
     in_et = (col.et_event[ids] != NONE) & ~_are_complete(events)
-    nodes = table.et_text.decode(np.where(in_et, col.et_event[ids], NONE), _Node)
-    rows = zip(ids.tolist(), col.name[ids].tolist(), in_et.tolist(), events, nodes, strict=True)
-    for own, name, is_et, event, node in rows:
-        has_model = trace.names[name] in OPS
-        if is_et:
-            yield (name, *_et_key(node, has_model)) if node else own
-        elif event:
-            args = event.args
-            rest = (args.strides, b"|", args.values) if has_model else ()
-            yield name, b"".join((args.dims, args.old_dims, args.types, *rest))
+    positions = np.where(in_et, col.et_event[ids], NONE)
+    nodes = table.et_details.read(lambda file, at: file.input_keys(at), positions)
+    rows = zip(ids.tolist(), names, in_full, in_et.tolist(), events, nodes, strict=True)
+    for own, name, is_full, is_et, event, node in rows:
+        if key := node if is_et else event:
+            yield name, is_et, key.shapes, key.rest if is_full else b""
         else:
-            yield name, b""
+            yield own if is_et else (name,)
 
 
-def _are_complete(events: list[_Event | None]) -> Mask:
+def _are_complete(keys: list[InputKey | None]) -> Mask:
     """Which have their own shapes and scalars, and so are described as if there were no ET."""
-    return np.array([bool(event and event.args.values) for event in events], np.bool_)
+    return np.array([bool(key and key.has_scalars) for key in keys], np.bool_)
 
 
 def _inputs(trace: RankTrace, ids: Ints) -> Iterator[list[Argument]]:
     for batch in np.split(ids, range(_BATCH, len(ids), _BATCH)):
-        own = _are_complete(trace.table.kineto_text.decode(trace.col.event[batch], _Event))
-        stated, others = iter(trace.kineto_args(batch[own])), signatures(trace, batch[~own])
+        own = _are_complete(of_events(trace, batch, lambda file, at: file.input_keys(at)))
+        stated, others = iter(op_inputs(trace, batch[own])), signatures(trace, batch[~own])
         for is_own in own.tolist():
-            yield kineto_inputs(next(stated)) if is_own else next(others).inputs
-
-
-def _et_key(node: _Node, has_model: bool) -> tuple[Any, ...]:
-    inputs = node.inputs
-    if not isinstance(inputs, _Inputs):
-        inputs = _Inputs(inputs, node.input_types, node.input_shapes)
-    key = (bytes(inputs.shapes), *inputs.types)
-    if not has_model:
-        return key
-    pairs = zip(inputs.values, inputs.types, strict=False)
-    plain = (bytes(value) for value, kind in pairs if "Tensor" not in kind)  # Tensors hold ids.
-    return *key, bytes(inputs.strides), *plain
+            yield event_arguments(next(stated)) if is_own else next(others).inputs

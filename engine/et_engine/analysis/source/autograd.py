@@ -2,16 +2,15 @@
 
 import re
 
-import msgspec
 import numpy as np
 
 from et_engine.analysis.source.enclosing import NestedSpans, named
 from et_engine.arrays.types import NONE, Ints, Mask
 from et_engine.arrays.vectors import runs_of
+from et_engine.model import side_tables
 from et_engine.model.schema import Kind
 from et_engine.model.table import TraceFile
 from et_engine.model.trace import RankTrace
-from et_engine.model.whole_numbers import identifier, integer
 
 WRAPPER = "autograd::engine::evaluate_function: "
 
@@ -20,15 +19,6 @@ _ENGINE_CALL = "<built-in method run_backward "
 _UNREAD = -2
 _BLOCK = 2048  # Ops whose arguments are decoded together.
 _MOST_BLOCKS = 512  # How far apart the two ops of a pair are looked for.
-
-
-class _Args(msgspec.Struct, gc=False, frozen=True):
-    sequence: object = msgspec.field(name="Sequence number", default=NONE)
-    forward_thread: object = msgspec.field(name="Fwd thread id", default=0)
-
-
-class _Event(msgspec.Struct, gc=False):
-    args: _Args = _Args()
 
 
 def backward_spans(trace: RankTrace) -> NestedSpans:
@@ -166,11 +156,6 @@ def _numbers(trace: RankTrace, backward: Ints) -> Ints:
 
 def _sequences(trace: RankTrace, ids: Ints) -> tuple[Ints, Mask]:
     """Each op's sequence number or NONE, and whether it is a backward op."""
-    if len(trace.table.kineto_text):
-        events = trace.table.kineto_text.decode(trace.col.event[ids], _Event)
-        pairs = [(e.args.sequence, e.args.forward_thread) if e else (NONE, 0) for e in events]
-    else:
-        attrs = [node.attrs if node else {} for node in trace.et_nodes(ids)]
-        pairs = [(each.get("seq_id", NONE), each.get("fw_tid", 0)) for each in attrs]
-    numbers = np.array([identifier(number) for number, _ in pairs], np.int64)
-    return numbers, np.array([bool(integer(thread)) for _, thread in pairs], np.bool_)
+    found = side_tables.autograd_numbers(trace, ids)
+    numbers = np.array([each.sequence for each in found], np.int64)
+    return numbers, np.array([each.is_backward for each in found], np.bool_)

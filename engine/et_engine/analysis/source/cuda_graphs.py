@@ -8,7 +8,7 @@ import re
 from collections import Counter
 from dataclasses import dataclass
 from itertools import pairwise
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -16,6 +16,7 @@ from et_engine.analysis.source.enclosing import named
 from et_engine.arrays.forest import nearest
 from et_engine.arrays.types import NONE, Ints
 from et_engine.arrays.vectors import runs_of
+from et_engine.model import side_tables
 from et_engine.model.schema import CALLS, GPU_WORK, Kind, among
 from et_engine.model.trace import RankTrace
 
@@ -39,7 +40,7 @@ class _Capture:
     calls: Ints
     names: list[str | None]
     """What each call launched, where that was recorded."""
-    grids: list[Any]
+    grids: list[tuple[int, ...] | None]
     is_kernel: list[bool]
     batch_size: int | None
 
@@ -126,9 +127,9 @@ def _with_grids(
     trace: RankTrace, kernels: Ints, fitting: list[tuple[_Capture, Ints]]
 ) -> list[tuple[_Capture, Ints]]:
     """Leave out the captures that launched on another grid, where both sides record one."""
-    if not trace.kineto_args(kernels[:1])[0].get("grid"):
+    if not side_tables.launches(trace, kernels[:1])[0].grid:
         return fitting
-    grids = [args.get("grid") for args in trace.kineto_args(kernels)]
+    grids = [launch.grid for launch in side_tables.launches(trace, kernels)]
 
     def agrees(capture: _Capture, calls: Ints) -> bool:
         known = dict(zip(capture.calls.tolist(), capture.grids, strict=True))
@@ -167,13 +168,12 @@ def _find_captures(trace: RankTrace) -> list[_Capture]:
 
 
 def _capture(trace: RankTrace, rank: int, begin: int, calls: Ints) -> _Capture:
-    recorded, names = trace.kineto_args(calls), []
-    for call, args in zip(calls.tolist(), recorded, strict=True):
+    launches, names = side_tables.launches(trace, calls), []
+    for call, launch in zip(calls.tolist(), launches, strict=True):
         # ROCm names the kernel in the call. On CUDA, only a Triton op bears its kernel's name.
         above = trace.name(trace.col.parent[call])
-        name = args.get("kernel") or (above if above.startswith("triton_") else None)
-        names.append(name if isinstance(name, str) else None)
-    grids = [args.get("grid") for args in recorded]
+        names.append(launch.kernel or (above if above.startswith("triton_") else None))
+    grids = [launch.grid for launch in launches]
     is_kernel = ["Kernel" in trace.name(call) for call in calls.tolist()]
     return _Capture(rank, calls, names, grids, is_kernel, _batch_size(trace, begin))
 

@@ -11,7 +11,7 @@ import numpy as np
 from et_engine.arrays.forest import subtree_sums
 from et_engine.arrays.types import NONE, Ints, Mask
 from et_engine.base.lazy import pl
-from et_engine.job.link.calls import Calls, event_inputs, node_inputs
+from et_engine.job.link.calls import Calls
 from et_engine.model.arguments import Argument
 from et_engine.model.schema import Fit
 from et_engine.model.table import RankTables
@@ -24,8 +24,7 @@ class Judge:
 
     def __init__(self, kineto: RankTables, et: RankTables, events: Calls, nodes: Calls) -> None:
         self._kineto, self._et, self._events, self._nodes = kineto, et, events, nodes
-        own = cache(lambda code: event_inputs(events.texts[code]))
-        self._described = cache(lambda code: node_inputs(nodes.texts[code]) if code else [])
+        own, self._described = cache(events.inputs), cache(nodes.inputs)
         self._fit = cache(lambda a, b: fit_of(own(a), self._described(b)) if a and b else Fit.SAME)
 
     def can_check(self, event: Ints, node: Ints) -> Mask:

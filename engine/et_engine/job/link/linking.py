@@ -146,7 +146,7 @@ def _joined(kineto: RankTables, et: RankTables, pairs: Pairs, is_borne: Mask) ->
     tracks = [msgspec.structs.replace(t, root=r) for t, r in zip(kineto.tracks, roots, strict=True)]
     for track in tracks:
         col.source_id[track.id] = NONE if track.root is None else track.root
-    return replace(kineto, kind="linked", col=col, tracks=tracks, et_text=et.et_text)
+    return replace(kineto, kind="linked", col=col, tracks=tracks, et_details=et.et_details)
 
 
 def _holding(table: RankTables, et: RankTables, found: list[Pairs], lack: Shortfall) -> RankTables:

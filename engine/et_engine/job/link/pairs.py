@@ -10,7 +10,7 @@ import numpy as np
 from et_engine.arrays.forest import nearest
 from et_engine.arrays.types import NONE, Ints, Mask
 from et_engine.base.lazy import pl
-from et_engine.job.link.calls import Calls, et_calls, kineto_calls
+from et_engine.job.link.calls import Calls, et_calls, timed_calls
 from et_engine.job.link.fit import Judge
 from et_engine.job.link.sequences import LEAST_SHARE, alignments, common
 from et_engine.model.schema import Fit, Kind
@@ -59,7 +59,7 @@ def are_other_steps(kineto: RankTables, et: RankTables) -> bool:
 
 
 def _rows(kineto: RankTables, et: RankTables) -> pl.DataFrame:
-    events, nodes = kineto_calls(kineto), et_calls(et)
+    events, nodes = timed_calls(kineto), et_calls(et)
     codes = {name: code for code, name in enumerate(kineto.names)}
     in_kineto = np.array([codes.get(name, NONE) for name in et.names])
     nodes.rows = nodes.rows.with_columns(name=in_kineto[et.col.name[nodes.rows["node"].to_numpy()]])

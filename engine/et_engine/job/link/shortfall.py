@@ -6,13 +6,11 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
 
-import msgspec
 import numpy as np
 
 from et_engine.arrays.types import NONE, Ints
 from et_engine.base import units
 from et_engine.base.words import spell
-from et_engine.job.join import base_time
 from et_engine.job.link.pairs import Method, Pairs, are_other_steps
 from et_engine.job.link.sequences import LEAST_SHARE
 from et_engine.model.schema import Fit, Kind
@@ -79,10 +77,10 @@ def shortfall(et: RankTables, linked: _Linked) -> Shortfall:
 def are_days_apart(kineto: RankTables, et: RankTables) -> bool:
     """Whether both files say when they were recorded, and that is not around the same day."""
     try:
-        stated = datetime.fromisoformat(msgspec.json.decode(et.files[0].header).get("time"))
-    except (TypeError, ValueError):
+        stated = datetime.fromisoformat(et.files[0].metadata.date or "")
+    except ValueError:
         return False
-    timed = (base_time(kineto.files[0].header) + int(kineto.col.start[0])) / 1e9
+    timed = (kineto.files[0].metadata.base_ns + int(kineto.col.start[0])) / 1e9
     apart = abs(stated.replace(tzinfo=UTC).timestamp() - timed)
     return timed > _YEAR_2001 and apart > _MOST_SECONDS_APART
 

@@ -9,8 +9,8 @@ from et_engine.analysis.findings.causes import Causes
 from et_engine.analysis.findings.finding import Finding
 from et_engine.base.units import duration, size
 from et_engine.base.words import counted
+from et_engine.model import side_tables
 from et_engine.model.schema import Kind
-from et_engine.model.whole_numbers import integer
 
 
 def data_loader(case: Causes) -> Iterator[Finding]:
@@ -49,7 +49,7 @@ def pageable_copies(case: Causes) -> Iterator[Finding]:
     if not case.matters(both.total):
         return
     longest = int(copies.ids[col.dur[copies.ids].argmax()])
-    nbytes = integer(case.trace.kineto_args([longest])[0].get("bytes"))
+    nbytes = side_tables.launches(case.trace, [longest])[0].nbytes
     moved = "takes" if nbytes is None else f"moves {size(nbytes)} in"
     yield Finding(
         "pageable_copy",

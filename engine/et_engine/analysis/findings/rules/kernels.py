@@ -13,7 +13,6 @@ from et_engine.base.units import duration, share
 from et_engine.base.words import counted
 from et_engine.model.arguments import signature
 from et_engine.model.schema import Kind
-from et_engine.model.whole_numbers import integer
 
 TINY_NS = 20_000
 """About what eager PyTorch takes to dispatch an op: a shorter kernel cannot keep the GPU busy."""
@@ -111,7 +110,7 @@ def _launched_by(case: Case, op: int) -> str:
 def _generation(case: Case, kernel: int) -> int:
     """NVIDIA's major compute capability, from the header or else the kernel's name; or 0."""
     devices = devices_used(case.trace, case.scope.rank)
-    if devices and (major := integer(devices[0].get("computeMajor"))) is not None:
+    if devices and (major := devices[0].compute_major) is not None:
         return major
     name = case.trace.name(kernel)
     by_name = {"volta": 7, "turing": 7, "ampere": 8, "cutlass_80": 8, "sm80": 8, "sm90": 9}

@@ -2,11 +2,9 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-import msgspec
 import numpy as np
 
 from et_engine.analysis.ranks.collectives.kinds import PAIRED, UNKNOWN, kind_of
@@ -14,28 +12,17 @@ from et_engine.arrays.forest import nearest
 from et_engine.arrays.types import NONE, Ints, Mask
 from et_engine.base.lazy import pl
 from et_engine.model.arguments import DTYPES, signatures
-from et_engine.model.et_values import EtNode
+from et_engine.model.collective_names import ON_DEVICE, ON_HOST, PARAMS
+from et_engine.model.details import CollectiveRecord
+from et_engine.model.metadata import Metadata, ProcessGroup
 from et_engine.model.schema import HOST, Kind, among
 from et_engine.model.scope import Scope
 from et_engine.model.selection import where
+from et_engine.model.side_tables import collective_records, filled_in
 from et_engine.model.trace import RankTrace
-from et_engine.model.whole_numbers import integer
 
-PARAMS = "record_param_comms"
-_ON_HOST = ("gloo:", "mpi:")
-_ON_DEVICE = ("nccl:", "rccl:", "xccl:")
 _PAIRED_OPS = ("c10d::send", "c10d::recv_", "c10d::recv_any_source_")
 _NOT_TRAFFIC = ("wait", "init")
-_ET_ATTRS = {
-    "collective_name": "Collective name",
-    "dtype": "dtype",
-    "in_msg_nelems": "In msg nelems",
-    "out_msg_nelems": "Out msg nelems",
-    "pg_name": "Process Group Name",
-    "pg_size": "Group size",
-    "src_rank": "Src Rank",
-    "dst_rank": "Dst Rank",
-}
 _ITEM_BYTES = {
     **{name.removeprefix("c10::").lower(): size for name, (_, size) in DTYPES.items()},
     "byte": 1,
@@ -44,6 +31,7 @@ _ITEM_BYTES = {
     "complexdouble": 16,
 }
 _MOST = 1 << 50
+_MOST_SPELLED = 8
 
 
 class Collective(NamedTuple):
@@ -102,16 +90,15 @@ def collective_ids(trace: RankTrace, scope: Scope) -> Ints:
     An ET has no kernels, so there the call that asked for one stands in.
     """
     col, rows = trace.col, scope.rows(trace)
-    ids = where(rows, (col.kind[rows] == Kind.COMM) | _named(trace, _ON_HOST, rows))
+    ids = where(rows, (col.kind[rows] == Kind.COMM) | _named(trace, ON_HOST, rows))
     if trace.has_times or (col.kind[ids] == Kind.COMM).any():
         return ids
     params = where(rows, _named(trace, (PARAMS,), rows))
     is_traffic = [
-        facts.get("Collective name") not in (None, *_NOT_TRAFFIC)
-        for facts in _recorded(trace, params)
+        each.name not in (None, *_NOT_TRAFFIC) for each in collective_records(trace, params)
     ]
     params = params[np.array(is_traffic, np.bool_)]
-    spans = where(rows, _named(trace, _ON_DEVICE, rows))
+    spans = where(rows, _named(trace, ON_DEVICE, rows))
     return np.sort(np.concatenate((ids, params, spans[~np.isin(col.parent[spans], params)])))
 
 
@@ -122,102 +109,63 @@ def describe(trace: RankTrace, ids: Ints | Sequence[int]) -> list[Collective]:
         return []
     spans, params = (
         nearest(trace.col.parent, _everywhere(trace, names), nodes)
-        for names in (_ON_HOST + _ON_DEVICE, (PARAMS,))
+        for names in (ON_HOST + ON_DEVICE, (PARAMS,))
     )
-    stated = [a | b for a, b in zip(_recorded(trace, params), _recorded(trace, nodes), strict=True)]
-    unsized = spans[(spans != NONE) & [not _bytes(facts, "In msg nelems") for facts in stated]]
+    stated = [*map(filled_in, collective_records(trace, nodes), collective_records(trace, params))]
+    unsized = spans[(spans != NONE) & [not _bytes(facts, facts.in_elements) for facts in stated]]
     passed = dict(zip(unsized.tolist(), signatures(trace, unsized), strict=True))
     peers, ranks = _peers(trace, nodes), trace.ranks_of(nodes).tolist()
-    groups = {rank: _ProcessGroups(trace, rank) for rank in set(ranks)}
+    groups = {rank: _ProcessGroups(trace.files(rank)[0].metadata) for rank in set(ranks)}
     found = []
     for node, span, rank, facts in zip(nodes.tolist(), spans.tolist(), ranks, stated, strict=True):
         names = [trace.name(each) for each in (span, node) if each != NONE]
         # Kernel names come last: NCCL runs an all-to-all as SendRecv, and RCCL all as Generic.
-        words = [str(facts.get("Collective name", "")), *names]
+        words = [facts.name or "", *names]
         kind = next(filter(None, map(kind_of, words)), UNKNOWN)
         backend = _backend(names[0])
         group, members, size = groups[rank].identify(facts, backend)
         tensors = [a.nbytes for a in passed[span].inputs if a.nbytes] if span in passed else []
-        given = _bytes(facts, "In msg nelems") or _whole(sum(tensors) or facts.get("bytes"))
+        given = _bytes(facts, facts.in_elements) or _whole(sum(tensors) or facts.nbytes)
         total = given
         if kind in ("all_gather", "gather"):
-            total = _whole(given * size) if given and size else _bytes(facts, "Out msg nelems")
-        peer = _whole(facts.get("Dst Rank" if kind == "send" else "Src Rank", peers.get(node)))
+            total = _whole(given * size) if given and size else _bytes(facts, facts.out_elements)
+        other = facts.destination if kind == "send" else facts.source
+        peer = _whole(peers.get(node) if other is None else other)
         # Sends and receives are counted apart on each rank, so their numbers do not pair them.
-        sequence = None if kind in (*PAIRED, "send_recv") else _whole(facts.get("Seq"))
+        sequence = None if kind in (*PAIRED, "send_recv") else _whole(facts.sequence)
         peer = peer if kind in PAIRED else None
         found.append(Collective(kind, backend, group, members, size, sequence, given, total, peer))
     return found
 
 
 class _ProcessGroups:
-    """The process groups that a rank's header lists."""
+    """The process groups that a rank's file lists."""
 
-    def __init__(self, trace: RankTrace, rank: int) -> None:
-        info = trace.header(rank).get("distributedInfo")
-        listed = info.get("pg_config") if isinstance(info, dict) else None
-        listed = listed if isinstance(listed, list) else []
-        self._listed = {str(g.get("pg_name")): g for g in listed if isinstance(g, dict)}
-        self._members = {name: _spelled(g.get("ranks")) for name, g in self._listed.items()}
+    def __init__(self, metadata: Metadata) -> None:
+        self._listed = {group.name: group for group in metadata.process_groups}
 
     def identify(
-        self, facts: dict[str, Any], backend: str
+        self, facts: CollectiveRecord, backend: str
     ) -> tuple[str | None, str | None, int | None]:
         """A collective's group: its name, members and size."""
-        name = facts.get("Process Group Name")
-        if name in (None, ""):  # Gloo never names it, but often there is only one to choose from.
+        name = facts.group
+        if not name:  # Gloo never names it, but often there is only one to choose from.
             fitting = [
-                name
-                for name, group in self._listed.items()
-                if backend in str(group.get("backend_config", backend))
+                group.name
+                for group in self._listed.values()
+                if group.backends is None or backend in group.backends
             ]
             if len(fitting) != 1:
-                return None, None, _whole(facts.get("Group size")) or None
+                return None, None, _whole(facts.group_size) or None
             name = fitting[0]
-        name = str(name)
-        size = _whole(facts.get("Group size", self._listed.get(name, {}).get("pg_size")))
-        members = self._members.get(name) or _spelled(facts.get("Process Group Ranks"))
-        return name, members, size or None
+        listed = self._listed.get(name) or ProcessGroup(name)
+        size = _whole(listed.size if facts.group_size is None else facts.group_size)
+        return name, _spelled(listed.ranks or facts.ranks or ()), size or None
 
 
-def _spelled(ranks: object) -> str | None:
-    numbers = re.findall(r"\d+", str(ranks or "")[:200])
-    return ",".join(numbers[:8]) + ",..." * (len(numbers) > 8) or None
-
-
-def _recorded(trace: RankTrace, ids: Ints) -> list[dict[str, Any]]:
-    """The facts of each node under Kineto's keys, whichever file holds them; none for NONE."""
-    known = np.flatnonzero(ids != NONE)
-    found: list[dict[str, Any]] = [{} for _ in ids]
-    nodes, args = trace.et_nodes(ids[known]), trace.kineto_args(ids[known])
-    for at, node, stated in zip(known.tolist(), nodes, args, strict=True):
-        found[at] = (_from_et(node) if node else {}) | stated
-    return found
-
-
-def _from_et(node: EtNode) -> dict[str, Any]:
-    facts: dict[str, Any] = {"bytes": node.attrs.get("comm_size")}
-    if node.name == PARAMS:
-        # After the tensors, if any: sequence, group, rank, name, splits twice, ..., group size.
-        values = [value.value for value in node.inputs]
-        at = next((at for at, value in enumerate(node.inputs) if value.type == "String"), 0)
-        if at >= 3:
-            sequence, group = (
-                v[0] if isinstance(v, list) and v else v for v in values[at - 3 : at - 1]
-            )
-            facts |= {"Collective name": values[at], "Process Group Name": group, "Seq": sequence}
-            facts["Group size"] = values[-1] if len(values) > at + 3 else None
-            tensors = values[0] if at > 3 and isinstance(values[0], list) else []
-            facts["bytes"] = sum(map(_tensor_bytes, [tensors, *tensors])) or None
-    return facts | {key: node.attrs[attr] for attr, key in _ET_ATTRS.items() if attr in node.attrs}
-
-
-def _tensor_bytes(value: object) -> int:
-    try:
-        tensor = msgspec.convert(value, tuple[int, int, int, int, int, str], strict=False)
-    except msgspec.ValidationError:
-        return 0
-    return tensor[3] * tensor[4]
+def _spelled(ranks: tuple[int, ...]) -> str | None:
+    words = [*map(str, ranks[:_MOST_SPELLED])]
+    return ",".join([*words, "..."] if len(ranks) > _MOST_SPELLED else words) or None
 
 
 def _peers(trace: RankTrace, ids: Ints) -> dict[int, int]:
@@ -256,16 +204,15 @@ def _everywhere(trace: RankTrace, prefixes: tuple[str, ...]) -> Mask:
 
 
 def _backend(name: str) -> str:
-    if name.startswith(_ON_HOST + _ON_DEVICE):
+    if name.startswith(ON_HOST + ON_DEVICE):
         return name.partition(":")[0]
     return "custom" if "cross_device_reduce" in name else "nccl"
 
 
-def _bytes(facts: dict[str, Any], key: str) -> int | None:
-    count, size = _whole(facts.get(key)), _ITEM_BYTES.get(str(facts.get("dtype")).lower())
+def _bytes(facts: CollectiveRecord, elements: int | None) -> int | None:
+    count, size = _whole(elements), _ITEM_BYTES.get((facts.dtype or "").lower())
     return _whole(count * size) if count and size else None
 
 
-def _whole(value: object) -> int | None:
-    number = integer(value)
+def _whole(number: int | None) -> int | None:
     return number if number is not None and 0 <= number < _MOST else None

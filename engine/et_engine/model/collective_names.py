@@ -1,0 +1,8 @@
+"""The names that PyTorch gives to what a collective does on the host, in every format."""
+
+ON_HOST = ("gloo:", "mpi:")
+"""How the name of a span begins during which the host itself moves the data."""
+ON_DEVICE = ("nccl:", "rccl:", "xccl:")
+"""How the name of a span begins that only launches a collective's kernel."""
+PARAMS = "record_param_comms"
+"""The op that states a collective's group and sizes."""
