@@ -89,7 +89,7 @@ def test_pairs_link_at_their_known_rates(shared, paths, linked, total):
 def test_the_linear_et_links_to_the_iteration_that_it_recorded(shared):
     trace = open_rank(*(shared / f"traces/param/linear_{x}.json.gz" for x in ("et", "kineto")))
     ids = trace.nodes.filter(name="aten::addmm").drop_nulls("source_id")["id"]
-    in_kineto = [args["Sequence number"] for args in trace.kineto_args(ids)]
+    in_kineto = [args["Sequence number"] for args in trace.args(ids)]
     assert in_kineto == [node.attrs["seq_id"] for node in trace.et_nodes(ids)]
 
 

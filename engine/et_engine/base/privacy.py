@@ -7,9 +7,6 @@ import os
 import re
 from collections.abc import Iterable
 from functools import cache, lru_cache
-from typing import Any
-
-import msgspec
 
 from et_engine.base.lazy import pl
 
@@ -32,10 +29,6 @@ _HOST_IN_FILE_NAME = re.compile(
     r"(?=_\d+\.(?:async_llm\b|\d{9,}\.|(?:[\w-]+\.){0,3}pt\.trace\b))"
 )
 """`tensorboard_trace_handler` writes HOST_PID.TIME.pt.trace.json; vLLM, HOST_PID.async_llm..."""
-
-
-class _Header(msgspec.Struct):
-    host_name: Any = None
 
 
 def without_home(text: str) -> str:
@@ -66,12 +59,12 @@ def frame_without_home(frame: pl.DataFrame) -> pl.DataFrame:
     return frame.with_columns(changed(column) for column in frame if column.dtype == pl.String)
 
 
-def hosts_of(files: Iterable[tuple[str, msgspec.Raw]]) -> set[str]:
-    """The hosts that the names and headers of these files give away."""
+def hosts_of(files: Iterable[tuple[str, str | None]]) -> set[str]:
+    """The hosts that these files give away, each as its name and the host that it states."""
     hosts: set[str] = set()
-    for name, header in files:
+    for name, host in files:
         hosts.update(_HOST_IN_FILE_NAME.findall(name))
-        if isinstance(host := msgspec.json.decode(header, type=_Header).host_name, str):
+        if host:
             hosts.add(host)
     short = {host.partition(".")[0] for host in hosts}
     return {host for host in hosts | short if host and not host.isdecimal()}

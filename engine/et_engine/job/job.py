@@ -11,7 +11,7 @@ from weakref import WeakValueDictionary
 
 from et_engine.base.privacy import hosts_of
 from et_engine.base.progress import Progress, silent
-from et_engine.job.join import base_time, join_tables
+from et_engine.job.join import join_tables
 from et_engine.job.keys import rank_keys
 from et_engine.job.rank import RankFiles
 from et_engine.job.sources import Recording, Source
@@ -55,7 +55,7 @@ class Job:
         self.kind = "linked" if is_linked else parts[0].kind
         self.files: dict[int, RankFiles] = {}
         place = RankPlace(job_size=len(recordings))
-        base_ns = min(base_time(part.header) for part in parts)
+        base_ns = min(part.metadata.base_ns for part in parts)
         keys = rank_keys(recordings, base_ns)
         for rank, group in recordings.items():
             files = RankFiles(
@@ -85,7 +85,7 @@ class Job:
     @property
     def hosts(self) -> set[str]:
         """The hosts that its files' names and headers give away."""
-        return hosts_of((source.label, source.part.header) for source in self.sources)
+        return hosts_of((source.label, source.part.metadata.host) for source in self.sources)
 
     @property
     def warnings(self) -> list[str]:

@@ -3,7 +3,6 @@
 import hashlib
 from collections import defaultdict
 
-from et_engine.job.join import base_time
 from et_engine.job.sources import Recording, Source
 from et_engine.model.keys import KeyedFile, RankKeys
 
@@ -41,7 +40,7 @@ def _keyed(source: Source, is_capture: bool, ets: list[Source]) -> KeyedFile:
         stated_rank=part.rank,
         size=part.size,
         span=part.span,
-        base_ns=base_time(part.header),
+        base_ns=part.metadata.base_ns,
         is_capture=is_capture,
         ets=tuple(_keyed(et, False, []) for et in ets),
     )

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 
 from et_engine.base.lazy import pl
-from et_engine.job.join import base_time, join_tables
+from et_engine.job.join import join_tables
 from et_engine.job.link.linking import link
 from et_engine.job.sources import Recording, Source
 from et_engine.model.keys import RankKeys
@@ -42,7 +42,7 @@ class RankFiles:
 
     def shift_of(self, source: Source) -> int:
         """What puts a file's times on the job's clock."""
-        return base_time(source.part.header) - self.base_ns
+        return source.part.metadata.base_ns - self.base_ns
 
     def step_frame(self) -> pl.DataFrame:
         """`RankTrace.steps` with the job's ids, without opening the rank."""

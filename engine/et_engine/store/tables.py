@@ -11,7 +11,6 @@ from et_engine.arrays.types import NONE, Ints
 from et_engine.base import limits
 from et_engine.model.details import Details, SideTables
 from et_engine.model.entries import Entries, FilePieces
-from et_engine.model.metadata import Metadata
 from et_engine.model.schema import Columns
 from et_engine.model.table import TIME_COLUMNS, Instants, RankTables, TraceFile
 from et_engine.store.index import IndexFile, IndexWriter, Part, Section
@@ -36,9 +35,7 @@ def open_table(
         kind=part.kind,
         has_times=part.has_times,
         identity=part.identity,
-        files=[
-            TraceFile(rank, range(part.size), label, part.header, _metadata(part), part.entries)
-        ],
+        files=[TraceFile(rank, range(part.size), label, part.header, part.metadata, part.entries)],
         col=Columns(**{f.name: column(f.name, part.size) for f in fields(Columns)}),
         names=msgspec.json.decode(column("names", 0).tobytes()),
         categories=part.categories,
@@ -52,16 +49,9 @@ def open_table(
     )
 
 
-def _metadata(part: Part) -> Metadata:
-    name = "et" if part.kind == "linked" else part.kind
-    module = import_module(f"et_engine.formats.{name}.metadata")
-    metadata: Metadata = module.metadata_of(msgspec.json.decode(part.header))
-    return metadata
-
-
 def _details_class(part: Part) -> type[Details]:
     """The `DETAILS` of the format's package. A format without one has empty side tables."""
-    name = f"et_engine.formats.{'et' if part.kind == 'linked' else part.kind}.details"
+    name = f"et_engine.formats.{part.format}.details"
     try:
         found: type[Details] = import_module(name).DETAILS
     except ModuleNotFoundError as error:

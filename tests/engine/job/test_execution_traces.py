@@ -115,7 +115,7 @@ def test_the_sample_pair_has_both_times_and_arguments(samples):
     raw = json.loads(gzip.decompress((samples / "cpu.et.json.gz").read_bytes()))
     expected = {n["id"]: n["inputs"]["shapes"] for n in raw["nodes"] if n["name"] == "aten::mm"}
     rows = trace.nodes.filter(name="aten::mm")
-    in_kineto = [args["Input Dims"] for args in trace.kineto_args(rows["id"])]
+    in_kineto = [args["Input Dims"] for args in trace.args(rows["id"])]
     assert dict(zip(rows["source_id"], in_kineto, strict=True)) == expected
     assert rows["dur_ns"].min() > 0
 

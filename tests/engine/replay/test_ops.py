@@ -176,7 +176,7 @@ def test_long_lists_that_kineto_drops_are_rebuilt(replay, record, tmp_path):
     run = replay(kineto, profile=tmp_path / "replay.json")
     assert run.ops.ran == run.ops.selected
     again = open_rank(tmp_path / "replay.json")
-    updates = again.kineto_args(again.nodes.filter(name="aten::addcdiv_")["id"].to_list())
+    updates = again.args(again.nodes.filter(name="aten::addcdiv_")["id"].to_list())
     assert [args["Input Dims"][0] for args in updates] == [[size] for size in range(1, 41)]
 
 
@@ -223,7 +223,7 @@ def test_an_op_that_lacks_the_dtype_runs_in_its_own_and_says_so(replay, record):
 
 def input_types(path, name):
     trace = open_rank(path)
-    return trace.kineto_args([id_of(trace, name)])[0]["Input type"]
+    return trace.args([id_of(trace, name)])[0]["Input type"]
 
 
 def test_an_exported_script_runs_with_torch_alone(replay, pair, tmp_path):

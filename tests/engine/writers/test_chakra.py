@@ -81,7 +81,7 @@ def test_both_ranks_of_a_gloo_run_match_and_walk_to_the_end(ddp, tmp_path):
     assert traffic(ranks[0]) == traffic(ranks[1])
 
     trace = open_rank(ddp / "rank-0.kineto.json.gz")
-    spans = trace.kineto_args(trace.nodes.filter(name="gloo:all_reduce")["id"].to_list())
+    spans = trace.args(trace.nodes.filter(name="gloo:all_reduce")["id"].to_list())
     wanted = [(wire.ALL_REDUCE, 4 * args["Input Dims"][0][0], "0") for args in spans]
     assert wanted
     assert Counter(traffic(ranks[0])) == Counter(wanted)

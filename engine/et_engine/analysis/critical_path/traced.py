@@ -43,7 +43,7 @@ class TracedPath(CriticalPath):
 
     @property
     def hosts(self) -> set[str]:
-        return hosts_of((file.label, file.header) for file in self._trace.files())
+        return hosts_of((file.label, file.metadata.host) for file in self._trace.files())
 
     @property
     def by_kind(self) -> dict[str, int]:

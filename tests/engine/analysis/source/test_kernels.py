@@ -6,11 +6,12 @@ from collections import Counter
 import numpy as np
 import pytest
 
-from et_engine.analysis.gpu.kernel_facts import compiled, launch_of
+from et_engine.analysis.gpu.kernel_facts import compiled
 from et_engine.analysis.source.cuda_graphs import captured_ops
 from et_engine.analysis.source.origins import origins
 from et_engine.arrays.types import NONE
 from et_engine.model.arguments import signature
+from et_engine.model.side_tables import counters
 from tests.build import (
     annotation,
     call,
@@ -229,5 +230,5 @@ def test_every_public_cupti_counter_is_found(shared):
     path = shared / "traces/hta/cupti_counters.json.gz"
     ranges = [e["args"] for e in raw_events(path) if e.get("cat") == "cuda_profiler_range"]
     trace = open_rank(path)
-    found = [launch_of(trace, node).counters for node in trace.nodes.filter(kind="range")["id"]]
+    found = counters(trace, trace.nodes.filter(kind="range")["id"])
     assert sum(map(Counter, found), Counter()) == sum(map(Counter, ranges), Counter()) != Counter()
