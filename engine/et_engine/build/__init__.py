@@ -1,1 +1,4 @@
-"""From flat columns to a tree, for every format: nesting, launches and steps."""
+"""From flat columns to the `nodes` table, for every format.
+
+`by_time` and `by_parent` each arrange a `Tree`, and `finish` derives the rest from it.
+"""

@@ -13,7 +13,7 @@ import zlib
 from collections import deque
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
-from pathlib import PurePosixPath
+from pathlib import Path, PurePosixPath
 from typing import IO, Any, cast
 
 import zstandard
@@ -45,6 +45,8 @@ class ByteStream:
     head: bytes
     """Its first bytes, which `chunks` yields too."""
     chunks: Iterator[bytes]
+    path: Path | None = None
+    """The file that holds just these bytes, if there is one."""
 
 
 @dataclass
@@ -69,6 +71,10 @@ class Unwrapper:
         faults, self._faults = self._faults, []
         return faults[0] if faults else None
 
+    def _path(self) -> Path | None:
+        name = getattr(self.file, "name", None)  # A number, for standard input.
+        return Path(name).absolute() if isinstance(name, str) and self.file.seekable() else None
+
     def _advance(self, size: int) -> None:
         self._read += size
         self.on_read(self._read)
@@ -92,7 +98,9 @@ class Unwrapper:
         elif head[257:262] == b"ustar":
             yield from self._unpack(_tar_members(chunks), layers)
         elif not head.startswith(ZIP) or re.match(CHECKPOINT, head, re.DOTALL):
-            yield ByteStream(member, head, chunks)
+            yield ByteStream(
+                member, head, chunks, self._path() if layers == limits.WRAPPINGS else None
+            )
         elif layers == limits.WRAPPINGS and self.file.seekable():
             yield from self._unpack(_zip_members(self.file, self._advance), layers)
         else:  # A zip is read from its end, which a pipe or another archive does not offer.

@@ -10,17 +10,14 @@ from et_engine.base.words import some, spell
 from et_engine.job.consistency import rival_worlds
 from et_engine.job.sources import Recording, Source
 from et_engine.model.metadata import MOST_RANKS
-from et_engine.store.index import Part
-
-_TO_LINK, _ALONE = ("et", "linked", "chakra"), ("linked", "chakra", "et")
+from et_engine.store.index import Part, Role
 
 
 def pair_up(sources: Sequence[Source], warnings: list[str]) -> list[Recording]:
-    """Give each Kineto trace the ET of its process. ETs stand alone only if there is no other."""
-    timed = [source for source in sources if source.part.kind == "kineto"]
-    spare = [source for source in sources if source.part.kind != "kineto"]
-    # Kineto links best to the ET as recorded. Without it, a converted file has times to offer.
-    spare = _one_form(spare, _TO_LINK if timed else _ALONE, warnings)
+    """Give each timeline the ET of its process. ETs stand alone only if there is no other."""
+    timed = [source for source in sources if source.part.role is Role.TIMELINE]
+    spare = [source for source in sources if source.part.role is Role.GRAPH]
+    spare = _one_form(spare, warnings, to_link=bool(timed))
     if not timed:
         return [Recording(source) for source in spare]
     by_pid: dict[str, list[Source]] = defaultdict(list)
@@ -112,7 +109,7 @@ def add_captures(
     added = 0
     for source in captures:
         rank = min(ranks) if source.rank is None and len(ranks) == 1 else source.rank
-        if rank in ranks and source.part.kind == ranks[rank][0].main.part.kind == "kineto":
+        if rank in ranks and source.part.role is ranks[rank][0].main.part.role is Role.TIMELINE:
             ranks[rank].append(Recording(source, is_capture=True))
             added += 1
     if added:
@@ -138,10 +135,15 @@ def say_missing(missing: list[int], world: int) -> str:
     return f"Of {world:,} ranks, {spell('rank', missing)} {verb} missing."
 
 
-def _one_form(sources: list[Source], kinds: tuple[str, ...], warnings: list[str]) -> list[Source]:
-    """Of an ET and the files converted from it, keep those of the first of `kinds`."""
+def _one_form(sources: list[Source], warnings: list[str], *, to_link: bool) -> list[Source]:
+    """Of an ET and the files converted from it, keep one form."""
+
+    def preference(source: Source) -> tuple[bool, int]:
+        # A timeline links best to the ET as recorded. Alone, a converted file has times to offer.
+        return not (to_link or source.part.conversions), source.part.conversions
+
     by_process: dict[frozenset[str], list[Source]] = defaultdict(list)
-    for source in sorted(sources, key=lambda source: kinds.index(source.part.kind)):
+    for source in sorted(sources, key=preference):
         by_process[frozenset(source.pids)].append(source)
     kept, copies = [], []
     for source in sources:

@@ -12,14 +12,14 @@ from et_engine.base import limits
 from et_engine.base.errors import WHAT_WE_READ, TraceError
 from et_engine.base.problems import Unreadable
 from et_engine.base.words import some
+from et_engine.formats.registry import all_formats
 from et_engine.job.own_outputs import is_own_output, without_exports
 from et_engine.job.reading import Reading
 from et_engine.job.sources import Source, rank_in_name
 
-_TRACE_HEAD = re.compile(rb'"traceEvents"|"schemaVersion"|"schema": *"\d|"ph": *"')
 _MARKED_HEAD = re.compile(rb'et_tui.{1,12}"export"', re.DOTALL)
 _MOST_SEEN, _MOST_PEEKED = 5000, 100
-_TRACE_SUFFIX = re.compile(r"\.(json|et)(\.gz|\.zst)?$")
+_COMPRESSED = re.compile(r"\.(gz|zst)$")
 _FOLDER_DEPTH = 3
 _MOST_NAMED = 10
 _CAPTURES = "capture_traces"
@@ -31,6 +31,7 @@ class Discovered(NamedTuple):
     runs: list[Source]
     captures: list[Source]
     """The traces that show a run's CUDA graphs being captured."""
+    without_tree: list[Source]
     unreadable: list[str]
     """Why each file that was meant as a trace, and is too damaged to open, was left out."""
 
@@ -45,11 +46,13 @@ def discover(inputs: list[Path], read: _Read, warnings: list[str]) -> Discovered
     sources, left_out = _sources(inputs, read, warnings)
     warnings += _say_left_out([each.reason for each in left_out])
     captures = _captures(inputs, sources, read, warnings)
+    without_tree = [source for source in sources + captures if not source.has_tree]
+    sources = [source for source in sources if source.has_tree]
+    captures = [source for source in captures if source.has_tree]
     if runs := [source for source in sources if not _is_capture(source)]:
         sources, captures = runs, [*captures, *filter(_is_capture, sources)]
-    return Discovered(
-        sources, captures, [each.reason for each in left_out if each.is_damaged_trace]
-    )
+    unreadable = [each.reason for each in left_out if each.is_damaged_trace]
+    return Discovered(sources, captures, without_tree, unreadable)
 
 
 def _sources(
@@ -63,9 +66,9 @@ def _sources(
         files = {
             path: _files_in(path, depth) if path in folders else [path]
             for path, sources in found.items()
-            if (path in folders or depth == 0) and all(source.export for source in sources)
+            if (path in folders or depth == 0) and not _has_run(sources)
         }
-        exported = {path for path in files if found[path]}
+        exported = {path for path in files if any(source.export for source in found[path])}
         readings = read([file for each in files.values() for file in each])
         for path, file in ((path, file) for path, each in files.items() for file in each):
             if isinstance(reading := readings[file], TraceError):
@@ -73,7 +76,7 @@ def _sources(
             elif not (path in exported and all(source.export for source in reading)):
                 found[path] += reading
         for path in (path for path in files if path in folders):
-            if all(source.export for source in found[path]):
+            if not _has_run(found[path]):
                 continue
             warnings += _passed_over(path, depth, inputs)
     sources = without_exports(found, warnings)
@@ -99,6 +102,10 @@ def _sources(
             for member, why in indexed.catalogue.skipped
         ]
     return sources, sorted(left_out, key=lambda each: not each.is_damaged_trace)
+
+
+def _has_run(sources: list[Source]) -> bool:
+    return any(source.has_tree and not source.export for source in sources)
 
 
 def _passed_over(folder: Path, depth: int, inputs: list[Path]) -> list[str]:
@@ -144,7 +151,7 @@ def _files_in(folder: Path, depth: int) -> list[Path]:
 def _folders_of_traces(folder: Path, depths: range) -> list[Path]:
     """The folders at these depths below `folder` that seem to hold a trace, our exports aside."""
     below = (path for depth in depths for path in folder.glob("/".join(["[!.]*"] * (depth + 1))))
-    named = (p for p in itertools.islice(below, _MOST_SEEN) if _TRACE_SUFFIX.search(p.name))
+    named = (p for p in itertools.islice(below, _MOST_SEEN) if _has_trace_suffix(p))
     named = (p for p in named if not p.parent.samefile(folder))  # Through a link back to it.
     found: set[Path] = set()
     for path in itertools.islice((p for p in named if p.parent not in found), _MOST_PEEKED):
@@ -154,13 +161,13 @@ def _folders_of_traces(folder: Path, depths: range) -> list[Path]:
 
 
 def _begins_as_a_trace(path: Path) -> bool:
-    from et_engine.formats.archives import Unwrapper
+    from et_engine.formats.archives import Unwrapper  # Most warm starts unpack nothing.
 
     with suppress(OSError, TraceError):
         if path.is_file():
             with path.open("rb") as file:
                 head = next((stream.head for stream in Unwrapper(file, lambda _: None)), b"")
-            is_trace = ".et" in path.suffixes or _TRACE_HEAD.search(head) is not None
+            is_trace = any(each.resembles(head) for each in all_formats())
             return is_trace and not _MARKED_HEAD.search(head)
     return False
 
@@ -175,7 +182,12 @@ def _refusal(given: Path, file: Path, error: TraceError) -> _LeftOut:
 def _is_named_as_trace(path: Path) -> bool:
     """Unlike the logs and settings that lie beside traces."""
     is_named_so = rank_in_name(path) is not None or ".trace." in path.name
-    return is_named_so and _TRACE_SUFFIX.search(path.name) is not None
+    return is_named_so and _has_trace_suffix(path)
+
+
+def _has_trace_suffix(path: Path) -> bool:
+    name = _COMPRESSED.sub("", path.name)
+    return any(name.endswith(each.suffixes) for each in all_formats())
 
 
 def _say_left_out(reasons: list[str]) -> list[str]:

@@ -8,9 +8,11 @@ from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from et_engine.base.errors import WHAT_WE_READ, TraceError
+from et_engine.base.errors import WHAT_WE_READ, NotRecorded, TraceError
 from et_engine.base.problems import Problem, ProblemKind
 from et_engine.base.progress import Progress, silent
+from et_engine.base.words import some
+from et_engine.formats.registry import format_named
 from et_engine.job.assign import add_captures, by_rank, missing_ranks, pair_up, say_missing
 from et_engine.job.consistency import not_one_job, unlike_devices
 from et_engine.job.discover import discover
@@ -45,6 +47,13 @@ def open_job(
     inputs = [Path(path) for path in paths]
     found = discover(inputs, read, warnings)
     sources, captures = found.runs, found.captures
+    if not sources:
+        first = found.without_tree[0]
+        what = format_named(first.part.format).description
+        raise NotRecorded(f"{first.label} is {what}, which has no call tree.", WHAT_WE_READ)
+    if found.without_tree:
+        labels = some([source.label for source in found.without_tree])
+        warnings.append(f"Left out, for having no call tree: {labels}.")
     if strict and found.unreadable:
         raise TraceError(f"Strict reading refuses the job: {found.unreadable[0]}")
     cache.trim(frozenset(source.indexed.location for source in sources + captures))

@@ -45,7 +45,7 @@ def without_exports(found: Mapping[Path, Sequence[Source]], warnings: list[str])
     pids = {pid for source, _ in timed for pid in source.pids}
     ranks = {(source.rank or 0, folder) for source, folder in timed}
     folders = {folder for _, folder in timed}
-    replayed = {folder for source, folder in placed if not source.export}
+    replayed = {folder for source, folder in placed if source.has_tree and not source.export}
     kept, strays = [], []
     for source, folder in placed:
         if source.export == "replay_profile" and folder in replayed:

@@ -35,7 +35,7 @@ def read(
         indexed = cache.index(path, write_index, progress)
         sources = _sources(indexed)
         if digest and isinstance(sources, list):
-            sources = [replace(source, digest=digest(source)) for source in sources]
+            sources = [replace(s, digest=digest(s)) if s.has_tree else s for s in sources]
         if remote:
             indexed.in_memory = None  # Only summaries travel.
             cache.trim(frozenset([indexed.location]))  # Nobody else looks after this machine's.

@@ -10,7 +10,7 @@ from et_engine.base.progress import Progress
 from et_engine.model.table import RankTables
 from et_engine.model.trace import RankTrace
 from et_engine.store import cache, results
-from et_engine.store.index import IndexFile, IndexWriter, Part
+from et_engine.store.index import IndexFile, IndexWriter, Part, Role
 from et_engine.store.tables import open_table
 
 _RANK_IN_NAME = re.compile(
@@ -46,6 +46,10 @@ class Source:
     def world_size(self) -> int:
         """How many ranks the file says that its job had; 0 if it does not."""
         return self.part.metadata.world_size or 0
+
+    @property
+    def has_tree(self) -> bool:
+        return self.part.role is not Role.NO_TREE
 
     @property
     def export(self) -> str | None:

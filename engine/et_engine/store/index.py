@@ -50,11 +50,13 @@ class Role(StrEnum):
 class Part(msgspec.Struct, kw_only=True):
     """What is known of one rank's table in one file, without opening the table."""
 
-    kind: str
+    kind: str = ""
     """What users are told that it is: its format's name, or "linked" for an ET+."""
     format: str = ""
     """The name of its package in `formats`."""
     role: Role = Role.TIMELINE
+    conversions: int = 0
+    """How many conversions lie between it and the file as recorded."""
     has_times: bool
     size: int
     """Rows in the table."""

@@ -57,18 +57,9 @@ def is_input(path: Path, inputs: Iterable[Path]) -> bool:
 
 def peek_header(path: Path) -> dict[str, Any] | None:
     """The keys that come before a trace's first event; None if the file does not open as one."""
-    from et_engine.base.problems import Problems
-    from et_engine.formats import sniff
-    from et_engine.formats.archives import Unwrapper
-    from et_engine.formats.chakra import reader  # These are slow to import, and rarely needed.
-    from et_engine.formats.chakra.kinds import is_chakra
+    from et_engine.formats import indexing  # It is slow to import, and rarely needed.
 
-    with suppress(OSError, TraceError), path.open("rb") as file:
-        for stream in Unwrapper(file, lambda _: None):
-            if is_chakra(stream.head):
-                return reader.read_header(stream.chunks)
-            return sniff.open_document(stream, Problems())[1].header
-    return None
+    return indexing.peek_header(path)
 
 
 def _is_within(path: Path, folder: Path) -> bool:

@@ -9,17 +9,17 @@ import numpy as np
 from et_engine.arrays import forest
 from et_engine.arrays.types import NONE, Ints, Mask
 from et_engine.base.problems import Problems, damage, oddity
-from et_engine.build import timed_tree
+from et_engine.build import by_parent
+from et_engine.build.finish import finish
+from et_engine.build.tree import BuiltPart, Put, Times
 from et_engine.formats.chakra.kinds import NodeType
 from et_engine.formats.chakra.reader import ChakraFile, Record
 from et_engine.formats.et.reader import NodeColumns
 from et_engine.formats.et.tree import NO_PARENT, NO_ROOT, ROOT_NAME, NodeTree
 from et_engine.formats.kineto.kinds import classify
-from et_engine.formats.kineto.tree import Put
 from et_engine.model.categories import KERNEL_CATEGORY
 from et_engine.model.entries import Entries
 from et_engine.model.schema import DEVICE_WORK, Kind
-from et_engine.store.index import Part
 
 NO_STARTS = oddity(
     "no-starts",
@@ -44,8 +44,7 @@ _EXACT = ("start_ns", "inclusive_ns")
 _COMMUNICATION = (NodeType.SEND, NodeType.RECEIVE, NodeType.COLLECTIVE)
 
 
-def build(file: ChakraFile, text: Entries, problems: Problems, put: Put) -> tuple[Part, list[str]]:
-    """Store the columns, and return the table's description and names."""
+def build(file: ChakraFile, text: Entries, problems: Problems, put: Put) -> BuiltPart:
     # Chakra's converter drops the roots and parents that no dependency needs.
     tree = NodeTree(_nodes(file.records), text, problems, expected=(NO_PARENT, NO_ROOT))
     records = [file.records[position] for position in tree.position.tolist()]
@@ -57,9 +56,12 @@ def build(file: ChakraFile, text: Entries, problems: Problems, put: Put) -> tupl
             streams[row] = str(record.attrs.get("stream", record.attrs.get("tid", unnamed)))
         elif record.type == NodeType.METADATA and tree.kind[row] == Kind.OP:
             tree.kind[row] = Kind.ANNOTATION
-    lane = timed_tree.place_devices(tree, streams)
+    lane = tree.place_devices(streams)
     times = _times(tree, lane, records, _dependencies(tree, records, file.is_whole))
-    return timed_tree.store(tree, lane, times, file.header, "chakra", put), tree.names
+    pid = str(file.header.get("pid", 0))
+    built = finish(by_parent.arrange(tree, pid, put, lane=lane, times=times), put)
+    built.part.conversions = 2  # From an ET+, which is from an ET.
+    return built
 
 
 def _is_on_device(record: Record) -> bool:
@@ -114,7 +116,7 @@ def _dependencies(tree: NodeTree, records: list[Record], is_whole: bool) -> list
 
 def _times(
     tree: NodeTree, lane: Ints, records: list[Record], needs: list[list[int]]
-) -> timed_tree.Times | None:
+) -> Times | None:
     is_event = tree.kind > Kind.STREAM
     absurd = [r for r in records if r.duration > _LONGEST_US or r.start > _LATEST_US]
     if absurd:
@@ -123,21 +125,22 @@ def _times(
     def column(values: list[int]) -> Ints:
         return np.array(values + [0] * (len(is_event) - len(values)), np.int64) * is_event
 
-    own = column([r.duration * 1000 * (r.duration <= _LONGEST_US) for r in records])
-    start = column([r.start * 1000 * (r.start <= _LATEST_US) for r in records])
+    own = column([r.duration * 1000 if r.duration <= _LONGEST_US else 0 for r in records])
+    start = column([r.start * 1000 if r.start <= _LATEST_US else 0 for r in records])
     order = forest.preorder(tree.parent)
     nested = order[is_event[order] & is_event[tree.parent[order]]]
     nested = nested[lane[nested] == lane[tree.parent[nested]]]
     if len(nested):  # A call tree fixes the order within each thread.
         hosts = order[is_event[order] & (tree.kind[lane[order]] == Kind.THREAD)].tolist()
         for before, row in itertools.pairwise(hosts):
-            needs[row] += [before] * bool(lane[before] == lane[row])
+            if lane[before] == lane[row]:
+                needs[row].append(before)
     earliest = _earliest_starts(tree, lane.tolist(), own.tolist(), needs)
     if exact := _exact_times(records, is_event):
         start, dur = map(column, exact)
         own = dur.copy()
         np.subtract.at(own, tree.parent[nested], dur[nested])
-        return timed_tree.Times(start, dur, own.clip(min=0))
+        return Times(start, dur, own.clip(min=0))
     if not start.any():
         if not own.any():
             return None
@@ -153,7 +156,7 @@ def _times(
     for row in reversed(nested.tolist()):
         above = tree.parent[row]
         dur[above] = max(dur[above], start[row] + dur[row] - start[above])
-    return timed_tree.Times(start, dur, own)
+    return Times(start, dur, own)
 
 
 def _exact_times(records: list[Record], is_event: Mask) -> tuple[list[int], list[int]] | None:

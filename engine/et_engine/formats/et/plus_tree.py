@@ -8,16 +8,16 @@ import numpy as np
 from et_engine.arrays import forest
 from et_engine.arrays.types import NONE, Ints, Mask
 from et_engine.base.problems import Problems, oddity
-from et_engine.build import timed_tree
+from et_engine.build import by_parent
+from et_engine.build.finish import finish
+from et_engine.build.tree import BuiltPart, Put, Times
 from et_engine.formats.et.reader import NodeColumns
 from et_engine.formats.et.tree import NodeTree
 from et_engine.formats.kineto import clock
 from et_engine.formats.kineto.kinds import classify
 from et_engine.formats.kineto.reader import NO_TIME, nanoseconds
-from et_engine.formats.kineto.tree import Put
 from et_engine.model.entries import Entries
 from et_engine.model.schema import DEVICE_WORK, Kind
-from et_engine.store.index import Part
 
 UNTIMED = oddity(
     "untimed-node", "A node has no usable times, so it spans the nodes within it, or has no length"
@@ -36,10 +36,8 @@ class _Added(msgspec.Struct, gc=False):
     stream: Any = None
 
 
-def build(
-    nodes: NodeColumns, text: Entries, header: dict[str, Any], problems: Problems, put: Put
-) -> tuple[Part, list[str]]:
-    """Store the columns, and return the table's description and names."""
+def build(nodes: NodeColumns, text: Entries, pid: str, problems: Problems, put: Put) -> BuiltPart:
+    """One with no usable times counts as a plain ET."""
     tree = NodeTree(nodes, text, problems)
     added = [entry or _Added() for entry in text.decode(tree.position, _Added)]
     streams = {}
@@ -48,7 +46,7 @@ def build(
             kind = classify(str(entry.cat), tree.names[tree.name[row]])[1]
             tree.kind[row] = kind if kind in DEVICE_WORK else Kind.KERNEL
             streams[row] = str(entry.stream or 0)
-    lane = timed_tree.place_devices(tree, streams)
+    lane = tree.place_devices(streams)
 
     def column(key: str) -> Ints:
         values = nanoseconds(msgspec.json.encode([getattr(entry, key) for entry in added]))
@@ -60,14 +58,16 @@ def build(
     if is_timed.any():
         is_timed[is_timed] = clock.believable_starts(start[is_timed])
     if not is_timed.any():
-        return timed_tree.store(tree, lane, None, header, "et", put), tree.names
+        return finish(by_parent.arrange(tree, pid, put, lane=lane), put)
     tree.note(UNTIMED, np.flatnonzero(is_event & ~is_timed))
     _fill_in(tree.parent, lane, is_timed, start, dur)
     is_stated = is_timed & (self_time >= 0) & (self_time <= dur)
     is_stated[list(streams)] = False
     self_time = np.where(is_stated, self_time, _less_children(tree.parent, lane, dur))
-    times = timed_tree.Times(start, dur, self_time)
-    return timed_tree.store(tree, lane, times, header, "linked", put), tree.names
+    times = Times(start, dur, self_time)
+    built = finish(by_parent.arrange(tree, pid, put, lane=lane, times=times), put)
+    built.part.kind, built.part.conversions = "linked", 1
+    return built
 
 
 def _fill_in(parent: Ints, lane: Ints, is_timed: Mask, start: Ints, dur: Ints) -> None:

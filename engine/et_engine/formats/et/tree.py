@@ -1,22 +1,20 @@
 """Build the `nodes` table of an Execution Trace, whose nodes name their parents."""
 
 import re
-from typing import Any
 
 import numpy as np
 
 from et_engine.arrays import forest
 from et_engine.arrays.types import NONE, Ints
 from et_engine.base.problems import ProblemKind, Problems, damage
-from et_engine.build import steps
+from et_engine.build import by_parent
+from et_engine.build.finish import finish
+from et_engine.build.tree import BuiltPart, Put, StepRule
+from et_engine.formats.et.attributes import attribute_of
 from et_engine.formats.et.reader import NodeColumns
-from et_engine.formats.kineto.tree import Put
 from et_engine.model.categories import ANNOTATION_CATEGORY, OP_CATEGORY, STEP_NAME
 from et_engine.model.entries import Entries
-from et_engine.model.et_values import EtNode, et_node
-from et_engine.model.schema import HOST, Kind, among
-from et_engine.model.tracks import Step, Track
-from et_engine.store.index import Part
+from et_engine.model.schema import DEVICE, HOST, Kind, among
 
 DUPLICATE = damage(
     "duplicate-id", "A node repeated the id of an earlier one; children go to the first"
@@ -31,11 +29,10 @@ ROOT_NAME = re.compile(
     r"\[pytorch\|profiler\|execution_(?:trace|graph)\|(process|thread)\]|__ROOT_(PROCESS|THREAD)__"
 )
 _ANNOTATION_SCOPE = 7
-_BATCH = 4096
-_CATEGORIES = ["", OP_CATEGORY, ANNOTATION_CATEGORY]
+_CATEGORY_OF = {Kind.OP: OP_CATEGORY, Kind.ANNOTATION: ANNOTATION_CATEGORY}
 
 
-class NodeTree:
+class NodeTree(by_parent.Rows):
     """The file's nodes in order of id, which is the order they began in, then any roots we add."""
 
     def __init__(
@@ -48,10 +45,11 @@ class NodeTree:
         """`expected` has the problems that are nothing unusual in this kind of file."""
         self.text, self.problems, self.names = text, problems, nodes.names
         self._expected = expected
-        self.position: Ints = np.argsort(nodes.id, kind="stable").astype(np.int32)
+        self.position = np.argsort(nodes.id, kind="stable").astype(np.int32)
         self.source_id, self.name = nodes.id[self.position], nodes.name[self.position]
         firsts = np.unique(self.name, return_index=True)[1]
-        self.kind = np.array([_kind(node) for node in self.decoded(firsts)], np.int8)[self.name]
+        scopes = attribute_of(text, self.position[firsts], "scope", None)
+        self.kind = np.array(list(map(_kind, self.names, scopes)), np.int8)[self.name]
         self.note(DUPLICATE, np.flatnonzero(np.diff(self.source_id) == 0))
         wanted = nodes.parent_id[self.position]
         parent = np.searchsorted(self.source_id, wanted).clip(max=len(wanted) - 1)
@@ -59,12 +57,8 @@ class NodeTree:
         threads = np.flatnonzero(self.kind == Kind.THREAD)
         self.tid = dict(zip(threads.tolist(), self.tids(threads), strict=True))
 
-    def decoded(self, rows: Ints) -> list[EtNode]:
-        return [et_node(fields) for fields in self.text.fields(self.position[rows])]
-
     def tids(self, rows: Ints) -> list[str]:
-        batches = np.array_split(rows, len(rows) // _BATCH + 1)
-        return [str(n.attrs.get("tid", 0)) for batch in batches for n in self.decoded(batch)]
+        return list(map(str, attribute_of(self.text, self.position[rows], "tid", 0)))
 
     def note(self, kind: ProblemKind, rows: Ints) -> None:
         if len(rows) and kind not in self._expected:
@@ -107,6 +101,29 @@ class NodeTree:
                 self.tid[thread_of[tid]] = tid
             self.parent[row] = thread_of[tid]
 
+    def place_devices(self, streams: dict[int, str]) -> Ints:
+        """Connect the tree, and give the row of each row's thread or stream.
+
+        `streams` names the stream of each row that is a device event. One with no op goes under it.
+        """
+        on_device = np.fromiter(streams, np.int64, len(streams))
+        self.connect()
+        is_device = among(self.kind, DEVICE)
+        above = forest.nearest(self.parent, ~is_device, self.parent)
+        has_op = (above != NONE) & (self.kind[above] > Kind.STREAM)
+        self.parent = above
+        self.adopt(np.flatnonzero((self.kind > Kind.STREAM) & ~is_device & (above == NONE)))
+        roots: dict[str, int] = {}
+        device = self.add_root(Kind.PROCESS, NONE, "device") if streams else NONE
+        for stream in sorted(set(streams.values()), key=lambda text: (len(text), text)):
+            roots[stream] = self.add_root(Kind.STREAM, device, f"stream {stream}")
+            self.tid[roots[stream]] = stream
+        root_of = np.array([roots[stream] for stream in streams.values()], np.int64)
+        self.parent[on_device] = np.where(has_op[on_device], self.parent[on_device], root_of)
+        lane = forest.nearest(self.parent, self.kind <= Kind.STREAM, np.arange(len(self.kind)))
+        lane[on_device] = root_of
+        return lane
+
     def _on_cycles(self) -> Ints:
         """One node of each cycle."""
         _, rootless = forest.sum_to_root(self.parent, np.zeros(len(self.parent), np.int64))
@@ -121,62 +138,16 @@ class NodeTree:
         return np.array(found, np.int64)
 
 
-def build(
-    nodes: NodeColumns, text: Entries, header: dict[str, Any], problems: Problems, put: Put
-) -> tuple[Part, list[str]]:
-    """Store the columns, and return the table's description and names."""
-    tree = NodeTree(nodes, text, problems)
-    tree.connect()
-    order = forest.preorder(tree.parent)
-    node_of = np.empty(len(order) + 1, np.int32)
-    node_of[order], node_of[NONE] = np.arange(len(order)), NONE
-    parent, kind, name = node_of[tree.parent[order]], tree.kind[order], tree.name[order]
-    source_id, size = tree.source_id[order], forest.sizes_in_preorder(parent)
-
-    track, tracks = np.full(len(order), NONE, np.int32), list[Track]()
-    for root in np.flatnonzero(kind == Kind.THREAD).tolist():
-        track[root : root + size[root]] = len(tracks)
-        tid, own_id = tree.tid[int(order[root])], int(source_id[root])
-        tracks.append(
-            Track(
-                *(str(header.get("pid", 0)), tid, f"thread {tid}", False, root, int(parent[root])),
-                root=None if own_id == NONE else own_id,
-                events=int(size[root]) - 1,
-                busy_ns=None,
-            )
-        )
-
-    marks = np.flatnonzero(kind == Kind.STEP)
-    marks = marks[np.argsort(source_id[marks], kind="stable")]
-    found = [Step(steps.step_number(tree.names[name[i]]), i, None, None) for i in marks.tolist()]
-    step = np.full(len(order), NONE, np.int32)
-    if found:  # Ids rise with time on all threads alike, so a step is a range of them.
-        lasts = np.array([source_id[i : i + size[i]].max() for i in marks])
-        numbers = np.array([mark.step for mark in found])
-        step = steps.steps_at(source_id, numbers, source_id[marks], lasts + 1)
-        step[kind <= Kind.STREAM] = NONE
-
-    category = np.select([kind == Kind.OP, kind > Kind.STREAM], [1, 2], 0).astype(np.int8)
-    columns = {"parent": parent, "size": size, "track": track, "kind": kind, "name": name}
-    columns |= {"depth": forest.depths_in_preorder(size), "category": category, "step": step}
-    columns |= {"source_id": source_id, "et_event": tree.position[order]}
-    for key, values in columns.items():
-        put(key, values)
-    part = Part(
-        kind="et",
-        has_times=False,
-        size=len(order),
-        entries=len(nodes.id),
-        tracks=tracks,
-        steps=found,
-        categories=_CATEGORIES,
-    )
-    return part, tree.names
+def build(nodes: NodeColumns, text: Entries, pid: str, problems: Problems, put: Put) -> BuiltPart:
+    rows = NodeTree(nodes, text, problems)
+    rows.connect()
+    tree = by_parent.arrange(rows, pid, put, step_rule=StepRule.SOURCE_ID, category_of=_CATEGORY_OF)
+    return finish(tree, put)
 
 
-def _kind(node: EtNode) -> Kind:
-    if root := ROOT_NAME.fullmatch(node.name):
+def _kind(name: str, scope: object) -> Kind:
+    if root := ROOT_NAME.fullmatch(name):
         return Kind[(root[1] or root[2]).upper()]
-    if STEP_NAME.fullmatch(node.name):
-        return Kind.STEP
-    return Kind.ANNOTATION if node.attrs.get("scope") == _ANNOTATION_SCOPE else Kind.OP
+    # Old files give the profiler's steps the scope of an op.
+    is_annotation = scope == _ANNOTATION_SCOPE or STEP_NAME.fullmatch(name)
+    return Kind.ANNOTATION if is_annotation else Kind.OP

@@ -7,8 +7,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from et_engine.arrays.types import Ints, Mask
-from et_engine.base.problems import ProblemKind, Problems, damage
-from et_engine.formats.kineto.reader import NO_TIME, Events
+from et_engine.base.problems import Problems, damage
+from et_engine.build.events import Events, note
+from et_engine.formats.kineto.reader import NO_TIME
 from et_engine.model.schema import ANNOTATIONS, FRAMES, among
 
 HOUR = 3600 * 10**9
@@ -19,16 +20,6 @@ BAD_LENGTH = damage(
     "bad-length", "An event had no end or an impossible one, and was given no length"
 )
 LEFT_OPEN = damage("left-open", "A frame or annotation never ended, and was ended with the trace")
-
-
-def note(problems: Problems, kind: ProblemKind, events: Events, rows: Ints) -> None:
-    """Count `rows`, with the first of them in the file as the example."""
-    if len(rows):
-        row = rows[events.position[rows].argmin()]
-        name = events.labels[events.label[row]].name
-        shown = name[:60] + "..." if len(name) > 60 else name
-        where = f"at event {events.position[row] + 1:,}, {shown!r}"
-        problems.add(kind, where, len(rows))
 
 
 def close_begun(events: Events, phase: NDArray[Any], problems: Problems) -> None:

@@ -26,11 +26,12 @@ _COMMUNICATION = ("nccl", "rccl", "cross_device_reduce")
 
 def classify(category: str, name: str) -> tuple[str, Kind]:
     """The category in today's spelling, and the kind of node."""
+    # Old traces file the profiler's steps among the ops.
     is_step = STEP_NAME.fullmatch(name) is not None
     if category in _OLD_SPELLINGS:
         category = ANNOTATION_CATEGORY if is_step else _OLD_SPELLINGS[category]
     if is_step and category in (OP_CATEGORY, ANNOTATION_CATEGORY):
-        return category, Kind.STEP
+        return category, Kind.ANNOTATION
     return category, _kind(category, name)
 
 

@@ -6,9 +6,15 @@ import numpy as np
 
 from et_engine.arrays.types import NONE, Ints
 from et_engine.base.problems import Problems, oddity
-from et_engine.formats.kineto import clock, tracks, tree
-from et_engine.formats.kineto.reader import Events
+from et_engine.build import by_time
+from et_engine.build.events import Events, Label, note
+from et_engine.build.finish import finish
+from et_engine.build.layout import lay_out
+from et_engine.build.tree import BuiltPart, Put
+from et_engine.formats.kineto import clock, tracks
+from et_engine.formats.kineto.kinds import classify
 from et_engine.model.entries import Entries
+from et_engine.model.schema import Kind
 from et_engine.store.index import Part
 
 SKIPPED = oddity(
@@ -17,9 +23,7 @@ SKIPPED = oddity(
 _SHOWN_OR_SPARE = ("X", "B", "E", "i", "I", "M")
 
 
-def build(
-    events: Events, text: Entries, problems: Problems, put: tree.Put
-) -> Iterator[tuple[Part, list[str]]]:
+def build(events: Events, text: Entries, problems: Problems, put: Put) -> Iterator[BuiltPart]:
     """Store each rank's columns, then yield its description and names. Uses up `events`."""
     if not (labels := events.labels):
         return
@@ -27,7 +31,7 @@ def build(
     is_span = np.isin(phase, ("X", "B")) & [label.category != "Trace" for label in labels]
     others = events.take(np.flatnonzero(~is_span[events.label]))
     unknown = np.flatnonzero(~np.isin(phase, _SHOWN_OR_SPARE)[others.label])
-    clock.note(problems, SKIPPED, others, unknown)
+    note(problems, SKIPPED, others, unknown)
     clock.close_begun(events, phase, problems)
     metadata = others.take(np.flatnonzero((phase == "M")[others.label]))
     titles = tracks.titles_of(
@@ -43,24 +47,30 @@ def build(
         if own is events:
             own.keep(is_own)
         is_placed = clock.believable_starts(own.start)
-        clock.note(problems, clock.BAD_START, own, np.flatnonzero(~is_placed))
+        note(problems, clock.BAD_START, own, np.flatnonzero(~is_placed))
         own.keep(is_placed)
         if not len(own.label):
             continue
         used = np.zeros(len(labels), np.bool_)
         used[own.label] = True
-        layout = tracks.lay_out(labels, np.flatnonzero(used).tolist(), titles)
+        layout = lay_out(
+            labels, np.flatnonzero(used).tolist(), _classify, tracks.ChromeNaming(titles)
+        )
         clock.mend_lengths(own, layout.kind[own.label], problems)
-        part, names = tree.build(own, layout, problems, put)
+        part, names = finish(by_time.arrange(own, layout, problems, put), put)
         is_instant = np.isin(phase, ("i", "I")) & (rank_of == rank)
         instants = others.take(np.flatnonzero(is_instant[others.label]))
         clock.drop_stray_allocations(instants, part.span or (0, 0), problems)
         _put_instants(instants, part, names, put)
         part.rank = rank if any(mark is not None for mark in marks) else None
-        yield part, names
+        yield BuiltPart(part, names)
 
 
-def _put_instants(instants: Events, part: Part, names: list[str], put: tree.Put) -> None:
+def _classify(label: Label) -> tuple[str, Kind]:
+    return classify(label.category, label.name)
+
+
+def _put_instants(instants: Events, part: Part, names: list[str], put: Put) -> None:
     """Store the events that have no length, such as allocations. Adds their names to `names`."""
     codes = {name: code for code, name in enumerate(names)}
     threads = {(t.pid, t.tid): row for row, t in enumerate(part.tracks) if not t.is_stream}

@@ -3,13 +3,12 @@
 import re
 from array import array
 from collections.abc import Callable
-from dataclasses import dataclass
-from typing import NamedTuple
 
 import numpy as np
 
-from et_engine.arrays.types import Ints, Mask
+from et_engine.arrays.types import Ints
 from et_engine.base.lazy import pl
+from et_engine.build.events import Events, Label
 from et_engine.formats.json.batches import batches
 from et_engine.formats.json.stream import Document
 from et_engine.formats.kineto.batch import DECODER, FLOW, Key, batch_of
@@ -19,40 +18,6 @@ NO_TIME = -(1 << 62)
 """Stands for a `ts` that is absent or is not a number."""
 _DIGITS_TO_ZERO = bytes.maketrans(b"123456789", b"000000000")
 _PLAIN_SHAPE = re.compile(rb"0{1,16}(\.000)?,")
-_COLUMNS = ("label", "start", "dur", "correlation", "position")
-
-
-class Label(NamedTuple):
-    """What many events have in common, kept once."""
-
-    phase: str
-    category: str
-    name: str
-    pid: str
-    tid: str
-
-
-@dataclass
-class Events:
-    """Parallel columns. Times are in nanoseconds; `dur` is negative where the file gives none."""
-
-    labels: list[Label]
-    label: Ints
-    start: Ints
-    dur: Ints
-    correlation: Ints
-    position: Ints
-    """The event's place in the file."""
-
-    def take(self, rows: Ints) -> "Events":
-        return Events(self.labels, *(getattr(self, column)[rows] for column in _COLUMNS))
-
-    def keep(self, wanted: Mask) -> None:
-        """Drop the other rows, one column at a time to spare memory."""
-        if not wanted.all():
-            rows = np.flatnonzero(wanted)
-            for column in _COLUMNS:
-                setattr(self, column, getattr(self, column)[rows])
 
 
 def read_events(document: Document, keep: Callable[[bytes, int], None]) -> Events:

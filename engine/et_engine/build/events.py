@@ -1,0 +1,55 @@
+"""Events with times as flat columns, before they have a place in a tree."""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from et_engine.arrays.types import Ints, Mask
+from et_engine.base.problems import ProblemKind, Problems
+
+_COLUMNS = ("label", "start", "dur", "correlation", "position")
+
+
+class Label(NamedTuple):
+    """What many events have in common, kept once."""
+
+    phase: str
+    """As in a Chrome trace: "X" for a span."""
+    category: str
+    name: str
+    pid: str
+    tid: str
+
+
+@dataclass
+class Events:
+    """Parallel columns. Times are in nanoseconds; `dur` is negative where the file gives none."""
+
+    labels: list[Label]
+    label: Ints
+    start: Ints
+    dur: Ints
+    correlation: Ints
+    position: Ints
+    """The event's place in the file."""
+
+    def take(self, rows: Ints) -> "Events":
+        return Events(self.labels, *(getattr(self, column)[rows] for column in _COLUMNS))
+
+    def keep(self, wanted: Mask) -> None:
+        """Drop the other rows, one column at a time to spare memory."""
+        if not wanted.all():
+            rows = np.flatnonzero(wanted)
+            for column in _COLUMNS:
+                setattr(self, column, getattr(self, column)[rows])
+
+
+def note(problems: Problems, kind: ProblemKind, events: Events, rows: Ints) -> None:
+    """Count `rows`, with the first of them in the file as the example."""
+    if len(rows):
+        row = rows[events.position[rows].argmin()]
+        name = events.labels[events.label[row]].name
+        shown = name[:60] + "..." if len(name) > 60 else name
+        where = f"at event {events.position[row] + 1:,}, {shown!r}"
+        problems.add(kind, where, len(rows))

@@ -1,0 +1,80 @@
+"""A tree in pre-order, as a format hands it to the finisher."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from enum import Enum, auto
+from typing import NamedTuple
+
+from et_engine.arrays.types import Ints
+from et_engine.model.categories import ANNOTATION_CATEGORY, KERNEL_CATEGORY, OP_CATEGORY
+from et_engine.model.schema import Kind
+from et_engine.store.index import Part
+
+Put = Callable[[str, Ints], None]
+"""Stores a finished column under its name."""
+
+CATEGORY_OF = {
+    Kind.ANNOTATION: ANNOTATION_CATEGORY,
+    Kind.KERNEL: KERNEL_CATEGORY,
+    Kind.COMM: KERNEL_CATEGORY,
+    Kind.OP: OP_CATEGORY,
+    Kind.MEMCPY: "gpu_memcpy",
+    Kind.MEMSET: "gpu_memset",
+    Kind.ACCEL: "mtia_ccp_events",
+    Kind.RANGE: "cuda_profiler_range",
+}
+"""For the formats whose files have no categories."""
+
+
+class StepRule(Enum):
+    """What puts a host node in a step. A device event is in the step of what launched it."""
+
+    START = auto()
+    """It starts during the step, on any thread."""
+    START_OR_ANCESTOR = auto()
+    """That, or the file puts it under the step."""
+    SOURCE_ID = auto()
+    """Its id lies among those under the step, since ids rise with time on all threads alike."""
+
+
+class TrackLabel(NamedTuple):
+    pid: str
+    tid: str
+    name: str
+
+
+@dataclass
+class Times:
+    """Nanoseconds for each node. Those of roots are ignored."""
+
+    start: Ints
+    dur: Ints
+    self_time: Ints
+
+
+@dataclass
+class Tree:
+    """The columns are as `Columns` describes them, but a step is still an annotation."""
+
+    parent: Ints
+    size: Ints
+    track: Ints
+    kind: Ints
+    name: Ints
+    category: Ints
+    names: list[str]
+    categories: list[str]
+    tracks: list[TrackLabel]
+    """One for each thread or stream, in the order of their roots."""
+    times: Times | None
+    step_rule: StepRule = StepRule.START
+    source_id: Ints | None = None
+    entries: int | None = None
+    """Nodes in the file, if it numbers them."""
+
+
+class BuiltPart(NamedTuple):
+    """A table whose columns have been stored."""
+
+    part: Part
+    names: list[str]
