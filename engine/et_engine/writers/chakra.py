@@ -3,7 +3,6 @@
 import base64
 import json
 import math
-import zlib
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from typing import Any
@@ -11,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from et_engine.analysis.ranks.collectives import Collective
+from et_engine.analysis.ranks.collectives.kinds import PAIRED, UNKNOWN
 from et_engine.arrays.types import NONE
 from et_engine.base.privacy import may_hold_home, without_home
 from et_engine.base.units import duration
@@ -27,8 +27,9 @@ from et_engine.writers.workload import Workload
 from et_engine.writers.workload.cast import GROUPS_NODE
 
 _SIMULATED = ("all_reduce", "all_gather", "all_to_all", "reduce_scatter", "broadcast")
-# NCCL itself runs a barrier as an all-reduce, and an all-to-all as a batch of sends and receives.
-_STANDS_IN = {"barrier": "all_reduce", "send_recv": "all_to_all"}
+_GROUPS_ID = 1
+"""The lowest, so that ASTRA-sim issues it first. Nothing may depend on it: ASTRA-sim ends a
+metadata node at once, and does not then look for the nodes that this has freed."""
 _DIMENSIONS = 4
 """A trace does not say how its network was laid out, so a collective spans all of it."""
 _TOLERANCE = 0.1
@@ -44,7 +45,7 @@ def write_chakra(work: Workload, file: OutputFile, export: Export) -> int:
     if abs(planned - recorded) > _TOLERANCE * recorded:
         work.notes.append(
             f"Its longest path takes {duration(planned)} and the recording {duration(recorded)}:"
-            " time outside every op is in no node, and waits are inferred."
+            " waits are inferred, and a thread other than the main one is idle between its ops."
         )
     return count
 
@@ -94,17 +95,14 @@ def _framed_without_home(node: Any) -> bytes:
 def _nodes(work: Workload, changes: Counter[str]) -> Iterator[Any]:
     trace, col = work.trace, work.trace.col
     origin = min(col.start.item(task.node) for task in work.tasks)
-    first = []
-    if work.groups:  # A simulator must know the groups before any collective names one.
-        first = [work.groups_id]
-        node = _marker(work.groups_id, GROUPS_NODE, NodeType.METADATA, 1, origin)
-        listed = [group | {"pg_name": _numeric(name)} for name, group in work.groups.items()]
-        _set_side(node.inputs, [Value("String", json.dumps(listed), [], None)])
+    if work.groups:
+        node = _marker(_GROUPS_ID, GROUPS_NODE, NodeType.METADATA, 1, origin)
+        # ASTRA-sim cuts the JSON out of Python's quotes, and undoes no escapes.
+        listed = json.dumps(list(work.groups.values())).replace("'", r"\u0027")
+        _set_side(node.inputs, [Value("String", listed, [], None)])
         yield node
     for tid, root in enumerate(work.roots, 1):
-        node = _marker(root, ROOT.format("thread"), NodeType.COMPUTE, tid, origin)
-        node.data_deps.extend(first)
-        yield node
+        yield _marker(root, ROOT.format("thread"), NodeType.COMPUTE, tid, origin)
     for task, entry in work.entries():
         node = Node(id=task.id, name=trace.name(task.node), type=NodeType.COMPUTE)
         node.ctrl_deps.append(task.parent)
@@ -120,7 +118,7 @@ def _nodes(work: Workload, changes: Counter[str]) -> Iterator[Any]:
         set_attribute(node, "is_cpu_op", "bool", is_host)
         if task.stream is not None:
             set_attribute(node, "cat", "string", trace.categories[col.category[task.node]])
-            set_attribute(node, "stream", "int64", int(_numeric(task.stream)))
+            set_attribute(node, "stream", "int64", task.stream_number)
         _set_times(node, col.start.item(task.node), col.dur.item(task.node))
         yield node
 
@@ -146,18 +144,14 @@ def _set_side(side: Any, values: list[Value]) -> None:
 
 
 def _set_communication(node: Any, call: Collective, work: Workload, changes: Counter[str]) -> None:
-    kind = _STANDS_IN.get(call.kind, call.kind)
-    size = call.input_bytes or (1 if call.kind == "barrier" else None)
-    is_paired = kind in ("send", "recv")
-    if size is None or not (kind in COMM_TYPES or (is_paired and call.peer is not None)):
-        changes[
-            "A collective whose kind, size or peer was not recorded became a compute node"
-            " of its recorded duration"
-        ] += 1
+    if reason := _why_not_simulated(call, work):
+        changes[f"{reason}, so it became a compute node of its recorded duration"] += 1
         return
-    if kind != call.kind:
-        changes[f"A {call.kind} was written as an {kind}"] += 1
-    if is_paired:
+    kind, size = call.kind, call.input_bytes or 1
+    if kind == "barrier":
+        kind = "all_reduce"  # As NCCL itself runs it.
+        changes["A barrier was written as an all_reduce"] += 1
+    if kind in PAIRED:
         node.type = NodeType.SEND if kind == "send" else NodeType.RECEIVE
         ends = (work.trace.rank, call.peer) if kind == "send" else (call.peer, work.trace.rank)
         for key, value in zip(("comm_src", "comm_dst", "comm_tag"), (*ends, 0), strict=True):
@@ -166,22 +160,33 @@ def _set_communication(node: Any, call: Collective, work: Workload, changes: Cou
         node.type = NodeType.COLLECTIVE
         set_attribute(node, "comm_type", "int64", COMM_TYPES.index(kind))
         set_attribute(node, "involved_dim", "bool_list", [True] * _DIMENSIONS)
-        if kind not in _SIMULATED:
-            changes[f"A {kind} was kept, though ASTRA-sim does not simulate one"] += 1
     set_attribute(node, "comm_size", "int64", int(size))
     set_attribute(node, "comm_priority", "int32", 0)
     if call.group in work.groups:
-        set_attribute(node, "pg_name", "string", _numeric(call.group))
-    else:
+        set_attribute(node, "pg_name", "string", work.written_name(call.group))
+    elif kind not in PAIRED:
         changes["A collective's group was not recorded, so a simulator runs it on all ranks"] += 1
     if call.group_size:
         set_attribute(node, "pg_size", "int64", int(call.group_size))
 
 
-def _numeric(name: str) -> str:
-    """ASTRA-sim reads a group's name as a 32-bit number. Every rank must arrive at the same one."""
-    is_small = name.isascii() and name.isdecimal() and len(name) < 10
-    return name if is_small else str(10**9 + zlib.crc32(name.encode()) % 10**9)
+def _why_not_simulated(call: Collective, work: Workload) -> str | None:
+    """ASTRA-sim stops at a kind that it lacks, and waits for ever for a rank that never calls."""
+    if call.kind == UNKNOWN or not (call.input_bytes or call.kind == "barrier"):
+        return "A collective's kind or size was not recorded"
+    if call.kind == "send_recv" or (call.kind in PAIRED and call.peer is None):
+        return "The peer of a send or a receive was not recorded"
+    if call.kind in PAIRED:
+        return None
+    if call.kind not in (*_SIMULATED, "barrier"):
+        return f"ASTRA-sim does not simulate a {call.kind}"
+    if call.group in (*work.groups, "0"):
+        return None
+    world = work.trace.metadata.world_size or work.trace.place.job_size
+    listed = [len(group["ranks"]) for group in work.groups.values()]
+    if any(0 < size < world for size in ([call.group_size] if call.group_size else listed)):
+        return "A collective may be of some ranks only, and which was not recorded"
+    return None
 
 
 def _restored(entry: dict[str, Any], kept: set[int] | None) -> Any:

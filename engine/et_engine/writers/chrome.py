@@ -7,7 +7,6 @@ import msgspec
 import numpy as np
 
 from et_engine.arrays.types import NONE, Ints
-from et_engine.job.join import base_time
 from et_engine.model.schema import CALLS, DEVICE, HOST, among
 from et_engine.model.scope import Scope, require_times
 from et_engine.model.selection import where
@@ -20,11 +19,6 @@ Event = dict[str, Any]
 
 _OF_AN_ET = ("schema", "version", "pid", "time", "start_ts", "finish_ts", "nodes")
 _BATCH = 8192
-
-
-class _Recorded(msgspec.Struct):
-    cat: str = ""
-    args: msgspec.Raw = msgspec.Raw(b"{}")
 
 
 def microseconds(ns: int) -> msgspec.Raw:
@@ -102,7 +96,7 @@ def _header(trace: RankTrace, keep_all: bool, is_merged: bool) -> dict[str, Any]
     header.pop("baseTimeNanoseconds", None)
     if is_merged:
         header.pop("distributedInfo", None)
-    if base := base_time(file.header):
+    if base := file.metadata.base_ns:
         header["baseTimeNanoseconds"] = base - file.shift_ns
     return header
 
@@ -127,7 +121,7 @@ def _spans(
     col = trace.col
     for first in range(0, len(ids), _BATCH):
         batch = ids[first : first + _BATCH]
-        recorded = trace.table.kineto_text.decode(col.event[batch], _Recorded)
+        recorded = trace.raw_events(col.event[batch])
         columns = (col.category, col.name, col.track, col.start, col.dur)
         for node, event, category, name, track, start, dur in zip(
             batch.tolist(), recorded, *(column[batch].tolist() for column in columns), strict=True
@@ -170,13 +164,13 @@ def _instants(trace: RankTrace, scope: Scope, ids: Ints, place: list[Event]) -> 
         start, end = scope.window(trace)
         wanted &= (instants.time >= start) & (instants.time <= end)
     rows = np.flatnonzero(wanted)
-    recorded = trace.table.kineto_text.decode(instants.event[rows], _Recorded)
+    recorded = trace.raw_events(instants.event[rows])
     for row, event in zip(rows.tolist(), recorded, strict=True):
         if event:
             yield {
                 "ph": "i",
                 "s": "t",
-                "cat": event.cat,
+                "cat": event.category,
                 "name": trace.names[instants.name[row]],
                 **place[instants.track[row]],
                 "ts": microseconds(instants.time.item(row)),

@@ -4,6 +4,7 @@ import re
 from collections.abc import Callable
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
@@ -24,6 +25,7 @@ from et_engine.writers.header import export_of
 from et_engine.writers.parquet import write_parquet
 from et_engine.writers.ranks import ScopedRanks
 from et_engine.writers.workload import workload
+from et_engine.writers.workload.groups import group_id
 
 _ONE_FILE: dict[str, tuple[Callable[[ScopedRanks, Export], int], str]] = {
     "chrome": (write_chrome, "events"),
@@ -127,7 +129,7 @@ def convert(
             job.progress("writing", len(written), len(wanted))
             scratch = unfinished.enter_context(whole_file(path, force=force))
             with writing_scratch(scratch, path) as file:
-                count, notes = _write_workload(*_open_rank(job, scope), to, file, export)
+                count, notes = _write_workload(job, scope, to, file, export)
             written.append(Written(path, scope.rank, count, "nodes", notes))
     if to == "chakra" and job.ranks != list(range(len(job.ranks))):
         held = spell("rank", job.ranks)
@@ -155,14 +157,15 @@ def _open_rank(job: Job, scope: Scope) -> tuple[RankTrace, Scope]:
 
 
 def _write_workload(
-    trace: RankTrace, scope: Scope, to: str, file: OutputFile, export: Export
+    job: Job, scope: Scope, to: str, file: OutputFile, export: Export
 ) -> tuple[int, list[str]]:
+    trace, scope = _open_rank(job, scope)
     if to == "et+":
-        work = workload(trace, scope)
+        work = workload(trace, scope, partial(group_id, job))
         return write_et_plus(work, file, export), work.notes
     from et_engine.writers import chakra  # It imports protobuf.
 
     if trace.kind == "chakra":
         return chakra.copy_chakra(trace, scope, file, export), []
-    work = workload(trace, scope)
+    work = workload(trace, scope, partial(group_id, job))
     return chakra.write_chakra(work, file, export), work.notes

@@ -6,12 +6,13 @@ from typing import Any
 
 from et_engine.model.et_values import EtNode, Value
 from et_engine.model.schema import ANNOTATIONS
-from et_engine.writers.chrome import microseconds, number_or_text
+from et_engine.writers.chrome import microseconds
 from et_engine.writers.files import Export, OutputFile
 from et_engine.writers.header import marked
 from et_engine.writers.workload import Workload
 from et_engine.writers.workload.cast import GROUPS_NODE
 from et_engine.writers.workload.graph import PROCESS_ID
+from et_engine.writers.workload.inputs import byte_buffer
 from et_engine.writers.workload.task import WorkloadNode
 
 ROOT = "[pytorch|profiler|execution_trace|{}]"
@@ -84,13 +85,21 @@ def _nodes(work: Workload) -> Iterator[dict[str, Any]]:
             added["sync_wait_dur"] = microseconds(task.device_wait_ns)
         if task.stream is not None:
             category = trace.categories[col.category[task.node]]
-            added |= {"cat": category, "ph": "X", "stream": number_or_text(task.stream)}
+            added |= {"cat": category, "ph": "X", "stream": task.stream_number}
+        sides = (entry.inputs, entry.outputs) if entry else ()
         if call := task.collective:
             peer = "dst_rank" if call.kind == "send" else "src_rank"
-            facts = {"collective_name": call.kind, "comm_size": call.input_bytes, peer: call.peer}
+            facts = {"collective_name": call.kind, peer: call.peer}
             attrs = {key: value for key, value in facts.items() if value is not None} | attrs
-            added |= {"pg_name": call.group} if call.group else {}
-        sides = (entry.inputs, entry.outputs) if entry else ()
+            if call.group:
+                added["pg_name"] = work.written_name(call.group)
+            # Chakra's converter fails on an attribute `comm_size`. It adds up a kernel's inputs.
+            if call.input_bytes:
+                added["comm_size"] = call.input_bytes
+                if task.stream is not None:
+                    sides = [byte_buffer(call.input_bytes)], []
+        if "pg_name" in attrs:
+            attrs["pg_name"] = work.written_name(str(attrs["pg_name"]))
         yield _node(task.id, trace.name(task.node), task.parent, attrs, *sides) | added
 
 

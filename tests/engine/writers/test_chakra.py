@@ -180,7 +180,7 @@ def test_overlapping_collectives_and_a_wait_for_them_are_not_simulated_twice(tmp
 
 
 def test_time_that_no_node_holds_is_pointed_out(tmp_path):
-    path = saved(kineto_text(op("a", 0, 10 * US), op("b", 90 * US, 10 * US)))
+    path = saved(kineto_text(op("a", 0, 10 * US), op("b", 90 * US, 10 * US, tid=5)))
     result = run("convert", path, "--to", "chakra", "-o", tmp_path / "run")
     assert "takes 20.0 µs and the recording 100 µs" in result.stderr
 

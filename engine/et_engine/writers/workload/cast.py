@@ -52,6 +52,23 @@ class Cast:
         """The last of `hosts` in each one's subtree: once it has run, all of the subtree has."""
         return self.hosts[np.searchsorted(self.hosts, ids + self.trace.col.size[ids]) - 1]
 
+    def gaps(self) -> list[tuple[int, int]]:
+        """The main thread's outermost nodes, each with the time since the one before it ended.
+
+        That time is Python's, or a wait. Between its ops, any other thread is taken to be idle.
+        """
+        col, outermost = self.trace.col, self.hosts[self.holders(self.hosts) == NONE]
+        threads = np.split(outermost, np.flatnonzero(np.diff(col.track[outermost])) + 1)
+
+        def claim(ids: Ints) -> tuple[bool, int]:
+            return Kind.STEP in col.kind[ids], int(self.end(ids).max() - col.start[ids[0]])
+
+        if not len(outermost):
+            return []
+        main = max(threads, key=claim)
+        gaps = col.start[main[1:]] - np.maximum.accumulate(self.end(main))[:-1]
+        return list(zip(main[1:].tolist(), gaps.clip(min=0).tolist(), strict=True))
+
     @cached_property
     def parent(self) -> dict[int, int]:
         ids = np.concatenate((self.hosts, self.devices))

@@ -1,11 +1,12 @@
 """Gather and number the tasks of a workload."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
+from et_engine.analysis.critical_path.schedule import Schedule
 from et_engine.analysis.dataflow import has_tensors
 from et_engine.analysis.ranks.collectives import Collective, collective_ids, describe
 from et_engine.arrays.types import NONE
@@ -16,6 +17,7 @@ from et_engine.model.trace import RankTrace
 from et_engine.writers.workload import waits
 from et_engine.writers.workload.cast import Cast
 from et_engine.writers.workload.groups import Group, process_groups
+from et_engine.writers.workload.inputs import own_nodes
 from et_engine.writers.workload.links import Links
 from et_engine.writers.workload.task import WorkloadNode
 
@@ -29,8 +31,9 @@ class Workload:
     roots: list[int]
     """The id of each thread's root, by `tid` from 1."""
     groups_id: int
-    """Kept free for the node that declares the process groups."""
+    """Kept free for the node that declares the process groups in an ET+ file."""
     groups: dict[str, Group]
+    """By recorded name. The `pg_name` in each is the number that it is written with."""
     tasks: list[WorkloadNode]
     notes: list[str]
 
@@ -45,7 +48,10 @@ class Workload:
                 else task.node
                 for task in batch
             ]
-            yield from zip(batch, self.trace.et_nodes(ids), strict=True)
+            yield from zip(batch, own_nodes(self.trace, np.array(ids, np.int64)), strict=True)
+
+    def written_name(self, group: str) -> str:
+        return str(self.groups[group]["pg_name"]) if group in self.groups else group
 
     def lengths(self) -> tuple[int, int]:
         """The time along the longest path of dependencies, and that which the recording took."""
@@ -71,8 +77,8 @@ def _fits(value: Any, example: Any) -> bool:
     return type(value) is type(example) and (isinstance(value, str) or 0 <= value < 1 << 63)
 
 
-def workload(trace: RankTrace, scope: Scope) -> Workload:
-    """The graph of a scope."""
+def workload(trace: RankTrace, scope: Scope, group_id: Callable[[str], str]) -> Workload:
+    """The graph of a scope. `group_id` gives the number that stands for a group's name."""
     require_times(trace)
     cast = Cast(trace, scope)
     if not len(cast.hosts) + len(cast.devices):
@@ -87,7 +93,9 @@ def workload(trace: RankTrace, scope: Scope) -> Workload:
     tasks = _tasks(cast, threads, collectives, launchers, first_id=roots[-1] + 2)
     links = Links(tasks)
     links.in_order(cast, roots)
-    links.by_waits(cast, launchers)
+    if len(cast.devices):
+        links.by_device_waits(cast, Schedule(trace, scope))
+    links.by_thread_waits(cast, launchers)
     if has_tensors(trace):
         links.by_tensors(cast, launchers)
         links.as_stated(trace)
@@ -97,6 +105,8 @@ def workload(trace: RankTrace, scope: Scope) -> Workload:
             f"Events outside the stretch that the ET covers were left out ({count:,} in all)."
         )
     groups = process_groups(trace, collectives.values())
+    for name, group in groups.items():
+        group["pg_name"] = group_id(name)
     return Workload(trace, roots, roots[-1] + 1, groups, list(tasks.values()), notes)
 
 
@@ -127,4 +137,6 @@ def _tasks(
         parent = above.id if above else PROCESS_ID + tid
         own = cast.self_time[node]
         tasks[node] = WorkloadNode(number, node, parent, tid, stream, own, collectives.get(node))
+    for node, gap in cast.gaps():
+        tasks[node].gap_ns = gap
     return tasks

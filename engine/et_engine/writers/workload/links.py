@@ -6,6 +6,7 @@ from collections import defaultdict
 import msgspec
 import numpy as np
 
+from et_engine.analysis.critical_path.schedule import Schedule
 from et_engine.analysis.dataflow import dataflow
 from et_engine.arrays.types import NONE, Ints
 from et_engine.model.trace import RankTrace
@@ -46,21 +47,35 @@ class Links:
                     task.thread_wait_ns += max(0, int(overlap))
                 latest[call.group] = task.node
 
-    def by_waits(self, cast: Cast, launchers: dict[int, int]) -> None:
+    def by_device_waits(self, cast: Cast, schedule: Schedule) -> None:
+        for node, awaited in waits.stream_waits(schedule):
+            self._add_device(node, awaited)
+        for wait in waits.device_waits(cast, schedule):
+            self._add_device(wait.follower, wait.awaited)
+            if waiter := self._waiter(wait):
+                waiter.device_wait_ns += wait.length_ns
+
+    def by_thread_waits(self, cast: Cast, launchers: dict[int, int]) -> None:
         tasks = self._tasks
         for span, op in launchers.items():
             if self._add(span, op):
                 tasks[span].after_thread = tasks[op].id
-        for wait in waits.device_waits(cast):
-            if self._add(wait.follower, wait.awaited):
-                tasks[wait.follower].after_device.append(tasks[wait.awaited].id)
-            if wait.waiter != NONE:
-                tasks[wait.waiter].device_wait_ns += wait.length_ns
         for wait in waits.thread_waits(cast, {n for n, task in tasks.items() if task.collective}):
             if self._add(wait.follower, wait.awaited):
                 tasks[wait.follower].after_thread = tasks[wait.awaited].id
-                if wait.waiter != NONE:
-                    tasks[wait.waiter].thread_wait_ns += wait.length_ns
+                if waiter := self._waiter(wait):
+                    waiter.thread_wait_ns += wait.length_ns
+
+    def _add_device(self, node: int, earlier: int) -> None:
+        if self._add(node, earlier):
+            self._tasks[node].after_device.append(self._tasks[earlier].id)
+
+    def _waiter(self, wait: waits.Wait) -> WorkloadNode | None:
+        """The task whose time includes a wait: in its self time, or in the gap before it."""
+        if wait.waiter != NONE:
+            return self._tasks[wait.waiter]
+        follower = self._tasks.get(wait.follower)
+        return follower if follower and follower.gap_ns else None
 
     def by_tensors(self, cast: Cast, launchers: dict[int, int]) -> None:
         """An op follows those that wrote its inputs, and its kernels follow theirs."""
@@ -103,10 +118,10 @@ class Links:
             thread = node_of.get(stated.inter_thread_dep or NONE, NONE)
             if self._add(task.node, thread):
                 task.after_thread = self._tasks[thread].id
-            for device in (node_of.get(each, NONE) for each in stated.sync_dep or ()):
-                if self._add(task.node, device):
-                    task.after_device.append(self._tasks[device].id)
-            task.device_wait_ns = round(min(max(0, stated.sync_wait_dur * 1000), task.self_ns))
+            for each in stated.sync_dep or ():
+                self._add_device(task.node, node_of.get(each, NONE))
+            wait_ns = max(0, stated.sync_wait_dur * 1000)
+            task.device_wait_ns = round(min(wait_ns, task.gap_ns + task.self_ns))
 
 
 class _Stated(msgspec.Struct):

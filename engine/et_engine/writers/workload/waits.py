@@ -9,10 +9,11 @@ from typing import NamedTuple
 
 import numpy as np
 
+from et_engine.analysis.critical_path.schedule import Schedule
 from et_engine.analysis.ranks.collectives import kind_of
 from et_engine.arrays.types import NONE, Ints
 from et_engine.model.arguments import signatures
-from et_engine.model.schema import ANNOTATIONS, Kind, among
+from et_engine.model.schema import ANNOTATIONS, among
 from et_engine.writers.workload.cast import Cast
 
 QUIET_NS = 200_000
@@ -29,22 +30,29 @@ class Wait(NamedTuple):
     length_ns: int
 
 
-def device_waits(cast: Cast) -> Iterator[Wait]:
-    """A call that synchronises, or that outlasts its own copy, waited for the last work to end."""
-    col, ids, hosts = cast.trace.col, cast.in_scope, cast.hosts
-    if not (len(cast.devices) and len(hosts)):
+def stream_waits(schedule: Schedule) -> Iterator[tuple[int, int]]:
+    """A device event and one on another stream that it waited for, as the critical path has them.
+
+    Kineto records these only when asked to. Otherwise an event that was queued in good time, and
+    began as soon as another had ended, is taken to have waited for it.
+    """
+    ids, recorded, releases = schedule.work.id, schedule.stream_waits, schedule.releases
+    waiters = np.append(recorded.waiter, np.flatnonzero(releases.inferred))
+    awaited = np.append(recorded.awaited, releases.cause[releases.inferred])
+    return zip(ids[waiters].tolist(), ids[awaited].tolist(), strict=True)
+
+
+def device_waits(cast: Cast, schedule: Schedule) -> Iterator[Wait]:
+    """A call that synchronises, or that outlasts its own copy, and each event that it awaited."""
+    col, hosts, found = cast.trace.col, cast.hosts, schedule.waits
+    if not len(hosts):
         return
-    copies = cast.devices[col.kind[cast.devices] == Kind.MEMCPY]
-    copies = copies[col.kind[col.parent[copies]] == Kind.LAUNCH]
-    copies = copies[cast.end(copies) <= cast.end(col.parent[copies])]
-    syncs = ids[col.kind[ids] == Kind.SYNC]
-    by_end = cast.devices[np.argsort(cast.end(cast.devices), kind="stable")]
-    latest = np.searchsorted(cast.end(by_end), cast.end(syncs), side="right") - 1
-    calls = np.append(syncs[latest >= 0], col.parent[copies])
-    awaited = np.append(by_end[latest[latest >= 0]], copies)
+    is_own = np.isin(found.call, cast.in_scope)
+    calls, awaited = found.call[is_own], schedule.work.id[found.awaited[is_own]]
     after = hosts[np.searchsorted(hosts, calls).clip(max=len(hosts) - 1)]
     followers = np.where((after > calls) & (col.track[after] == col.track[calls]), after, NONE)
-    lengths = (cast.end(awaited) - col.start[calls]).clip(min=0)
+    ends = np.minimum(cast.end(awaited), cast.end(calls))
+    lengths = np.where(found.blocks[is_own], ends - col.start[calls], 0)
     columns = (followers, awaited, cast.holders(calls), lengths)
     yield from map(Wait, *(column.tolist() for column in columns))
 

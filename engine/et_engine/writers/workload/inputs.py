@@ -1,0 +1,73 @@
+"""Arguments in the form of an ET, for nodes whose own are not in one.
+
+Which tensor is which is not known here, so each has the id and the storage 0, which stand for none.
+"""
+
+import json
+import math
+from collections.abc import Iterator
+from dataclasses import replace
+
+import numpy as np
+
+from et_engine.arrays.types import NONE, Ints
+from et_engine.model.arguments import DTYPES, Argument, signatures
+from et_engine.model.et_values import EtNode, Value, et_node
+from et_engine.model.trace import RankTrace
+
+_CPP_TYPES = {short: (name, size) for name, (short, size) in DTYPES.items()}
+_SCALAR_TYPES = {bool: "Bool", int: "Int", float: "Double", str: "String"}
+
+
+def own_nodes(trace: RankTrace, ids: Ints) -> list[EtNode | None]:
+    """Each one's ET node. One that ran with other arguments than its counterpart has its own."""
+    col, nodes = trace.col, trace.et_nodes(ids)
+    rows = np.flatnonzero((col.et_event[ids] == NONE) & (col.et_match[ids] != NONE))
+    for row, node in zip(rows.tolist(), _with_own_inputs(trace, ids[rows]), strict=True):
+        nodes[row] = node
+    return nodes
+
+
+def byte_buffer(size: int) -> Value:
+    return _value(Argument("u8", (size,)))
+
+
+def _with_own_inputs(trace: RankTrace, ids: Ints) -> Iterator[EtNode]:
+    counterparts = map(et_node, trace.table.et_text.fields(trace.col.et_match[ids]))
+    for other, signature in zip(counterparts, signatures(trace, ids), strict=True):
+        inputs = list(map(_value, signature.inputs))
+        schema = other.schema if len(inputs) == len(other.inputs) else ""
+        attrs = {"scope": other.attrs["scope"]} if "scope" in other.attrs else {}
+        yield replace(other, schema=schema, attrs=attrs, inputs=inputs, outputs=[])
+
+
+def _value(argument: Argument) -> Value:
+    if argument.items:
+        return _list(list(map(_value, argument.items)))
+    if argument.shape is not None:
+        name, size = _CPP_TYPES.get(argument.dtype or "", (argument.dtype or "", 0))
+        strides = None if argument.strides is None else list(argument.strides)
+        fields = [0, 0, 0, math.prod(argument.shape), size, ""]
+        return Value(f"Tensor({name})", fields, list(argument.shape), strides)
+    try:
+        return _plain(json.loads(str(argument.value).lower()))
+    except (ValueError, RecursionError):
+        return _plain(None if argument.value == "_" else argument.value)
+
+
+def _plain(value: object) -> Value:
+    if isinstance(value, list):
+        return _list(list(map(_plain, value)))
+    if type(value) in _SCALAR_TYPES:
+        return Value(_SCALAR_TYPES[type(value)], value, [], None)
+    return Value("None", "<None>", [], None)
+
+
+def _list(items: list[Value]) -> Value:
+    has_strides = any(item.strides is not None for item in items)
+    return Value(
+        f"GenericList[{','.join(item.type for item in items)}]",
+        [item.value for item in items],
+        [item.shape for item in items],
+        [item.strides or [] for item in items] if has_strides else None,
+    )
