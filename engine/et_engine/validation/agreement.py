@@ -20,6 +20,7 @@ from et_engine.base.words import spell
 from et_engine.model.scope import Scope
 from et_engine.model.trace import RankTrace
 from et_engine.validation.ledger import Check, Ledger
+from et_engine.writers.workload.groups import process_groups
 
 _MOST_STATED = 10
 _LEAST_ADDRESS = 1 << 24  # Until schema 1.0.3 a group is an address, different on each rank.
@@ -54,6 +55,8 @@ class Agreement:
         self._unordered: set[_Group] = set()
         self._unnumbered: set[_Group] = {_Group(None, None)}
         self._is_complete = True
+        self._possible_sizes: set[int | None] = set()
+        """Of the groups that a call which names none may be in. 0 is all ranks, None unknown."""
 
     def add(self, trace: RankTrace, scope: Scope, rank: int) -> None:
         """`trace` may be an ET alone, which does not know its `rank`."""
@@ -64,6 +67,7 @@ class Agreement:
         self._is_complete &= not trace.has_times
         own = self._ranks.setdefault(rank, _Rank(set(), {}))
         own.steps |= set(trace.steps["step"]) or {NONE}
+        declared = {len(group["ranks"]) for group in process_groups(trace, ()).values()}
         for step, call in zip(col.step[ids].tolist(), describe(trace, ids), strict=True):
             name = call.group or ""
             is_address = name.isdecimal() and int(name[:20]) >= _LEAST_ADDRESS and not call.members
@@ -71,6 +75,8 @@ class Agreement:
             if call.kind in (*PAIRED, "send_recv"):
                 self._unnumbered.add(group)  # These can advance the count on some ranks only.
                 continue
+            if group.name is None:
+                self._possible_sizes |= {call.group_size} if call.group_size else declared or {None}
             if group.name is None or call.backend in ("gloo", "mpi"):
                 self._unordered.add(group)  # Several groups in one, or workers that race.
             size = None if call.kind in UNEVEN else call.input_bytes
@@ -90,6 +96,7 @@ class Agreement:
         faults: list[str] = []
         unpaired: list[tuple[int, str]] = []
         left_out = 0
+        is_one_group = self._possible_sizes <= {0, len(self._ranks)}
         for group, ranks in self._members().items():
             settled = self._by_number(group, ranks, faults, ledger)
             for step, calls in self._rounds(group, ranks, settled):
@@ -97,7 +104,7 @@ class Agreement:
                     left_out += sum(map(len, calls.values()))
                     continue
                 calls = _comparable(calls)
-                if self._is_complete and step != NONE:
+                if self._is_complete and step != NONE and (group.name or is_one_group):
                     ledger.seen[Check.RANKS] += sum(map(len, calls.values()))
                     if found := _difference(calls, group not in self._unordered):
                         faults.append(_place(group, f"in step {step}") + found)
@@ -109,7 +116,7 @@ class Agreement:
                     for rank, each in calls.items()
                     for call in list(Counter(each) - common)[:1]
                 ][:1]
-        _report(faults, unpaired, left_out, ledger)
+        _report(faults, unpaired, left_out, ledger, self._is_complete)
 
     def _members(self) -> dict[_Group, list[int]]:
         calling = defaultdict(set)
@@ -160,7 +167,11 @@ class Agreement:
 
 
 def _report(
-    faults: list[str], unpaired: list[tuple[int, str]], left_out: int, ledger: Ledger
+    faults: list[str],
+    unpaired: list[tuple[int, str]],
+    left_out: int,
+    ledger: Ledger,
+    is_complete: bool,
 ) -> None:
     for sentence in faults[:_MOST_STATED]:
         ledger.state(Check.RANKS, sentence)
@@ -168,11 +179,13 @@ def _report(
         ledger.state(Check.RANKS, f"Collectives differ in {len(rest):,} more places.")
     if unpaired:
         steps = sorted({step for step, _ in unpaired} - {NONE})
-        where, why = (
-            (f" in {spell('step', steps)}", "a timed trace can lack some")
-            if steps
-            else ("", "with no steps marked, the files may cover other stretches")
-        )
+        where = f" in {spell('step', steps)}" if steps else ""
+        if not steps:
+            why = "with no steps marked, the files may cover other stretches"
+        elif is_complete:
+            why = "their groups were not recorded, and may hold only some ranks"
+        else:
+            why = "a timed trace can lack some"
         text = f"Some collectives{where} have no partner on another rank, such as {unpaired[0][1]}."
         ledger.state(Check.RANKS, f"{text} That shows no fault: {why}.", fails=False)
     if left_out:
@@ -183,7 +196,7 @@ def _report(
 
 def _place(group: _Group, within: str) -> str:
     if group.name is None:
-        return f"Collectives {within}, whose groups were not recorded, disagree between ranks: "
+        return f"Collectives {within} disagree between ranks: "
     return f"Collectives of group {group.name[:40]} {within} disagree between ranks: "
 
 

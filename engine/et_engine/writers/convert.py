@@ -123,7 +123,7 @@ def convert(
         raise TraceError(f"Cannot write {wanted[0].path}: {error.strerror or error}.") from error
     if to in _ONE_FILE:
         return [_write_one_file(job, wanted[0].scope, to, exports[0])]
-    written = []
+    written: list[Written] = []
     with ExitStack() as unfinished:
         for (path, scope), export in zip(wanted, exports, strict=True):
             job.progress("writing", len(written), len(wanted))

@@ -196,6 +196,22 @@ def test_timed_traces_that_lack_each_others_collectives_are_only_noted(odd):
     assert any("in step 1 have no partner" in note for note in found["notes"])
 
 
+@pytest.mark.parametrize(
+    ("groups", "is_fault"), [([[]], True), ([[0, 1]], True), ([[], [0], [1]], False), ([], False)]
+)
+def test_calls_that_name_no_group_must_agree_only_if_all_ranks_are_one_group(groups, is_fault):
+    listed = [{"pg_name": str(name), "ranks": ranks} for name, ranks in enumerate(groups)]
+    init = node(3, "## process_group:init ##", 2, inputs=[("String", json.dumps(listed), [])])
+    folder = saved("", "notes.txt").parent
+    for rank in (0, 1):
+        summed = node(11, "gloo:all_reduce", 10, scope=7, inputs=[build.tensor(1, (8 + rank,))])
+        nodes = [init, node(10, "ProfilerStep#1", 2, scope=7), summed, *et_roots()]
+        (folder / f"rank-{rank}.et.json").write_text(build.et_text(*nodes))
+    found = validate(folder)
+    assert failed(found) == (["ranks agree"] if is_fault else [])
+    assert any("may hold only some ranks" in note for note in found["notes"]) != is_fault
+
+
 def test_collectives_with_one_sequence_number_must_agree():
     found = validate(job({1: [SHARE, SUM]}, {1: [SHARE, ("allreduce", 9, "0")]}, numbered=True))
     assert found["problems"] == [
