@@ -119,10 +119,11 @@ def load(*paths: str | os.PathLike[str], rank: int | None = None, strict: bool =
 
 
 def restore_path(file: str | os.PathLike[str], trace: Trace | None = None) -> "CriticalPath":
-    """Read what `CriticalPath.save` wrote. With `trace`, refuse the path of any other."""
+    """Read what `CriticalPath.save` wrote. With `trace`, in its ids, and only if it is its own."""
+    from et_engine.analysis.critical_path.moved import in_job
     from et_engine.analysis.critical_path.saved import restore, restore_in
 
-    return restore(file) if trace is None else restore_in(trace._job, file)[1]
+    return restore(file) if trace is None else in_job(*restore_in(trace._job, file))
 
 
 def _nodes(trace: RankTrace, _: Scope) -> pl.DataFrame:

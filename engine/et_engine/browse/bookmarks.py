@@ -1,22 +1,33 @@
-"""Nodes that a user has noted, kept for each trace in the data folder.
+"""Nodes that a user has noted, stored in the data folder for each trace file.
 
-A file is JSON: `{"version": 1, "bookmarks": [{"node", "rank", "name", "start_ns", "source_id",
-"note"}]}`. It is named for the trace's content, so bookmarks follow a trace that is moved.
+docs/tour.md has the format. A bookmark is stored with the ids and times of its own file, and is
+handed out with those of the open rank.
 """
 
 import fcntl
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import suppress
 from pathlib import Path
 
 import msgspec
 import numpy as np
+import polars as pl
+from msgspec.structs import replace
 
 from et_engine.arrays.types import NONE
 from et_engine.base.errors import TraceError
 from et_engine.base.files import data_dir, make_private_folder, private_opener, whole_file
+from et_engine.browse import migration
+from et_engine.job.across import split
+from et_engine.job.job import Job
+from et_engine.model.keys import RankKeys, StoredFile
+from et_engine.model.scope import Scope
 from et_engine.model.trace import RankTrace
 
-VERSION = 1
+VERSION = 2
+ROWS = {"rank": int, "node": int, "name": str, "start_ns": int, "note": str}
+
+_VERSION_1_FILES = "[0-9a-f]" * 24 + ".json"
 
 
 class Bookmark(msgspec.Struct, frozen=True):
@@ -30,79 +41,195 @@ class Bookmark(msgspec.Struct, frozen=True):
     note: str = ""
 
 
-class _Version(msgspec.Struct):
+class _BookmarkVersion(msgspec.Struct):
     version: int
 
 
-class _BookmarkFile(_Version):
+class _BookmarkFile(_BookmarkVersion):
     bookmarks: list[Bookmark]
+    migrated: list[str] = []
+    """The bookmarks of version 1 that were taken in, so that one that is removed stays so."""
 
 
-def path_for(trace: RankTrace) -> Path:
-    return data_dir() / "bookmarks" / f"{trace.identity}.json"
+_Change = Callable[[list[Bookmark]], list[Bookmark]]
+
+
+def path_for(key: str) -> Path:
+    return data_dir() / "bookmarks" / f"{key}.json"
 
 
 def read(trace: RankTrace) -> list[Bookmark]:
-    """This trace's bookmarks, oldest first. One whose node cannot be found has `node` -1."""
-    path = path_for(trace)
-    try:
-        text = path.read_bytes()
-        if (version := msgspec.json.decode(text, type=_Version).version) > VERSION:
-            raise TraceError(f"{path} is in the newer format {version}.", "Upgrade et-tui.")
-        stored = msgspec.json.decode(text, type=_BookmarkFile).bookmarks
-    except FileNotFoundError:
-        return []
-    except (OSError, msgspec.DecodeError) as error:
-        raise TraceError(f"Cannot read {path}: {error}.", "Mend it or move it away.") from error
-    return [msgspec.structs.replace(mark, node=_find(trace, mark)) for mark in stored]
+    """A rank's bookmarks, by file and then oldest first. One whose node is not found has -1."""
+    marks = []
+    for key in _keys(trace.keys):
+        stored = _load(path_for(key))
+        if (whole := _with_former(trace, key, stored)) != stored:
+            with suppress(TraceError):  # The folder may be read-only.
+                _update(trace, key, list)
+        own = (mark for mark in whole.bookmarks if trace.keys.owns(key, mark.rank))
+        marks += [_in_rank(trace, key, mark) for mark in own]
+    return list(dict.fromkeys(marks))
+
+
+def of_job(job: Job, scope: Scope) -> pl.DataFrame:
+    """The bookmarks in a scope as `ROWS`, with the job's ids. Only ranks that have any open."""
+    rows = []
+    for files, own in split(job, scope):
+        if may_have_any(files.keys):
+            trace = job.trace(files.place.rank)
+            marks = read(trace)
+            if not own.is_whole:
+                inside = np.isin([mark.node for mark in marks], own.ids(trace))
+                marks = [mark for mark, is_in in zip(marks, inside, strict=True) if is_in]
+            rows += [row_of(mark, files.place.first_id) for mark in marks]
+    return pl.DataFrame(rows, ROWS, orient="row")
+
+
+def row_of(mark: Bookmark, first_id: int) -> tuple[int, int | None, str, int | None, str]:
+    node = None if mark.node == NONE else first_id + mark.node
+    return mark.rank, node, mark.name, mark.start_ns, mark.note
+
+
+def may_have_any(keys: RankKeys) -> bool:
+    """Whether a rank is worth opening for its bookmarks."""
+    for key in _keys(keys):
+        stored = _load(path_for(key))
+        if any(keys.owns(key, mark.rank) for mark in stored.bookmarks):
+            return True
+        if any(name not in stored.migrated for name, _, _ in _former(keys, key)):
+            return True
+    return False
 
 
 def add(trace: RankTrace, node: int, note: str) -> list[Bookmark]:
     """Bookmark `node`, or change its note. Returns all the bookmarks."""
-    new = _describe(trace, node, note)
-    return _update(trace, lambda marks: [*(mark for mark in marks if mark.node != node), new])
+    before = next((mark for mark in read(trace) if mark.node == node), None)
+    file = next(file for file in trace.keys.placed() if node in file.ids)
+    new = _in_file(_describe(trace, node, note), file)
+    _update(trace, file.key, lambda marks: [*_without(trace, file.key, marks, before), new])
+    if before and before.note != note:
+        return remove(trace, before)  # It may be stored with the ET.
+    return read(trace)
 
 
 def remove(trace: RankTrace, bookmark: Bookmark) -> list[Bookmark]:
     """Forget a bookmark. Returns the rest."""
-    return _update(trace, lambda marks: [mark for mark in marks if mark != bookmark])
+
+    def remove_from(key: str) -> None:
+        marks = _with_former(trace, key, _load(path_for(key))).bookmarks
+        if _without(trace, key, marks, bookmark) != marks:
+            _update(trace, key, lambda marks: _without(trace, key, marks, bookmark))
+
+    for key in _keys(trace.keys):
+        remove_from(key)
+    return read(trace)
 
 
-def _update(trace: RankTrace, change: Callable[[list[Bookmark]], list[Bookmark]]) -> list[Bookmark]:
-    path = path_for(trace)
+def _keys(keys: RankKeys) -> list[str]:
+    return [file.key for file in keys.with_ets]
+
+
+def _without(
+    trace: RankTrace, key: str, marks: list[Bookmark], unwanted: Bookmark | None
+) -> list[Bookmark]:
+    return [
+        mark
+        for mark in marks
+        if not (trace.keys.owns(key, mark.rank) and _in_rank(trace, key, mark) == unwanted)
+    ]
+
+
+def _load(path: Path) -> _BookmarkFile:
+    try:
+        text = path.read_bytes()
+        if (version := msgspec.json.decode(text, type=_BookmarkVersion).version) > VERSION:
+            raise TraceError(f"{path} is in the newer format {version}.", "Upgrade et-tui.")
+        return msgspec.json.decode(text, type=_BookmarkFile)
+    except (FileNotFoundError, NotADirectoryError):
+        return _BookmarkFile(VERSION, [])
+    except (OSError, msgspec.DecodeError) as error:
+        raise TraceError(f"Cannot read {path}: {error}.", "Mend it or move it away.") from error
+
+
+def _update(trace: RankTrace, key: str, change: _Change) -> None:
+    path = path_for(key)
     try:
         make_private_folder(path.parent)
         with open(path.parent / ".lock", "w", opener=private_opener) as lock:
             fcntl.flock(lock, fcntl.LOCK_EX)  # Another terminal may have the trace open too.
-            marks = change(read(trace))
+            stored = _with_former(trace, key, _load(path))
+            changed = _BookmarkFile(VERSION, change(stored.bookmarks), stored.migrated)
             with whole_file(path, force=True, private=True) as scratch:
-                scratch.write_bytes(
-                    msgspec.json.format(msgspec.json.encode(_BookmarkFile(VERSION, marks)))
-                )
+                scratch.write_bytes(msgspec.json.format(msgspec.json.encode(changed)))
     except OSError as error:
         fix = "Set ET_TUI_DATA_DIR to a folder that you can write to."
         raise TraceError(f"Cannot write {path}: {error.strerror}.", fix) from error
-    return marks
+
+
+def _with_former(trace: RankTrace, key: str, stored: _BookmarkFile) -> _BookmarkFile:
+    """With the bookmarks of version 1 that it has not taken in yet."""
+    found = {
+        name: replace(mark, rank=trace.rank)
+        for name, mark, is_certain in _former(trace.keys, key)
+        if name not in stored.migrated and (is_certain or _in_rank(trace, key, mark).node != NONE)
+    }
+    marks = list(dict.fromkeys([*stored.bookmarks, *found.values()]))
+    return replace(stored, bookmarks=marks, migrated=[*stored.migrated, *found])
+
+
+def _former(keys: RankKeys, key: str) -> Iterator[tuple[str, Bookmark, bool]]:
+    """The bookmarks of version 1 that may be this file's: a name for each, and if it surely is."""
+    for path in sorted((data_dir() / "bookmarks").glob(_VERSION_1_FILES)):
+        try:
+            marks = _load(path).bookmarks
+        except TraceError:
+            if migration.former_files(keys, path.stem, keys.rank):
+                raise
+            continue
+        for mark in marks:
+            name = f"{path.stem} {mark.rank} {mark.node} {mark.start_ns} {mark.source_id}"
+            if files := migration.former_files(keys, path.stem, mark.rank):
+                file = next((file for file in files if mark.node in file.ids), files[0])
+                if file.key == key:
+                    yield name, _in_file(mark, file), True
+            elif any(
+                file.key == key
+                for file in migration.was_recording_at(keys, mark.rank, mark.start_ns)
+            ):
+                yield name, mark, False
 
 
 def _describe(trace: RankTrace, node: int, note: str) -> Bookmark:
     start = trace.col.start.item(node) if trace.has_times else None
     source = trace.col.source_id.item(node)
     source_id = None if source == NONE else source
-    return Bookmark(node, trace.rank_of(node), trace.name(node), start, source_id, note)
+    return Bookmark(node, trace.rank, trace.name(node), start, source_id, note)
 
 
-def _find(trace: RankTrace, mark: Bookmark) -> int:
-    def fits(node: int) -> bool:
-        found = _describe(trace, node, mark.note)
-        # Where there are times they tell the node, whichever ET node it is linked to.
-        source_id = mark.source_id if mark.start_ns is None else found.source_id
-        return found == msgspec.structs.replace(mark, node=node, source_id=source_id)
+def _in_file(mark: Bookmark, file: StoredFile) -> Bookmark:
+    start = None if mark.start_ns is None else mark.start_ns - file.shift_ns
+    return replace(mark, node=mark.node - file.first_id, start_ns=start)
 
-    if 0 <= mark.node < len(trace) and fits(mark.node):
-        return mark.node
+
+def _in_rank(trace: RankTrace, key: str, mark: Bookmark) -> Bookmark:
+    """A bookmark that is stored under `key`, on its node of the open rank."""
+    file = next(file for file in trace.keys.placed() if key in (file.key, *file.et_keys))
+    if file.key != key:  # An ET's node is known by its id, and may be in any file of the rank.
+        mark = replace(mark, node=NONE, start_ns=None)
+    elif mark.start_ns is not None:
+        mark = replace(mark, start_ns=mark.start_ns + file.shift_ns)
+    # Where there are times they tell the node, whichever ET node it is linked to.
     if mark.start_ns is not None:
-        candidates = np.flatnonzero(trace.col.start == mark.start_ns)
+        column, value = trace.col.start, mark.start_ns
     else:
-        candidates = np.flatnonzero(trace.col.source_id == mark.source_id)
-    return next(filter(fits, candidates.tolist()), NONE)
+        column, value = trace.col.source_id, NONE if mark.source_id is None else mark.source_id
+    node = file.first_id + mark.node
+    if not (node in file.ids and column[node] == value and trace.name(node) == mark.name):
+        fitting = [
+            n for n in np.flatnonzero(column == value).tolist() if trace.name(n) == mark.name
+        ]
+        is_told = mark.start_ns is not None or mark.source_id is not None
+        node = min(fitting if is_told else [], key=lambda n: n not in file.ids, default=NONE)
+    if node == NONE:
+        return replace(mark, node=NONE, rank=trace.rank)
+    return _describe(trace, node, mark.note)

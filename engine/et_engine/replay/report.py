@@ -12,6 +12,7 @@ import numpy as np
 
 from et_engine.analysis.roofline.peaks import devices_used
 from et_engine.base import units
+from et_engine.model.nodes import named
 from et_engine.model.schema import GPU_WORK, among
 from et_engine.model.side_tables import are_same_calls
 from et_engine.replay.plan import Draft, launched_gpu_work
@@ -26,7 +27,7 @@ from et_engine.replay.protocol import (
     tensors_in,
 )
 from et_engine.replay.run import Counts, Machine, OpResult, Run
-from et_engine.replay.selection import ReplaySelection, beneath, named
+from et_engine.replay.selection import ReplaySelection, beneath
 from et_engine.replay.tracing import TRACED
 
 _BUSY = 0.1
@@ -64,7 +65,8 @@ def assemble(
         id=secrets.token_hex(4),
         created=datetime.now(UTC),
         trace=trace.label,
-        identity=trace.identity,
+        identity=trace.keys.files[0].identity,
+        files=[file for draft in drafts for file in draft.share.files],
         paths=[str(path) for path in selection.paths],
         selection=selection.label,
         ranks=[draft.share.rank for draft in drafts],
@@ -89,8 +91,8 @@ def assemble(
         comparable=bool(both) and unlike is None,
         estimated_bytes=estimated_bytes,
         notes=notes,
-        calls=ops,
-        left_out=[op for draft in drafts for op in _left_out(draft)],
+        calls=[op for d, own in zip(drafts, by_rank, strict=True) for op in d.share.in_job(own)],
+        left_out=[op for draft in drafts for op in draft.share.in_job(_left_out(draft))],
     )
 
 

@@ -7,9 +7,10 @@ from typing import Any
 import msgspec
 import polars as pl
 
+from et_engine.model.keys import StoredFile
 from et_engine.replay.protocol import Settings
 
-VERSION = 1
+VERSION = 2
 
 
 class OpResult(msgspec.Struct, omit_defaults=True):
@@ -56,6 +57,9 @@ class RunHeading(msgspec.Struct, kw_only=True):
     created: datetime
     trace: str
     identity: str
+    """Of the first file's table. In version 1, of all that was opened."""
+    files: list[StoredFile] = []
+    """Where the files of its ranks lay among the ids of its ops. Version 1 has none."""
     paths: list[str]
     """What was opened, so that it can be opened again for another run."""
     selection: str
@@ -165,11 +169,16 @@ def compare(a: Run, b: Run) -> pl.DataFrame:
     )
 
 
+def _are_of_one_trace(a: RunHeading, b: RunHeading) -> bool:
+    keys = {file.key for file in a.files}
+    return a.identity == b.identity or any(file.key in keys for file in b.files)
+
+
 def differences(a: RunHeading, b: RunHeading) -> list[str]:
     """What was not the same in two runs, such as `threads: 1 → 2`."""
 
     def facts(run: RunHeading) -> dict[str, Any]:
-        trace = run.trace if a.identity != b.identity else ""
+        trace = run.trace if not _are_of_one_trace(a, b) else ""
         if trace and a.trace == b.trace:
             trace += f" ({run.identity[:6]})"
         chosen = {"trace": trace, "selection": run.selection, "ops run": run.ops.ran}

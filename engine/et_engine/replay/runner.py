@@ -11,7 +11,7 @@ from et_engine.base.errors import Cancelled, NotRecorded, TraceError
 from et_engine.base.progress import Progress, silent
 from et_engine.replay.arguments import NO_ARGUMENTS
 from et_engine.replay.collectives import match_collectives
-from et_engine.replay.outputs import check_outputs, paths_by_rank
+from et_engine.replay.outputs import paths_by_rank
 from et_engine.replay.plan import Draft, draft, parts, plan
 from et_engine.replay.processes import WorkerLost, Workers
 from et_engine.replay.protocol import (
@@ -81,7 +81,6 @@ class Replayer:
         progress: Progress = silent,
     ) -> Run:
         """Replay with one worker a rank. `export` and `profile` are files to write."""
-        check_outputs(selection, export, profile)
         self.warm_up(settings, max(len(selection.shares), 1))  # They start while we plan.
         custom_ops = []
         if settings.imports:

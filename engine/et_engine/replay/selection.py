@@ -1,28 +1,37 @@
 """What to replay: from a scope, some nodes, a hotspot or the critical path, to a list of ops."""
 
 import re
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
+import msgspec
 import numpy as np
+import polars as pl
 
+from et_engine.analysis.critical_path import critical_path
+from et_engine.analysis.hotspots.ranking import calls_of
 from et_engine.arrays.types import Ints, Mask
+from et_engine.arrays.vectors import ranges
 from et_engine.base.errors import TraceError
+from et_engine.job.across import split
 from et_engine.job.job import Job
 from et_engine.model.collective_names import PARAMS
+from et_engine.model.keys import StoredFile
+from et_engine.model.nodes import named, outermost
 from et_engine.model.schema import CALLS, DEVICE, Kind
 from et_engine.model.scope import Scope
 from et_engine.model.trace import RankTrace
+from et_engine.replay import locate
 from et_engine.replay.arguments import calls_at
 from et_engine.replay.comms_metadata import describes_collective
 from et_engine.replay.protocol import CASTABLE, MESSAGES, Lost, Tensor
-from et_engine.replay.run import Run, frame_of
-from et_engine.replay.store import located
+from et_engine.replay.run import OpResult, Run, frame_of
 
 MOST_OPS = 200_000
 MOST_RANKS = 64
 
+_FEWER_RANKS = "Pass --rank, or open fewer files."
 # Functional collectives only wrap a `c10d::` call, which is what gets replayed.
 _FOREIGN = re.compile(r"(?!_?c10d_functional|profiler::)\w+::\w+|triton_\w*")
 # The span of a send or a receive stays open until it is waited for, over ops that are not its own.
@@ -34,8 +43,21 @@ class RankSelection:
     """The selected nodes of one rank, ascending, with all that is beneath them."""
 
     trace: RankTrace
-    rank: int
     ids: Ints
+
+    @property
+    def rank(self) -> int:
+        return self.trace.rank
+
+    @property
+    def files(self) -> tuple[StoredFile, ...]:
+        """Where its files lie among the job's ids."""
+        return self.trace.keys.placed(self.trace.place.first_id)
+
+    def in_job(self, ops: list[OpResult]) -> list[OpResult]:
+        """Its results, with the job's ids."""
+        first_id = self.trace.place.first_id
+        return [msgspec.structs.replace(op, node=op.node + first_id) for op in ops]
 
 
 @dataclass(frozen=True)
@@ -60,81 +82,101 @@ class ReplaySelection:
 
 def of_scope(trace: RankTrace, scope: Scope) -> ReplaySelection:
     if scope.node is not None and scope == Scope(rank=scope.rank, node=scope.node):
-        scope.rows(trace)  # Refuses a node of another rank.
         return of_nodes(trace, [scope.node])
-    if scope.annotation is not None and scope.rank is None and scope.node is None:
-        ranks = [replace(scope, rank=rank).ids(trace) for rank in trace.ranks]
-        return _by_rank(trace, scope.describe(trace), np.concatenate(ranks))
-    return _by_rank(trace, scope.describe(trace), scope.ids(trace))
+    return _of_ids(trace, scope.describe(trace), scope.ids(trace))
 
 
 def of_job(job: Job, scope: Scope) -> ReplaySelection:
-    """As `of_scope`, and over all ranks even if the job is too large for one table."""
-    if job.is_joined or scope.rank is not None or scope.node is not None:
-        return of_scope(job.joined(scope.rank), scope)
-    _check_ranks(len(job.ranks))
-    each = [of_scope(job.joined(rank), scope) for rank in job.ranks]
-    return ReplaySelection(each[0].label, [share for one in each for share in one.shares])
+    """As `of_scope`, in each rank that a scope covers. Each has its instance of an annotation."""
+    parts = split(job, replace(scope, annotation=None))
+    _check_ranks(len(parts))
+    each = []
+    for files, own in parts:
+        own = replace(own, rank=scope.rank, annotation=scope.annotation)
+        each.append(of_scope(job.trace(files.place.rank), own))
+    return _together(each[0].label, each)
 
 
 def of_nodes(
     trace: RankTrace, nodes: Ints | Sequence[int], label: str | None = None
 ) -> ReplaySelection:
     """These subtrees. A kernel or a launch stands for the op that made it."""
-    for node in (min(nodes), max(nodes)) if len(nodes) else ():
-        if not 0 <= node < len(trace):
-            raise TraceError(f"{trace.label} has no node {node}.", "`et-tui tree` lists the ids.")
-    roots = np.unique([_op_of(trace, int(node)) for node in nodes]).astype(np.int64)
-    if label is None:
-        names = {trace.name(root) for root in roots[:1000].tolist()}
-        label = f"{len(roots):,} nodes" if len(names) != 1 else names.pop()
-        label += f" ×{len(roots):,}" if len(roots) > 1 and not names else ""
+    roots = _roots(trace, nodes)
+    label = label or _label([(trace, roots)])
     messages = roots[_are_messages(trace, roots)]  # What lies beneath one only overlaps it.
-    roots = np.setdiff1d(roots, messages)
-    roots = roots[_outermost(trace, roots)]
-    sizes = trace.col.size[roots].astype(np.int64)
-    ids = np.repeat(roots - (np.cumsum(sizes) - sizes), sizes) + np.arange(sizes.sum())
-    ids = np.union1d(ids, messages)
-    return _by_rank(trace, label, ids)
+    roots = outermost(trace, np.setdiff1d(roots, messages))
+    ids, _ = ranges(roots, roots + trace.col.size[roots])
+    return _of_ids(trace, label, np.union1d(ids, messages))
 
 
-def of_hotspot(trace: RankTrace, scope: Scope, by: str, name: str) -> ReplaySelection:
-    """Every call of one row of the hotspots."""
-    from et_engine.analysis.hotspots.ranking import calls_of
+def of_job_nodes(job: Job, nodes: Sequence[int]) -> ReplaySelection:
+    """As `of_nodes`, for the job's ids."""
+    if (stray := next((node for node in nodes if not 0 <= node < job.size), None)) is not None:
+        raise TraceError(f"{job.label} has no node {stray}.", "`et-tui tree` lists the ids.")
+    ids = np.asarray(nodes, np.int64)
+    by_rank = {
+        rank: own - files.ids.start
+        for rank, files in job.files.items()
+        if len(own := ids[(ids >= files.ids.start) & (ids < files.ids.stop)])
+    }
+    _check_ranks(len(by_rank))
+    roots = [(trace := job.trace(rank), _roots(trace, own)) for rank, own in by_rank.items()]
+    return _together(_label(roots), [of_nodes(trace, own) for trace, own in roots])
 
-    calls = calls_of(trace, scope, by, name)
-    if not len(calls):
+
+def of_hotspot(job: Job, scope: Scope, by: str, name: str) -> ReplaySelection:
+    """Every call of one row of the hotspots, in each rank that a scope covers."""
+    each, count = [], 0
+    for files, own in split(job, scope):
+        trace = job.trace(files.place.rank)
+        if len(calls := calls_of(trace, own, by, name)):
+            each.append(of_nodes(trace, calls))
+            count += len(calls)
+        if len(each) > MOST_RANKS:
+            cause = f"Over {MOST_RANKS} ranks call {name}, and a replay takes no more."
+            raise TraceError(cause, _FEWER_RANKS)
+    if not count:
         fix = f"`et-tui hotspots --by {by}` lists the names."
         raise TraceError(f"There is no call of {name} in this scope.", fix)
-    return of_nodes(trace, calls, f"{name} ×{len(calls):,}")
+    return _together(f"{name} ×{count:,}", each)
 
 
 def of_critical_path(trace: RankTrace, scope: Scope) -> ReplaySelection:
     """The outermost ops that the critical path runs through, on the host or by their kernels."""
-    from et_engine.analysis.critical_path import critical_path
-
-    scope = scope.one_rank(trace)
     on_path = critical_path(trace, scope).segments["node"].drop_nulls().to_numpy()
     ids = scope.ids(trace)
     ops = ids[named(trace, ids, lambda name: name.startswith(("aten::", "c10d::")))]
     messages = ops[_are_messages(trace, ops)]
-    ops = np.setdiff1d(ops, messages)
-    ops = np.union1d(ops[_outermost(trace, ops)], messages)
+    ops = np.union1d(outermost(trace, np.setdiff1d(ops, messages)), messages)
     crossed = contain(trace, ops, np.sort(on_path))
     return of_nodes(trace, ops[crossed], f"critical path of {scope.describe(trace)}")
 
 
 def of_run(job: Job, run: Run) -> ReplaySelection:
-    """The ops of a stored run, if the job still has them all."""
-    shares = []
-    for (rank,), ops in frame_of(run.calls + run.left_out).group_by("rank", maintain_order=True):
-        trace = job.joined(rank)
-        nodes = located(trace, ops)["node"]
-        if nodes.has_nulls():
-            cause = f"{trace.label} lacks {nodes.null_count():,} of the ops of run {run.id}."
-            raise TraceError(cause, f"That run is of {run.trace}.")
-        shares += of_nodes(trace, nodes.to_numpy(), run.selection).shares
-    return ReplaySelection(run.selection, shares)
+    """The ops of a stored run, if the job has them all."""
+    ops = frame_of(run.calls + run.left_out)
+    each, lacking = [], pl.repeat(True, len(ops), eager=True)
+    for rank, files in job.files.items():
+        if locate.pairs_by_key(files.keys, run) or locate.needs_ops(files.keys, run):
+            nodes = locate.located(trace := job.trace(rank), run, ops).filter(lacking)
+            lacking = lacking.scatter(lacking.arg_true().filter(nodes.is_not_null()), False)
+            each.append(of_nodes(trace, nodes.drop_nulls().to_numpy(), run.selection))
+    if lacking.all():  # Another recording of the same program may have them too.
+        each, lacking = [], lacking.clear()
+        for (rank,), own in ops.group_by("rank", maintain_order=True):
+            nodes = _alike(trace := job.trace(rank), own)
+            lacking = lacking.append(nodes.is_null())
+            each.append(of_nodes(trace, nodes.drop_nulls().to_numpy(), run.selection))
+    if lacking.any():
+        cause = f"{job.label} lacks {lacking.sum():,} of the ops of run {run.id}."
+        raise TraceError(cause, f"That run is of {run.trace}.")
+    return _together(run.selection, each)
+
+
+def _alike(trace: RankTrace, ops: pl.DataFrame) -> pl.Series:
+    if ops["source_id"].has_nulls():
+        return locate.by_id(trace, ops, -trace.place.first_id)
+    return locate.by_source_id(trace, ops, range(len(trace)))
 
 
 def ops_of(share: RankSelection, custom_ops: Collection[str] = ()) -> Ints:
@@ -148,15 +190,15 @@ def ops_of(share: RankSelection, custom_ops: Collection[str] = ()) -> Ints:
     runs = named(trace, ops, lambda n: n.startswith(("aten::", "c10d::")) or n in custom_ops)
     is_message = _are_messages(trace, ops)
     messages, whole = ops[is_message], ops[runs & ~is_message]
-    _check_size(int(_outermost(trace, whole).sum()) + len(messages))
+    _check_size(len(outermost(trace, whole)) + len(messages))
     whole = whole[~contain(trace, whole, _under_autocast(trace, whole))]
     covering = whole
     if trace.has_times:  # An ET alone can show the main thread's ops beneath a gloo thread's span.
         covering = np.union1d(whole, ids[named(trace, ids, _COLLECTIVE_SPAN.fullmatch)])
-    covering = covering[_outermost(trace, covering)]
+    covering = outermost(trace, covering)
     foreign = ops[~runs & named(trace, ops, _FOREIGN.fullmatch)]
     foreign = foreign[~beneath(trace, foreign, covering)]
-    found = np.union1d(np.intersect1d(covering, whole), foreign[_outermost(trace, foreign)])
+    found = np.union1d(np.intersect1d(covering, whole), outermost(trace, foreign))
     others = np.union1d(messages, _bare_collectives(trace, ops))
     found = np.union1d(found, others[~beneath(trace, others, np.intersect1d(covering, whole))])
     order = trace.col.start if trace.has_times else trace.col.source_id
@@ -211,36 +253,36 @@ def _op_of(trace: RankTrace, node: int) -> int:
     return next((up for up in trace.ancestors(node)[::-1] if trace.kind_of(up) == Kind.OP), node)
 
 
-def _by_rank(trace: RankTrace, label: str, ids: Ints) -> ReplaySelection:
-    ranks = trace.ranks_of(ids)
-    present = np.unique(ranks).tolist()
-    _check_ranks(len(present))
-    return ReplaySelection(
-        label, [RankSelection(trace, rank, ids[ranks == rank]) for rank in present]
-    )
+def _roots(trace: RankTrace, nodes: Ints | Sequence[int]) -> Ints:
+    return np.unique([_op_of(trace, int(node)) for node in nodes]).astype(np.int64)
+
+
+def _label(roots: Sequence[tuple[RankTrace, Ints]]) -> str:
+    count = sum(len(ids) for _, ids in roots)
+    names = {trace.name(root) for trace, ids in roots for root in ids[:1000].tolist()}
+    if len(names) != 1:
+        return f"{count:,} nodes"
+    return f"{names.pop()} ×{count:,}" if count > 1 else names.pop()
+
+
+def _of_ids(trace: RankTrace, label: str, ids: Ints) -> ReplaySelection:
+    return ReplaySelection(label, [RankSelection(trace, ids)] if len(ids) else [])
+
+
+def _together(label: str, each: Sequence[ReplaySelection]) -> ReplaySelection:
+    return ReplaySelection(label, [share for one in each for share in one.shares])
 
 
 def _check_ranks(count: int) -> None:
     if count > MOST_RANKS:
         cause = f"{count:,} ranks are selected, and a replay takes at most {MOST_RANKS}."
-        raise TraceError(cause, "Pass --rank, or open fewer files.")
+        raise TraceError(cause, _FEWER_RANKS)
 
 
 def _check_size(count: int) -> None:
     if count > MOST_OPS:
         cause = f"{count:,} ops are selected, and a replay takes at most {MOST_OPS:,} a rank."
         raise TraceError(cause, "Select one step, or a subtree.")
-
-
-def named(trace: RankTrace, ids: Ints, test: Callable[[str], object]) -> Mask:
-    codes = trace.col.name[ids]
-    return np.isin(codes, [code for code in np.unique(codes).tolist() if test(trace.names[code])])
-
-
-def _outermost(trace: RankTrace, ids: Ints) -> Mask:
-    """Which of these ascending ids lie beneath none of the others."""
-    reach = np.maximum.accumulate(ids + trace.col.size[ids])
-    return ids >= np.concatenate(([0], reach))[:-1]
 
 
 def contain(trace: RankTrace, ids: Ints, others: Ints) -> Mask:

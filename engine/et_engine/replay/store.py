@@ -1,4 +1,4 @@
-"""Stored runs: one JSON file each, in a folder for each trace.
+"""Stored runs: one JSON file each, in a folder named for the first of its files.
 
 A file is written once, under a name of its own, and appears whole or not at all. So a crash loses
 at most the run being saved, and two writers never meet.
@@ -6,20 +6,30 @@ at most the run being saved, and two writers never meet.
 
 import os
 import re
+from collections.abc import Callable
+from contextlib import suppress
+from functools import lru_cache
 from pathlib import Path
 from typing import NamedTuple, TypeVar
 
 import msgspec
-import numpy as np
 import polars as pl
 
 from et_engine.base.errors import TraceError
 from et_engine.base.files import data_dir, make_private_folder, whole_file
 from et_engine.browse.replayed import ReplayedTimes
+from et_engine.job.job import Job
+from et_engine.model.keys import RankKeys
 from et_engine.model.trace import RankTrace
+from et_engine.replay import locate
 from et_engine.replay.run import VERSION, Run, RunHeading
 
 T = TypeVar("T", bound=RunHeading)
+
+_LAST = r"last(?:~(\d{1,6}))?"
+_RUN_HEAD = re.compile(rb'\A\s*\{\s*"(version|calls)"')
+"""How a run begins as we write it, or with its keys sorted."""
+_HEAD_BYTES = 256
 
 
 class RunListing(NamedTuple):
@@ -60,16 +70,19 @@ def save(run: Run) -> Path:
     return path
 
 
-def stored(trace: RankTrace | None = None) -> RunListing:
-    """The runs of one trace, or of all."""
-    files = _folder(trace.identity).glob("*.json") if trace else _root().glob("*/*.json")
-    runs, warnings = [], []
-    for file in files:
-        try:
-            runs.append(_read(file, RunHeading))
-        except TraceError as error:
-            warnings.append(str(error))
-    return RunListing(sorted(runs, key=lambda run: run.created.timestamp(), reverse=True), warnings)
+def stored(job: Job | None = None) -> RunListing:
+    """The runs of any rank of a job, or all runs."""
+    if job is None:
+        return _listing(lambda run: True, None)
+    ranks = {rank: files.keys for rank, files in job.files.items()}
+
+    def is_own(run: RunHeading) -> bool:
+        if any(locate.pairs_by_key(keys, run) for keys in ranks.values()):
+            return True
+        likely = (rank for rank, keys in ranks.items() if locate.needs_ops(keys, run))
+        return any(_has_ops(job.trace(rank), run) for rank in likely)
+
+    return _listing(is_own, list(ranks.values()))
 
 
 def load(name: str) -> Run:
@@ -80,6 +93,15 @@ def load(name: str) -> Run:
 def read(name: str) -> Run:
     """As `load`, or from a file of anyone's: only to look at, as its settings name a program."""
     return _read(Path(name), Run) if name.endswith(".json") else load(name)
+
+
+def is_run(name: str) -> bool:
+    """Whether `read` would take it for a run. A trace in JSON is not read to find that out."""
+    if not name.endswith(".json"):
+        return bool(re.fullmatch(_LAST, name) or _starting_with(name))
+    with suppress(OSError), Path(name).open("rb") as file:
+        return _RUN_HEAD.search(file.read(_HEAD_BYTES)) is not None
+    return False
 
 
 def delete(*names: str) -> list[Path]:
@@ -93,25 +115,12 @@ def delete(*names: str) -> list[Path]:
     return files
 
 
-def located(trace: RankTrace, rows: pl.DataFrame) -> pl.DataFrame:
-    """A run's rows, with each `node` as this trace numbers it, or null where it has no such op.
-
-    An index may be numbered otherwise by a later release, so a stored id is never taken on trust.
-    """
-    if rows["source_id"].null_count() == 0:
-        ids = np.flatnonzero(np.isin(trace.col.source_id, rows["source_id"].to_numpy()))
-        keys = ["rank", "source_id", "name"]
-    else:
-        ids = rows["node"].filter(rows["node"].is_between(0, len(trace) - 1)).to_numpy()
-        keys = ["rank", "stored", "name"]
-    here = trace.frame(ids).with_columns(node="id", stored="id").select("node", *keys).unique(keys)
-    found = rows.rename({"node": "stored"}).join(here, keys, "left", maintain_order="left")
-    return found.select(rows.columns)
-
-
 def times_of(trace: RankTrace, run: Run) -> ReplayedTimes | None:
     """The run's times for the tree and the hotspots, or None if no op of this trace ran."""
-    rows = located(trace, run.rows).drop_nulls(["node", "median_ns"])
+    rows = run.rows
+    rows = rows.with_columns(node=locate.located(trace, run, rows)).drop_nulls(
+        ["node", "median_ns"]
+    )
     if rows.is_empty():
         return None
     label = f"run {run.id} on {run.device}"
@@ -119,9 +128,37 @@ def times_of(trace: RankTrace, run: Run) -> ReplayedTimes | None:
 
 
 def latest_times(trace: RankTrace) -> ReplayedTimes | None:
-    """`times_of` this trace's latest stored run in which anything ran."""
-    heading = next((run for run in stored(trace).runs if run.ops.ran), None)
-    return times_of(trace, load(heading.id)) if heading else None
+    """`times_of` the latest stored run in which any op of this rank ran."""
+
+    def may_be_own(run: RunHeading) -> bool:
+        return bool(locate.pairs_by_key(trace.keys, run)) or locate.needs_ops(trace.keys, run)
+
+    headings = (run for run in _listing(may_be_own, []).runs if run.ops.ran)
+    return next(filter(None, (times_of(trace, load(run.id)) for run in headings)), None)
+
+
+def _has_ops(trace: RankTrace, run: RunHeading) -> bool:
+    return bool(locate.pairs_of(trace, load(run.id)))
+
+
+def _listing(wanted: Callable[[RunHeading], bool], ranks: list[RankKeys] | None) -> RunListing:
+    """With `ranks`, only a file in one of their folders is worth a warning."""
+    folders = {file.identity for keys in ranks or () for file in keys.with_ets}
+    runs, warnings = [], []
+    for file in _root().glob("*/*.json"):
+        try:
+            if wanted(run := _heading(file, file.stat().st_mtime_ns if file.exists() else 0)):
+                runs.append(run)
+        except TraceError as error:
+            if ranks is None or file.parent.name in folders:
+                warnings.append(str(error))
+    return RunListing(sorted(runs, key=lambda run: run.created.timestamp(), reverse=True), warnings)
+
+
+@lru_cache(maxsize=4096)
+def _heading(file: Path, changed_ns: int) -> RunHeading:
+    """Cached, since each rank of a job looks through all runs."""
+    return _read(file, RunHeading)
 
 
 def _root() -> Path:
@@ -132,10 +169,14 @@ def _folder(identity: str) -> Path:
     return _root() / identity
 
 
+def _starting_with(name: str) -> list[Path]:
+    return list(_root().glob(f"*/{name}*.json")) if re.fullmatch(r"\w+", name) else []
+
+
 def _find(name: str) -> Path:
-    if last := re.fullmatch(r"last(?:~(\d{1,6}))?", name):
+    if last := re.fullmatch(_LAST, name):
         name = next((run.id for run in stored().runs[int(last[1] or 0) :]), name)
-    files = list(_root().glob(f"*/{name}*.json")) if re.fullmatch(r"\w+", name) else []
+    files = _starting_with(name)
     if len(files) != 1:
         cause = f"{len(files)} runs have ids that start with" if files else "There is no run"
         raise TraceError(f"{cause} {name}.", "`et-tui runs` lists them.")

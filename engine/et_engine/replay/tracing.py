@@ -7,10 +7,11 @@ from typing import NamedTuple
 import numpy as np
 
 from et_engine.arrays.types import Ints
+from et_engine.model.nodes import named
 from et_engine.model.trace import RankTrace
 from et_engine.replay.arguments import inner_ops
 from et_engine.replay.protocol import Call
-from et_engine.replay.selection import beneath, contain, named
+from et_engine.replay.selection import beneath, contain
 
 TRACED = "torch.compile called it while compiling, so it is not the model's work"
 

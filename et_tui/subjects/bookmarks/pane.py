@@ -1,56 +1,86 @@
 """Bookmarks with notes: a key to set one, a mark beside it, and a tab that lists them."""
 
-from collections.abc import Iterator, Sequence
-from dataclasses import replace
+from collections.abc import Iterator
+from contextlib import suppress
+from functools import partial
 
 import numpy as np
 import polars as pl
 
-from et_engine.arrays.types import NONE, Ints
+from et_engine.arrays.types import Ints
 from et_engine.base.errors import TraceError
 from et_engine.browse import bookmarks
 from et_engine.browse.bookmarks import Bookmark
+from et_engine.job.job import Job
 from et_engine.model.trace import RankTrace
 from et_tui.explorer.extend import Feature, Field, Mark
 from et_tui.explorer.pane import Pane
-from et_tui.explorer.state import State
-from et_tui.toolkit import columns, theme
+from et_tui.explorer.state import State, has_ranks
+from et_tui.subjects.bookmarks.text import columns_for
+from et_tui.toolkit import theme
 from et_tui.toolkit.keys import key
-from et_tui.toolkit.widgets.lines import Line
 from et_tui.toolkit.widgets.table import Row, Table
 
 feature = Feature(order=25, section="Marks")
 
-_COLUMNS = (columns.NAME, replace(columns.text("note", "note", 12, flex=2), keep=True), columns.ID)
-
 
 class Shelf:
-    """The bookmarks of the trace that is open."""
+    """The bookmarks of the job, each with the ids of its rank."""
 
     def __init__(self, state: State) -> None:
         self._state = state
-        self._read_for: RankTrace | None = None
-        self._marks: list[Bookmark] = []
+        self._by_rank: dict[int, list[Bookmark]] = {}
+        self.all: list[Bookmark] = []
+        """Of all the ranks that have been read."""
+        self._read(state.trace)
+        if has_ranks(state):
+            state.shell.spawn(partial(_of_other_ranks, state.job, state.rank)).then(self._take)
 
     @property
     def marks(self) -> list[Bookmark]:
-        if self._read_for is not self._state.trace:
-            self._read_for, self._marks = self._state.trace, []
-            try:
-                self._marks = bookmarks.read(self._state.trace)
-            except TraceError as error:
-                self._state.shell.complain(error)
-        return self._marks
+        """Those of the open rank."""
+        if self._state.rank not in self._by_rank:
+            self._read(self._state.trace)
+        return self._by_rank[self._state.rank]
 
     def note_on(self, node: int) -> str | None:
         return next((mark.note for mark in self.marks if mark.node == node), None)
 
     def add(self, node: int, note: str) -> None:
-        self._marks = bookmarks.add(self._state.trace, node, note.strip())
+        self._set(self._state.rank, bookmarks.add(self._state.trace, node, note.strip()))
         self._state.shell.say("Bookmarked. Press B for the list.")
 
-    def remove(self, bookmark: Bookmark) -> None:
-        self._marks = bookmarks.remove(self._state.trace, bookmark)
+    def remove(self, mark: Bookmark) -> None:
+        state = self._state
+        if mark.rank == state.rank:
+            self._set(mark.rank, bookmarks.remove(state.trace, mark))
+        else:
+            removing = state.shell.spawn(lambda: bookmarks.remove(state.job.trace(mark.rank), mark))
+            removing.then(partial(self._set, mark.rank))
+
+    def _read(self, trace: RankTrace) -> None:
+        try:
+            self._set(trace.rank, bookmarks.read(trace))
+        except TraceError as error:
+            self._set(trace.rank, [])
+            self._state.shell.complain(error)
+
+    def _take(self, found: dict[int, list[Bookmark]]) -> None:
+        for rank in found.keys() - self._by_rank.keys():
+            self._set(rank, found[rank])
+
+    def _set(self, rank: int, marks: list[Bookmark]) -> None:
+        self._by_rank[rank] = marks
+        self.all = [mark for _, own in sorted(self._by_rank.items()) for mark in own]
+
+
+def _of_other_ranks(job: Job, rank: int) -> dict[int, list[Bookmark]]:
+    found = {}
+    for other, files in job.files.items():
+        with suppress(TraceError):  # It is said when that rank is opened.
+            if other != rank and bookmarks.may_have_any(files.keys):
+                found[other] = bookmarks.read(files.open())
+    return found
 
 
 @feature.command("m", "Bookmark the selection, with a note")
@@ -71,32 +101,36 @@ def note(state: State, node: int) -> Iterator[Field]:
         yield Field("note", text, 18, style=theme.ACCENT)
 
 
-@feature.tab("Bookmarks", key="B", order=140, short="Book", when=lambda s: s.own(Shelf).marks)
+@feature.tab("Bookmarks", key="B", order=140, short="Book", when=lambda s: s.own(Shelf).all)
 class BookmarksPane(Pane):
     def __init__(self, state: State) -> None:
         super().__init__(state)
         self._shelf = state.own(Shelf)
         self._shown: list[Bookmark] | None = None
         self.body = self._table = Table(
-            *_COLUMNS, on_open=self.open, on_move=self.move, sortable=False
+            *columns_for(has_ranks(state)), on_open=self.open, on_move=self.move, sortable=False
         )
 
-    def draw(self, width: int, height: int) -> Sequence[Line]:
-        if (marks := self._shelf.marks) is not self._shown:
+    def follow(self) -> None:
+        if (marks := self._shelf.all) is not self._shown:
             self._shown = marks
-            rows = [(m.name, m.note, None if m.node == NONE else m.node) for m in marks]
+            files = self.state.job.files
+            rows = [bookmarks.row_of(mark, files[mark.rank].place.first_id) for mark in marks]
             self._table.show(
-                pl.DataFrame(rows, {"name": str, "note": str, "id": int}, orient="row"),
+                pl.DataFrame(rows, bookmarks.ROWS, orient="row"),
                 if_empty="No bookmarks. Press m on a row of the tree.",
                 cursor=self._table.cursor,
             )
-        return super().draw(width, height)
 
-    @key("delete -", "Remove this bookmark", hint="remove", when=lambda self: self._shelf.marks)
+    @key("delete -", "Remove this bookmark", hint="remove", when=lambda self: self._shelf.all)
     def remove(self) -> None:
-        self._shelf.remove(self._shelf.marks[min(self._table.cursor, len(self._shelf.marks) - 1)])
+        self._shelf.remove(self._shelf.all[min(self._table.cursor, len(self._shelf.all) - 1)])
+
+    def move(self, row: Row) -> None:
+        if row["node"] is not None and row["rank"] == self.state.rank:
+            self.state.select(row["node"] - self.state.trace.place.first_id)
 
     def open(self, row: Row) -> None:
-        if row["id"] is None:
-            raise TraceError("This bookmark's node is no longer in the trace.")
-        super().open(row)
+        if row["node"] is None:
+            raise TraceError("This bookmark's node is not in the files that are open.")
+        self.state.jump_in_job(row["node"])

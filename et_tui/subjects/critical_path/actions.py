@@ -5,8 +5,8 @@ from collections.abc import Callable
 from functools import partial
 
 from et_engine.analysis.critical_path import CriticalPath
+from et_engine.analysis.critical_path.moved import in_job
 from et_engine.analysis.critical_path.saved import restore_in
-from et_engine.analysis.critical_path.saved import save as save_path
 from et_engine.analysis.hotspots.ranking import calls_of
 from et_engine.base import units
 from et_engine.base.errors import TraceError
@@ -42,8 +42,9 @@ def _step(state: State, direction: int, found: Found) -> None:
         raise TraceError(f"The critical path {'ends' if direction > 0 else 'starts'} here.")
     start, node = segment["start_ns"], segment["node"]
     current.visit(node, start)
-    notes = " (inferred link)" * segment["inferred"]
-    notes += " (from outside this scope: not in the tree)" * (not state.holds(node))
+    notes = " (inferred link)" if segment["inferred"] else ""
+    if not state.holds(node):
+        notes += " (from outside this scope: not in the tree)"
     state.shell.say(
         f"At {units.duration(start - path.start_ns)} of the path: "
         f"{units.duration(segment['end_ns'] - start)} {segment['kind']}, "
@@ -81,7 +82,11 @@ def want_slack(state: State) -> None:
 
 
 def save(state: State) -> None:
-    _ask_to_write(state, "save the path as", "path.zip", save_path)
+    def write(path: CriticalPath, export: Export) -> None:
+        in_job(trace, path).write(export.path)
+
+    trace = state.trace
+    _ask_to_write(state, "save the path as", "path.zip", write)
 
 
 def overlay(state: State) -> None:

@@ -1,5 +1,6 @@
 import json
 import sys
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -19,6 +20,7 @@ if TYPE_CHECKING:
 
     from et_engine.analysis.critical_path import CriticalPath
     from et_engine.analysis.critical_path.solve import Prediction
+    from et_engine.model.scope import Scope
     from et_engine.model.trace import RankTrace
 
 _FILE = click.Path(path_type=Path, readable=False)
@@ -77,6 +79,8 @@ def command(
       et-tui critical-path --restore path.zip --what-if 'aten::mm=0.5' --launched
     """
     from et_engine.analysis.critical_path import critical_path, saved
+    from et_engine.analysis.critical_path.moved import in_job
+    from et_engine.job.across import one_rank
     from et_engine.writers.existing import check_folder, check_outputs
     from et_engine.writers.files import Export
 
@@ -91,14 +95,20 @@ def command(
     for file in outputs:
         check_folder(file)
     check_outputs(outputs, request.inputs() + restored, force)
-    job = request.job() if request.paths else None
-    check_outputs(outputs, request.inputs(job), force)
-    if restore and job:
-        trace, path = saved.restore_in(job, restore)
-    elif restore:
+    trace = own = None
+    if request.paths:
+        with request.opened() as job:
+            check_outputs(outputs, request.inputs(job), force)
+            if restore:
+                trace, own = saved.restore_in(job, restore)
+            else:
+                trace, scope = one_rank(job, request.scope)
+                own = critical_path(trace, scope) if trace.has_times else None
+    if trace is None:
+        assert restore is not None
         path = saved.restore(restore)
-    elif (trace := request.trace(job)).has_times:
-        path = critical_path(trace, request.scope)
+    elif own is not None:
+        path = in_job(trace, own)
     elif factors or slack or save or overlay:
         raise NotRecorded(
             "--what-if, --slack, --save and --overlay need times, and this Execution Trace "
@@ -106,7 +116,7 @@ def command(
             "Open it together with its Kineto trace.",
         )
     else:
-        return _print_chain(trace, request, top, out)
+        return _print_chain(trace, scope, top, out)
 
     prediction = path.what_if(factors, launched=launched) if factors else None
     unmatched = [glob for glob in factors if prediction and not prediction.matches[glob]]
@@ -114,11 +124,11 @@ def command(
     for warning in warnings:
         warn(warning)
     if save:
-        saved.save(path, Export(save, force, keep_header))
-    if overlay:
+        path.write(save, force=force, keep_header=keep_header)
+    if overlay and trace is not None and own is not None:
         from et_engine.writers.overlay import write_overlay
 
-        write_overlay(trace, path, Export(overlay, force, keep_header))
+        write_overlay(trace, own, Export(overlay, force, keep_header))
 
     if out.as_json:
         _print_json(path, prediction, factors, warnings, slack)
@@ -133,9 +143,9 @@ def command(
 
 def open_if_saved(request: Request, out: Output) -> None:
     """For `et-tui PATH.zip`: if that is a saved path, show it and exit."""
-    from et_engine.analysis.critical_path import saved
+    from et_engine.analysis.critical_path.archive import is_saved_path
 
-    if not saved.is_saved_path(file := request.paths[0]):
+    if not is_saved_path(file := request.paths[0]):
         return
     if request.scope != WHOLE:
         raise click.UsageError(_OWN_SCOPE)
@@ -224,16 +234,17 @@ def _print_json(
     for key, table in tables.items():
         click.echo(f', "{key}": [', nl=False)
         for number, rows in enumerate(table.iter_slices(_JSON_ROWS)):
-            click.echo(", " * bool(number) + json.dumps(rows.to_dicts())[1:-1], nl=False)
+            click.echo((", " if number else "") + json.dumps(rows.to_dicts())[1:-1], nl=False)
         click.echo("]", nl=False)
     click.echo("}")
 
 
-def _print_chain(trace: "RankTrace", request: Request, top: int, out: Output) -> None:
+def _print_chain(trace: "RankTrace", scope: "Scope", top: int, out: Output) -> None:
     from et_engine.analysis.dataflow import longest_chain
     from et_engine.replay.store import latest_times
 
-    chain = longest_chain(trace, request.scope, latest_times(trace))
+    chain = longest_chain(trace, scope, latest_times(trace))
+    chain = replace(chain, ops=trace.place.in_job(chain.ops))
     if out.as_json:
         untimed: dict[str, Any] = {"start_ns": None, "end_ns": None, "by_kind": {}, "segments": []}
         found = {"label": chain.label, "chain": chain.ops, "replayed_ns": chain.total_ns}

@@ -66,7 +66,8 @@ class ListingView(View):
     def draw(self, width: int, height: int) -> Sequence[Line]:
         above: list[Line] = []
         if self._kinds:
-            above += [_bar(self._kinds, width)] * (height >= _ROOMY)
+            if height >= _ROOMY:
+                above.append(_bar(self._kinds, width))
             above.append(_legend(self._kinds, width))
         if self.estimate:
             above.append([" ", (self.estimate, theme.ACCENT)])

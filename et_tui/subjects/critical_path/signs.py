@@ -72,7 +72,8 @@ def details(state: State, node: int) -> Iterator[Field]:
     else:
         yield from _slack(state, node)
     if own and (awaited := found.awaited_by(node)) is not None:
-        yield Field("waits for", f"{short_name(trace.name(awaited))} (id {awaited})", 17)
+        name = short_name(trace.name(awaited))
+        yield Field("waits for", f"{name} (id {state.id_in_job(awaited)})", 17)
 
 
 def _slack(state: State, node: int) -> Iterator[Field]:

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 import polars as pl
 
 from et_engine.analysis.critical_path import CriticalPath
+from et_engine.analysis.critical_path.moved import in_job
 from et_engine.base.errors import TraceError
 from et_engine.browse.replayed import ReplayedTimes
 from et_engine.model.scope import Scope
@@ -60,7 +61,12 @@ class PathPane(AnalysisPane[PathListing]):
     @key("x", "What if this row took another time?", hint="what if", when=lambda s: s._has_times())
     def ask_what_if(self) -> None:
         if self.result and (row := self._table.row):
-            actions.ask_what_if(self.state, what_if.of_row(row))
+            actions.ask_what_if(self.state, what_if.of_row({**row, "node": self._node_of(row)}))
+
+    def _node_of(self, row: Row) -> int | None:
+        """Rows have the job's ids, as they are shown."""
+        node = node_of(row)
+        return None if node is None else node - self.state.trace.place.first_id
 
     def _has_times(self) -> bool:
         return self.state.trace.has_times
@@ -76,11 +82,11 @@ class PathPane(AnalysisPane[PathListing]):
                 self._table.show(rows, cursor=at)
 
     def move(self, row: Row) -> None:
-        if (node := node_of(row)) is not None:
+        if (node := self._node_of(row)) is not None:
             self._current.visit(node, row.get("start_ns", 0))
 
     def open(self, row: Row) -> None:
-        if (node := node_of(row)) is None:
+        if (node := self._node_of(row)) is None:
             raise TraceError("No event was recorded during this time.")
         self.move(row)
         self.state.jump(node)
@@ -89,7 +95,7 @@ class PathPane(AnalysisPane[PathListing]):
 def _segments(
     trace: RankTrace, scope: Scope, restored: CriticalPath | None, by: str
 ) -> PathListing:
-    return listing_of(path_of(trace, scope, restored), by)
+    return listing_of(in_job(trace, path_of(trace, scope, restored)), by)
 
 
 def _chain(trace: RankTrace, scope: Scope, replayed: ReplayedTimes | None) -> PathListing:
@@ -97,4 +103,5 @@ def _chain(trace: RankTrace, scope: Scope, replayed: ReplayedTimes | None) -> Pa
     from et_engine.replay.store import latest_times
 
     chain = longest_chain(trace, scope, replayed or latest_times(trace))
-    return PathListing(chain.ops, path_text.CHAIN, path_text.extent(chain), [], [f"{chain.label}."])
+    ops = trace.place.in_job(chain.ops)
+    return PathListing(ops, path_text.CHAIN, path_text.extent(chain), [], [f"{chain.label}."])

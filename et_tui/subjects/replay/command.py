@@ -12,7 +12,7 @@ from et_tui.console.progress import progress_bar
 from et_tui.subjects.replay.flags import Flags, replay_options
 
 if TYPE_CHECKING:
-    from et_engine.model.trace import RankTrace
+    from et_engine.job.job import Job
     from et_engine.replay.selection import ReplaySelection
 
 
@@ -72,19 +72,19 @@ def command(
     earlier = None
     if again:
         earlier = store.load(again)
-        request = replace(request, paths=request.paths or tuple(map(Path, earlier.paths)))
+        if not request.paths:
+            request = replace(request, paths=tuple(map(Path, earlier.paths)))
+            if gone := next((path for path in request.paths if not path.exists()), None):
+                fix = f"Give its new place: `et-tui replay TRACE --again {earlier.id}`."
+                raise TraceError(f"The trace of that run is no longer at {gone}.", fix)
     settings = flags.over(earlier.settings if earlier else Settings())
     with Replayer() as replayer:
         replayer.warm_up(settings)  # Torch loads while the trace does.
-        job = request.job()
-        if nodes or op or kernel or critical_path:
-            chosen = _select(request.trace(job), request.scope, nodes, op, kernel)
-        else:  # These cover every rank, even of a job too large for one table.
-            for warning in job.joined(request.scope.rank).warnings:
-                warn(warning)
-            chosen = (
-                selection.of_run(job, earlier) if earlier else selection.of_job(job, request.scope)
-            )
+        with request.opened() as job:
+            if earlier:
+                chosen = selection.of_run(job, earlier)
+            else:
+                chosen = _select(job, request.scope, nodes, op, kernel, critical_path)
         with progress_bar() as progress:
             run = replay_with_outputs(
                 replayer, chosen.within(job), settings, flags, progress, request.paths
@@ -100,13 +100,15 @@ def command(
 
 
 def _select(
-    trace: "RankTrace", scope: Scope, nodes: list[int], op: str | None, kernel: str | None
+    job: "Job", scope: Scope, nodes: list[int], op: str | None, kernel: str | None, on_path: bool
 ) -> "ReplaySelection":
-    """The nodes, the calls of an op or a kernel, or else the critical path."""
+    from et_engine.job.across import one_rank
     from et_engine.replay import selection
 
     if nodes:
-        return selection.of_nodes(trace, nodes)
+        return selection.of_job_nodes(job, nodes)
     if name := op or kernel:
-        return selection.of_hotspot(trace, scope, "op" if op else "kernel", name)
-    return selection.of_critical_path(trace, scope)
+        return selection.of_hotspot(job, scope, "op" if op else "kernel", name)
+    if on_path:
+        return selection.of_critical_path(*one_rank(job, scope))
+    return selection.of_job(job, scope)

@@ -4,6 +4,7 @@ from dataclasses import replace
 from functools import partial
 
 from et_engine.base.text import short_name
+from et_engine.job.across import scope_in_job
 from et_engine.model.schema import ROOTS, Kind
 from et_engine.model.scope import Scope
 from et_tui.explorer.extend import Feature
@@ -51,12 +52,18 @@ def _targets(state: State) -> dict[str, Select]:
     rest: dict[str, Select] = {}
     if state.hotspot:
         title = f"Every call of {short_name(state.hotspot.name)}"
-        hotspot[title] = partial(selection.of_hotspot, trace, scope, *state.hotspot)
+        hotspot[title] = partial(
+            selection.of_hotspot, job, scope_in_job(trace, scope), *state.hotspot
+        )
     if trace.has_times:
         path[f"The critical path of {where}"] = partial(selection.of_critical_path, trace, scope)
-    if state.marked:
-        title = f"The {len(state.marked):,} marked"
-        rest[title] = partial(selection.of_nodes, trace, sorted(state.marked))
+    marked = [
+        job.files[rank].place.first_id + node
+        for rank, nodes in state.marked_by_rank.items()
+        for node in nodes
+    ]
+    if marked:
+        rest[f"The {len(marked):,} marked"] = partial(selection.of_job_nodes, job, marked)
     if state.fold is not None:
         title = f"The {len(state.fold):,} folded in this row"
         rest[title] = partial(selection.of_nodes, trace, state.fold)

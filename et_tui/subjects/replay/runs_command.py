@@ -7,7 +7,7 @@ from et_tui.console.output import Output, warn
 
 
 @click.command("runs")
-@click.argument("names", metavar="[RUN [RUN]]", nargs=-1)
+@click.argument("names", metavar="[RUN [RUN] | TRACE...]", nargs=-1)
 @click.option(
     "--trace",
     "paths",
@@ -31,11 +31,13 @@ def command(
     """List the stored replays, show one, or compare two side by side.
 
     A RUN is an id or its start, `last`, `last~1` for the one before, or a run's JSON file.
-    `et-tui replay --again RUN` runs one again.
+    `et-tui replay --again RUN` runs one again. Given a TRACE, it lists the runs of any of
+    its ranks.
 
     \b
     Examples:
       et-tui runs
+      et-tui runs ranks/
       et-tui runs last --calls
       et-tui runs last~1 last
     """
@@ -43,6 +45,8 @@ def command(
     from et_tui.subjects.replay import printing
     from et_tui.subjects.replay import text as replay_text
 
+    if names and not delete and all(map(_is_trace, names)):
+        names, paths = (), (*paths, *map(Path, names))
     if len(names) > 2 and not delete:
         raise click.UsageError("Give one run to show, or two to compare.")
     if (delete and not names) or (paths and names):
@@ -58,9 +62,16 @@ def command(
     else:
         from et_engine.job.opening import open_job
 
-        listing = store.stored(open_job(paths).trace() if paths else None)
+        listing = store.stored(open_job(paths) if paths else None)
         for warning in listing.warnings:
             warn(warning)
         out.rows(
             listing.frame(), replay_text.RUNS, "No runs are stored. `et-tui replay` makes one."
         )
+
+
+def _is_trace(name: str) -> bool:
+    """Whether it is a file or a folder that is no run, and that no stored run is named as."""
+    from et_engine.replay import store
+
+    return Path(name).exists() and not store.is_run(name)

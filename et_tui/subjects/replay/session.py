@@ -13,6 +13,7 @@ import polars as pl
 
 from et_engine.base.errors import Cancelled, TraceError
 from et_engine.browse.replayed import ReplayedTimes
+from et_engine.job.job import Job
 from et_engine.model.trace import RankTrace
 from et_tui.explorer.state import State
 from et_tui.subjects.replay import text as replay_text
@@ -39,7 +40,7 @@ class Stage(NamedTuple):
 
 
 class Shown(NamedTuple):
-    """A run, made ready for the open trace."""
+    """A run, with the ids of the open job and the times of the open rank."""
 
     run: "Run"
     calls: pl.DataFrame
@@ -93,14 +94,16 @@ class ReplaySession:
         self._cancelled.set()
 
     def follow_trace(self) -> None:
-        """List the stored runs and show the newest, once for each trace that is opened."""
-        if (trace := self._state.trace) is not self._listed:
-            self._listed, self.runs, self.shown = trace, [], None
-            self._shell.spawn(partial(_stored, trace)).then(partial(self._list, trace))
+        """List the job's runs and show the newest. In another rank, show the same run again."""
+        listed, self._listed = self._listed, self._state.trace
+        if listed is None:
+            self._shell.spawn(partial(_stored, self._state.job)).then(self._list)
+        elif listed is not self._listed and self.runs:
+            self.show(self.shown.run if self.shown else self.runs[0])
 
     def show(self, heading: "RunHeading") -> None:
         trace = self._state.trace
-        self._shell.spawn(lambda: _ready(trace, self.load(heading))).then(
+        self._shell.spawn(lambda: _ready(self._state.job, trace, self.load(heading))).then(
             partial(self._show, trace)
         )
 
@@ -115,7 +118,8 @@ class ReplaySession:
         if self._unsaved.pop(heading.id, None) is None:
             store.delete(heading.id)
         self.runs = [run for run in self.runs if run.id != heading.id]
-        self.shown = self._state.replayed = None
+        self.shown = None
+        self._state.replayed_by_rank.clear()
         if self.runs:
             self.show(self.runs[0])
 
@@ -140,8 +144,8 @@ class ReplaySession:
         try:
             store.save(run)
         except TraceError as error:
-            return trace, _ready(trace, run), error
-        return trace, _ready(trace, run), None
+            return trace, _ready(self._state.job, trace, run), error
+        return trace, _ready(self._state.job, trace, run), None
 
     def _finished(self, flags: "Flags", result: tuple[RankTrace, Shown, TraceError | None]) -> None:
         from et_tui.subjects.replay.flags import spelled
@@ -150,11 +154,11 @@ class ReplaySession:
         run, self.stage = shown.run, None
         self._flags = spelled(run.settings)  # Not the files: they are written only when asked for.
         self.follow_trace()
-        if trace is self._state.trace:
-            self.runs = [run, *(other for other in self.runs if other.id != run.id)]
-            self._show(trace, shown)
+        self.runs = [run, *(other for other in self.runs if other.id != run.id)]
         if not_saved:
             self._unsaved[run.id] = run
+        self._show(trace, shown)
+        if not_saved:
             self._shell.complain(f"The run was not stored. {not_saved}")
         elif written := [str(path) for path in (flags.export, flags.profile) if path]:
             self._shell.say(f"Wrote {' and '.join(written)}.")
@@ -168,28 +172,31 @@ class ReplaySession:
         if self._state.tab != TITLE:
             self._shell.complain(error)
 
-    def _list(self, trace: RankTrace, listing: "RunListing") -> None:
-        if trace is self._state.trace:
-            known = {run.id for run in self.runs}
-            self.runs = self.runs + [run for run in listing.runs if run.id not in known]
-            if listing.warnings:
-                self._shell.complain(listing.warnings[0])
-            if self.runs and self.shown is None and self.stage is None:
-                self.show(self.runs[0])
+    def _list(self, listing: "RunListing") -> None:
+        known = {run.id for run in self.runs}
+        self.runs = self.runs + [run for run in listing.runs if run.id not in known]
+        if listing.warnings:
+            self._shell.complain(listing.warnings[0])
+        if self.runs and self.shown is None and self.stage is None:
+            self.show(self.runs[0])
 
     def _show(self, trace: RankTrace, shown: Shown) -> None:
-        if trace is self._state.trace:
-            self.shown, self._state.replayed = shown, shown.times
+        if trace is not self._state.trace:
+            self.show(shown.run)
+            return
+        if self.shown is None or self.shown.run.id != shown.run.id:
+            self._state.replayed_by_rank.clear()
+        self.shown, self._state.replayed = shown, shown.times
 
 
-def _stored(trace: RankTrace) -> "RunListing":
+def _stored(job: Job) -> "RunListing":
     from et_engine.replay import store
 
-    return store.stored(trace)
+    return store.stored(job)
 
 
-def _ready(trace: RankTrace, run: "Run") -> Shown:
-    from et_engine.replay import store
+def _ready(job: Job, trace: RankTrace, run: "Run") -> Shown:
+    from et_engine.replay import locate, store
 
-    calls = store.located(trace, run.rows)
+    calls = locate.rows_in_job(job, trace, run)
     return Shown(run, calls, run.by_name(calls), store.times_of(trace, run))

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 import polars as pl
 
-from et_tui.explorer.pane import Pane
+from et_tui.explorer.pane import Pane, node_of
 from et_tui.explorer.state import State
 from et_tui.subjects.replay import text as replay_text
 from et_tui.subjects.replay.session import ReplaySession, Select, Shown
@@ -56,13 +56,15 @@ class ReplayPane(Pane):
             return ""
         return "comparing" if contents.other else f"run {contents.shown.run.id}"
 
-    def draw(self, width: int, height: int) -> Sequence[Line]:
+    def follow(self) -> None:
         bench = self._bench
         bench.follow_trace()
         if bench.shown is None:
             self._contents = self.body = None
         elif self._contents is None or self._contents.shown is not bench.shown:
             self._fill(_Contents(bench.shown))
+
+    def draw(self, width: int, height: int) -> Sequence[Line]:
         top = self._news(width)
         if self._contents is None:
             return top or notice(_EMPTY, width)
@@ -178,8 +180,13 @@ class ReplayPane(Pane):
             self._names_cursor = self._table.cursor
             self._fill(_Contents(self._contents.shown, name=row["name"]))
             self._table.moved()
-        else:
-            super().open(row)
+        elif (node := node_of(row)) is not None:
+            self.state.jump_in_job(node)
+
+    def move(self, row: Row) -> None:
+        ids = self.state.job.files[self.state.rank].ids
+        if (node := node_of(row)) is not None and node in ids:
+            self.state.select(node - ids.start)
 
     def _place(self) -> int:
         """Of the shown run among the runs."""
@@ -241,9 +248,9 @@ class ReplayPane(Pane):
 def _fitted(paragraphs: list[list[Line]], room: int) -> list[Line]:
     """The first paragraph and as many more as fit whole, then a count of the rest."""
     lines, rest = list(paragraphs[0]), paragraphs[1:]
-    while rest and len(lines) + len(rest[0]) + (len(rest) > 1) <= room:
+    while rest and len(lines) + len(rest[0]) + min(1, len(rest) - 1) <= room:
         lines += rest.pop(0)
-    more = f" {len(rest)} more note{'s' * (len(rest) > 1)}: press ."
+    more = f" {len(rest)} more note{'s' if len(rest) > 1 else ''}: press ."
     return [*lines, [(more, theme.DIM)]] if rest else lines
 
 

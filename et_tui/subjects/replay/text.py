@@ -81,7 +81,7 @@ def timing(run: "RunHeading") -> str:
 def account(run: "RunHeading") -> str:
     """What became of the selected ops."""
     ops = run.ops
-    words = [f"{ops.ran:,} of {ops.selected:,} op{'s' * (ops.selected != 1)} ran"]
+    words = [f"{ops.ran:,} of {ops.selected:,} op{'' if ops.selected == 1 else 's'} ran"]
     words[0] += f" ({ops.substituted:,} substituted)" if ops.substituted else ""
     words += [f"{n:,} {how}" for n, how in ((ops.skipped, "skipped"), (ops.failed, "failed")) if n]
     if ops.shape_mismatches:
@@ -117,7 +117,7 @@ def machine(run: "RunHeading") -> str:
     facts = run.environment
     words = [f"{run.device} ({facts.device_name})", f"torch {facts.torch}"]
     if run.device == "cpu":
-        words.append(f"{facts.threads} thread{'s' * (facts.threads != 1)}")
+        words.append(f"{facts.threads} thread{'' if facts.threads == 1 else 's'}")
     else:
         uses = {"matmul": facts.tf32_matmul, "convolution": facts.tf32_convolution}
         allowed = " and ".join(use for use, is_on in uses.items() if is_on)

@@ -199,7 +199,7 @@ def test_a_bookmark_holds_when_its_op_is_linked_to_another_node():
     trace = open_rank(folder_of(k=timed({2: iteration(7)}), et=described({4: iteration(7)})))
     node_id = trace.nodes.filter(name="aten::mm")["id"].item()
     bookmarks.add(trace, node_id, "slow")
-    path = bookmarks.path_for(trace)
+    path = bookmarks.path_for(trace.keys.files[0].key)
     stored = json.loads(path.read_text())
     stored["bookmarks"][0]["source_id"] = None
     path.write_text(json.dumps(stored))

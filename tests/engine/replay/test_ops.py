@@ -56,7 +56,7 @@ def test_the_very_instance_is_replayed_and_not_the_first_of_its_name(replay):
 
 
 @pytest.fixture(scope="module")
-def gpu_trace():
+def gpu_job():
     """The second product's kernel ends the step. The first hides behind the host's work."""
     events = [
         step(1, 0, 1000),
@@ -64,18 +64,23 @@ def gpu_trace():
         *(op("aten::mm", 200, 50, **MM), launch(210, 10, 2), kernel("gemm", 230, 900, 2)),
         op("aten::relu", 400, 50, **{"Input Dims": [[8]], "Input type": ["float"]}),
     ]
-    return open_rank(saved(kineto_text(*events, deviceProperties=[{"name": "Big GPU"}])))
+    return open_job([saved(kineto_text(*events, deviceProperties=[{"name": "Big GPU"}]))])
 
 
-def test_hotspots_kernels_and_the_critical_path_select_their_ops(replay, gpu_trace):
-    trace, scope = gpu_trace, Scope(step=1)
+@pytest.fixture(scope="module")
+def gpu_trace(gpu_job):
+    return gpu_job.trace()
+
+
+def test_hotspots_kernels_and_the_critical_path_select_their_ops(replay, gpu_job):
+    job, trace, scope = gpu_job, gpu_job.trace(), Scope(step=1)
     first, second = id_of(trace, "aten::mm"), id_of(trace, "aten::mm", 1)
 
     def nodes(chosen):
         return [op.node for op in replay(chosen).calls]
 
-    assert nodes(selection.of_hotspot(trace, scope, "op", "aten::mm")) == [first, second]
-    assert nodes(selection.of_hotspot(trace, scope, "kernel", "gemm")) == [first, second]
+    assert nodes(selection.of_hotspot(job, scope, "op", "aten::mm")) == [first, second]
+    assert nodes(selection.of_hotspot(job, scope, "kernel", "gemm")) == [first, second]
     assert nodes(selection.of_nodes(trace, [id_of(trace, "gemm", 1)])) == [second]
     assert nodes(selection.of_critical_path(trace, scope)) == [first, second]  # Not the relu.
 

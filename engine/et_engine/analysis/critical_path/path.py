@@ -3,43 +3,20 @@
 import os
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 import polars as pl
 
-from et_engine.analysis.critical_path import solve
+from et_engine.analysis.critical_path import archive, solve
+from et_engine.analysis.critical_path.archive import PathArchive, PathManifest, PathOrigin
 from et_engine.analysis.critical_path.graph import Graph
-from et_engine.analysis.critical_path.pieces import SEGMENT_KINDS
 from et_engine.analysis.critical_path.solve import Prediction
 from et_engine.base.errors import TraceError
-from et_engine.model.scope import Scope
+from et_engine.base.files import check_writable
 
-SEGMENTS = pl.Schema(
-    {
-        "kind": pl.Enum(SEGMENT_KINDS),
-        "name": pl.String(),
-        "node": pl.Int64(),
-        "start_ns": pl.Int64(),
-        "end_ns": pl.Int64(),
-        "inferred": pl.Boolean(),
-        "op": pl.String(),
-    }
-)
 _LENGTH = pl.col("end_ns") - pl.col("start_ns")
-
-
-@dataclass(frozen=True)
-class PathOrigin:
-    """What a path is the path of."""
-
-    label: str
-    identity: str
-    scope: Scope
-    title: str
-    """The scope in words."""
 
 
 class CriticalPath(ABC):
@@ -130,9 +107,19 @@ class CriticalPath(ABC):
 
         It replaces an earlier saved path, and no other file.
         """
-        from et_engine.analysis.critical_path.saved import save_over_a_path
+        check_writable(file := Path(path), force=True)
+        if (exists := file.exists()) and not archive.is_saved_path(file):
+            cause = f"{file} exists already, and is not a saved path."
+            raise TraceError(cause, "Choose another name.")
+        self.write(file, force=exists)
 
-        save_over_a_path(self, Path(path))
+    def write(self, file: Path, *, force: bool = False, keep_header: bool = False) -> None:
+        """As `save`, as the flags of these names allow."""
+        stamp = archive.FORMAT, archive.VERSION
+        manifest = PathManifest(*stamp, self.origin, self.start_ns, self.end_ns, self.warnings)
+        whole = PathArchive(manifest, self.segments, self.graph)
+        written = whole if keep_header else archive.without_private(whole, self.hosts)
+        archive.write(written, file, force)
 
     @property
     def hosts(self) -> set[str]:

@@ -1,16 +1,18 @@
 """Find the critical path of a scope, working out no more of it than is asked for."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from functools import cached_property
 
 import numpy as np
 import polars as pl
 
 from et_engine.analysis.critical_path import pieces
+from et_engine.analysis.critical_path.archive import SEGMENTS, PathOrigin
 from et_engine.analysis.critical_path.doubts import doubts
 from et_engine.analysis.critical_path.edges import build_graph
 from et_engine.analysis.critical_path.graph import Graph
-from et_engine.analysis.critical_path.path import SEGMENTS, CriticalPath, PathOrigin
+from et_engine.analysis.critical_path.path import CriticalPath
 from et_engine.analysis.critical_path.pieces import SEGMENT_KINDS, Pieces, SegmentKind
 from et_engine.analysis.critical_path.schedule import Schedule
 from et_engine.analysis.critical_path.walk import DeviceChains, walk
@@ -36,14 +38,14 @@ class TracedPath(CriticalPath):
     def __init__(self, trace: RankTrace, scope: Scope) -> None:
         self._trace, self._schedule = trace, Schedule(trace, scope)
         self._stays, self._runs = walk(self._schedule)
-        origin = PathOrigin(trace.label, trace.identity, scope, scope.describe(trace))
+        origin = PathOrigin(trace.label, scope, scope.describe(trace), trace.keys.placed())
         super().__init__(origin, *self._schedule.window)
         self.unrecorded = self._schedule.unrecorded
         """The time between the rank's files."""
 
     @property
     def hosts(self) -> set[str]:
-        return hosts_of((file.label, file.metadata.host) for file in self._trace.files())
+        return hosts_of((file.label, file.metadata.host) for file in self._trace.table.files)
 
     @property
     def by_kind(self) -> dict[str, int]:
@@ -181,10 +183,9 @@ def _names(trace: RankTrace) -> tuple[pl.Series, int]:
 
 
 def critical_path(trace: RankTrace, scope: Scope) -> TracedPath:
-    """The path of one rank: the scope's, or else the lowest. The last few are remembered."""
+    """The path of a scope, with the rank's own ids. The last few are cached."""
     require_times(trace)
-    scope = scope.one_rank(trace)
-    return recent(trace, scope, TracedPath, _MOST_CACHED)
+    return recent(trace, replace(scope, rank=trace.rank), TracedPath, _MOST_CACHED)
 
 
 def time_on_path(trace: RankTrace, scope: Scope) -> pl.DataFrame:
@@ -200,23 +201,18 @@ def charged_to(trace: RankTrace, scope: Scope, ids: Ints) -> Ints:
     """The time on the path of each of `ids`, which ascend, for a ranking.
 
     Each also takes what lies beneath it and beneath no other of `ids`: an op has its calls, its
-    kernels and the delays before them. A kernel has only its running time. Every rank that has
-    any of `ids` contributes its own path.
+    kernels and the delays before them. A kernel has only its running time.
     """
     charged = np.zeros(len(ids), np.int64)
     is_listed = np.zeros(len(trace), np.bool_)
     is_listed[ids] = True
-    are_leaves = (trace.col.size[ids] == 1).all()
-    for rank in trace.ranks:
-        span = trace.rank_ids(rank)
-        if np.searchsorted(ids, span.start) == np.searchsorted(ids, span.stop):
-            continue
-        frame = time_on_path(trace, scope.within(trace, rank))
-        node, critical, delay = (column.to_numpy() for column in frame)
-        if are_leaves:  # Such as kernels, which spares climbing from every host event.
-            owner = np.where(is_listed[node], node, NONE)
-        else:
-            owner = nearest(trace.col.parent, is_listed, node)
-        time = np.where(owner == node, critical - delay, critical)[owner != NONE]
-        np.add.at(charged, np.searchsorted(ids, owner[owner != NONE]), time)
+    if not len(ids):
+        return charged
+    node, critical, delay = (column.to_numpy() for column in time_on_path(trace, scope))
+    if (trace.col.size[ids] == 1).all():  # Such as kernels, which spares climbing from host events.
+        owner = np.where(is_listed[node], node, NONE)
+    else:
+        owner = nearest(trace.col.parent, is_listed, node)
+    time = np.where(owner == node, critical - delay, critical)[owner != NONE]
+    np.add.at(charged, np.searchsorted(ids, owner[owner != NONE]), time)
     return charged

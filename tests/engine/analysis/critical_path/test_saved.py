@@ -9,7 +9,9 @@ import pytest
 
 from et_engine import Scope, TraceError
 from et_engine.analysis.critical_path import critical_path, restore
-from tests.build import kineto_text, open_rank, run, saved, trace_of
+from et_engine.analysis.critical_path.saved import restore_in
+from et_engine.job.opening import open_job
+from tests.build import job_of, kineto_text, open_rank, run, saved
 from tests.engine.analysis.critical_path.events import (
     TWO_STREAMS,
     assert_sound,
@@ -66,7 +68,7 @@ def test_a_restored_path_gives_identical_answers(samples, tmp_path):
 
 def test_the_zip_holds_only_json_and_parquet(file):
     contents = members(file)
-    assert json.loads(contents.pop("manifest.json"))["version"] == 1
+    assert json.loads(contents.pop("manifest.json"))["version"] == 2
     assert {Path(name).stem for name, data in contents.items() if len(pl.read_parquet(data))} == {
         *("segments", "points", "edges", "events", "shares")
     }
@@ -84,18 +86,18 @@ def test_a_path_saved_in_version_1_still_restores():
 
 def test_the_same_trace_is_accepted_under_another_name_and_packing(file):
     moved = saved(gzip.compress(kineto_text(*TWO_STREAMS).encode()), "other.json.gz")
-    assert predicted(restore(file, open_rank(moved)), {"nccl*": 0.5}) == 140
+    assert predicted(restore_in(open_job([moved]), file)[1], {"nccl*": 0.5}) == 140
 
 
 def test_another_trace_is_refused_even_if_only_a_time_differs(file):
-    other = trace_of(*TWO_STREAMS[:-2], op("aten::item", 51, 190), TWO_STREAMS[-1])
+    other = job_of(*TWO_STREAMS[:-2], op("aten::item", 51, 190), TWO_STREAMS[-1])
     with pytest.raises(TraceError, match="saved from another trace"):
-        restore(file, other)
+        restore_in(other, file)
 
 
 def test_a_newer_version_is_refused_whatever_else_it_holds(file):
-    rewrite(file, "manifest.json", lambda old: {"format": old["format"], "version": 2})
-    with pytest.raises(TraceError, match=r"newer et-tui, in version 2.*upgrade"):
+    rewrite(file, "manifest.json", lambda old: {"format": old["format"], "version": 3})
+    with pytest.raises(TraceError, match=r"newer et-tui, in version 3.*upgrade"):
         restore(file)
 
 

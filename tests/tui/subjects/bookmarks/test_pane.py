@@ -10,7 +10,7 @@ from tests.drive import App
 
 @pytest.fixture
 def file(training):
-    path = bookmarks.path_for(open_rank(training))
+    path = bookmarks.path_for(open_rank(training).keys.files[0].key)
     path.parent.mkdir(parents=True)
     return path
 
@@ -37,13 +37,13 @@ def test_two_apps_on_one_trace_keep_each_others_bookmarks(training):
 
 
 def test_version_1_opens_even_though_its_node_has_another_id_now(training, file):
-    shutil.copy(Path(__file__).with_name("bookmarks-v1.json"), file)
+    shutil.copy(Path(__file__).with_name("bookmarks-v1.json"), file.with_stem(file.stem[:24]))
     app = App.open(training).press("B", "enter")
     assert (app.selected, app.state.scope.step) == ("aten::item", 3)
     assert "why does this sync?" in app.text
 
 
-@pytest.mark.parametrize(("text", "why"), [('{"version": 2}', "newer"), ('{"vers', "Cannot read")])
+@pytest.mark.parametrize(("text", "why"), [('{"version": 3}', "newer"), ('{"vers', "Cannot read")])
 def test_a_file_that_cannot_be_read_is_named_and_never_overwritten(training, file, text, why):
     file.write_text(text)
     app = App.open(training).press("m").type("note")

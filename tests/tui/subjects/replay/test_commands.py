@@ -100,7 +100,7 @@ def test_a_run_from_a_file_cannot_be_repeated_since_it_names_a_program():
 def test_damaged_and_later_files_are_reported_and_the_rest_listed():
     folder = store.save(store.read(str(VERSION_1))).parent
     (folder / "cut.json").write_text(VERSION_1.read_text()[:200])
-    (folder / "later.json").write_text('{"version": 2}')
+    (folder / "later.json").write_text('{"version": 3}')
     (folder / ".crashed.json.1234.tmp").write_text("{")
     result = run("runs", "--json")
     assert len(json.loads(result.stdout)["rows"]) == 1
@@ -193,7 +193,11 @@ def test_runs_of_two_traces_with_one_name_are_told_apart():
     assert differences(a, b) == ["trace: t.json (aaaaaa) → t.json (bbbbbb)"]
 
 
-def test_an_op_of_a_job_too_large_to_join_says_which_rank_it_covers(samples, monkeypatch):
-    monkeypatch.setattr("et_engine.job.job.MOST_JOINED_RANKS", 1)
-    result = run("replay", samples / "ddp", "--step", 2, "--op", "aten::addmm", *QUICK)
-    assert (result.exit_code, "covers rank 0 alone" in result.stderr) == (0, True)
+def test_an_op_is_replayed_in_every_rank_and_its_rows_have_the_jobs_ids(samples):
+    job = samples / "ddp"
+    rows = run_json("replay", job, "--step", 2, "--op", "aten::addmm", *QUICK)["rows"]
+    listed = run_json("tree", job, "--step", 2, "--match", "aten::addmm")["rows"]
+    assert [(r["rank"], r["node"]) for r in rows] == [(r["rank"], r["id"]) for r in listed]
+    ends = [rows[0]["node"], rows[-1]["node"]]
+    both = run_json("replay", job, "--nodes", ",".join(map(str, ends)), *QUICK)
+    assert [(row["rank"], row["node"]) for row in both["rows"]] == list(enumerate(ends))
