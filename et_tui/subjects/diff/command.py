@@ -96,11 +96,14 @@ def command(
             sys.exit(_show_screen(f"{a.name} → {(b or a).name}", opened, by, out))
         with progress_bar() as progress:
             sides = opened(progress)
+        hosts = sides[0].job.hosts | sides[1].job.hosts if markdown and not keep_header else None
+        try:
             for side in sides:
-                tallies(side, ways, progress)
-    hosts = sides[0].job.hosts | sides[1].job.hosts if markdown and not keep_header else None
-    for warning in warnings_of(*sides):  # A CI job may post these with the comment.
-        warn(warning if hosts is None else shareable(warning, hosts))
+                with progress_bar() as progress:
+                    tallies(side, ways, progress)
+        finally:  # A warning may explain an error.
+            for warning in warnings_of(*sides):  # A CI job may post these with the comment.
+                warn(warning if hosts is None else shareable(warning, hosts))
     failed = fail_above is not None and _is_slower(*sides, fail_above)
     if not out.as_text:
         _print_data(*sides, by or "op", top, failed, out)

@@ -39,6 +39,7 @@ def digest_of(source: Source) -> bytes:
     if (digest := cached_digest(source)) is None:
         trace = source.trace()
         digest = msgspec.msgpack.encode((step_rows(trace, 0), collective_rows(trace, WHOLE)))
+        trace.clear_cache()
         results.write(source.indexed.location, _key(source), digest)
     return digest
 
