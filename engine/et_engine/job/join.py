@@ -21,12 +21,6 @@ _Change = Callable[[Ints], Ints]
 _THREADS = 4  # Most of the time goes on faulting in fresh pages, which threads do side by side.
 
 
-def base_time(header: msgspec.Raw) -> int:
-    """The moment from which a Kineto file counts its times, in nanoseconds since the epoch."""
-    base = msgspec.json.decode(header).get("baseTimeNanoseconds")
-    return base if isinstance(base, int) and 0 <= base < 1 << 62 else 0
-
-
 def join_tables(tables: list[RankTables], base_ns: int) -> RankTables:
     """Ids, tracks and names are renumbered, and times are made to count from `base_ns`."""
     bases = [table.files[0].metadata.base_ns for table in tables]

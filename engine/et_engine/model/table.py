@@ -84,10 +84,6 @@ class RankTables:
     """Why not all timed ops have an ET node."""
 
     @cached_property
-    def kineto_text(self) -> Entries:
-        return Entries.joined([file.text for file in self.event_details.files])
-
-    @cached_property
     def et_text(self) -> Entries:
         """The nodes as their files have them, for checking and exporting."""
         return Entries.joined([file.text for file in self.et_details.files])

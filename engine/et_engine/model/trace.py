@@ -211,10 +211,6 @@ class RankTrace:
         """What an export copies, for values of an `event` column. It has nothing from an ET."""
         return self.table.event_details.read(lambda file, at: file.raw_events(at), events)
 
-    def kineto_args(self, ids: Ids) -> list[dict[str, Any]]:
-        positions = self.col.event[np.asarray(ids, np.int64)]
-        return self.table.event_details.read(lambda file, at: file.args(at, True), positions)
-
     def et_nodes(self, ids: Ids) -> list[EtNode | None]:
         """Each node's entry in the Execution Trace, or None if none has its arguments."""
         positions = self.col.et_event[np.asarray(ids, np.int64)]

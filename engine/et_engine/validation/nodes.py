@@ -11,8 +11,9 @@ from msgspec.structs import astuple
 from et_engine.analysis.dataflow.effects import arguments_in, is_triton
 from et_engine.arrays.types import NONE, Ints
 from et_engine.formats.chakra.kinds import NodeType
+from et_engine.formats.et.nodes import et_node, lists_of
 from et_engine.model.collective_names import PARAMS
-from et_engine.model.et_values import EtNode, et_node, lists_of
+from et_engine.model.et_values import EtNode
 from et_engine.model.schema import Kind
 from et_engine.model.trace import RankTrace
 from et_engine.validation.files import Version

@@ -86,7 +86,7 @@ def _edges(trace: RankTrace, ids: Ints) -> pl.DataFrame:
     calls = pl.DataFrame({"source": trace.col.parent[ids], "target": ids}).cast(pl.Int64)
     found = [calls.with_columns(relation=pl.lit("calls"), tensor=pl.lit(None, pl.String))]
     if has_tensors(trace):
-        edges = dataflow(trace, trace.rank).edges.select(
+        edges = dataflow(trace).edges.select(
             source="producer", target="node", relation=pl.lit("data"), tensor="label"
         )
         found.append(edges.unique(["source", "target"], keep="first", maintain_order=True))

@@ -6,7 +6,7 @@ from functools import partial
 import numpy as np
 
 from et_engine.analysis.memory import allocations
-from et_engine.analysis.memory.allocations import Pool
+from et_engine.analysis.memory.allocations import MemoryPool
 from et_engine.analysis.memory.usage import (
     GROUPINGS,
     MemoryUse,
@@ -148,14 +148,14 @@ def allocation_fields(state: State, node: int) -> Iterator[Field]:
             yield Field(f"allocates on {device}", text, 55)
 
 
-def _pools(state: State) -> list[Pool]:
+def _pools(state: State) -> list[MemoryPool]:
     """Empty until the events have been read."""
     if not allocations.is_recorded(state.trace):
         return []
-    return state.shell.compute(allocations.pools, state.trace, state.rank).value or []
+    return state.shell.compute(allocations.pools, state.trace).value or []
 
 
-def _lane(pool: Pool, reserved: bool, edges: Ints) -> Line:
+def _lane(pool: MemoryPool, reserved: bool, edges: Ints) -> Line:
     text = bars.sparkline(pool.highs(edges, reserved).tolist(), pool.ceiling)
     return [(text, theme.DIM if reserved else theme.MEMORY)]
 

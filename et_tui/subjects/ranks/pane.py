@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 from et_engine.base import units
 from et_engine.base.errors import TraceError
 from et_engine.base.text import short_name
+from et_engine.model.collective_names import ON_HOST
 from et_engine.model.schema import Kind
 from et_tui.explorer.extend import Feature, Field, Tab
 from et_tui.explorer.pane import Pane
@@ -64,7 +65,7 @@ def go_to_cause(state: State) -> None:
 @feature.details
 def collective(state: State, node: int) -> Iterator[Field]:
     trace = state.trace
-    if trace.kind_of(node) != Kind.COMM and not trace.name(node).startswith(("gloo:", "mpi:")):
+    if trace.kind_of(node) != Kind.COMM and not trace.name(node).startswith(ON_HOST):
         return
     ranks = state.own(Survey).task.value
     if ranks and (call := ranks.call(trace.rank, state.id_in_job(node))):

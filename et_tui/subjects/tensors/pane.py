@@ -127,7 +127,7 @@ def _is_ready(state: State) -> bool:
     """Asked first, so that each node passed on the way does not hold up a thread of its own."""
     from et_engine.analysis.dataflow import dataflow
 
-    return state.shell.compute(dataflow, state.trace, state.rank).done
+    return state.shell.compute(dataflow, state.trace).done
 
 
 def _neighbours(trace: RankTrace, node: int) -> _Neighbours:

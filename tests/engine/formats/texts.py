@@ -48,7 +48,7 @@ def ops_of(trace):
     """Each op as read back: its name, its value and its item."""
     ids = trace.nodes.filter(kind="op")["id"].to_list()
     if trace.kind == "kineto":
-        rest = [(args["Value"], args["Concrete Inputs"][1]) for args in trace.kineto_args(ids)]
+        rest = [(args["Value"], args["Concrete Inputs"][1]) for args in trace.args(ids)]
     else:
         rest = [(node.attrs["Value"], node.inputs[1].value) for node in trace.et_nodes(ids)]
     return [(trace.name(node), *more) for node, more in zip(ids, rest, strict=True)]

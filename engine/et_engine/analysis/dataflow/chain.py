@@ -36,10 +36,8 @@ class Chain:
 
 
 def longest_chain(trace: RankTrace, scope: Scope, replayed: ReplayedTimes | None = None) -> Chain:
-    """In the scope's one rank. It is weighted by `replayed`, or else by the number of ops."""
-    scope = scope.one_rank(trace)
-    assert scope.rank is not None
-    flow = dataflow(trace, scope.rank)
+    """It is weighted by `replayed`, or else by the number of ops."""
+    flow = dataflow(trace)
     ops = operators_in(trace, scope, flow)
     if not len(ops):
         raise NotRecorded("This scope has no ops that pass tensors.", "Widen it.")

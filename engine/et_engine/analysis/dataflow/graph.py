@@ -58,7 +58,7 @@ def has_tensors(trace: RankTrace) -> bool:
     return len(trace.table.et_details) > 0
 
 
-def dataflow(trace: RankTrace, rank: int) -> Dataflow:
+def dataflow(trace: RankTrace) -> Dataflow:
     if not has_tensors(trace):
         raise NotRecorded(
             "A Kineto trace does not say which tensor is which.",
@@ -66,10 +66,10 @@ def dataflow(trace: RankTrace, rank: int) -> Dataflow:
         )
 
     def load() -> Dataflow:
-        ops = _operators(trace, rank)
-        follow = functools.cache(lambda: _follow(trace, rank, ops))
-        uses = trace.cached_on_disk(f"dataflow uses {rank}", lambda: follow()[0])
-        buffers = trace.cached_on_disk(f"dataflow buffers {rank}", lambda: follow()[1])
+        ops = _operators(trace)
+        follow = functools.cache(lambda: _follow(trace, ops))
+        uses = trace.cached_on_disk("dataflow uses", lambda: follow()[0])
+        buffers = trace.cached_on_disk("dataflow buffers", lambda: follow()[1])
         ids = pl.Series(ops, dtype=pl.Int64)
         uses = uses.with_columns(
             node=ids.gather(uses["turn"]), producer=ids.gather(uses["producer"])
@@ -77,15 +77,12 @@ def dataflow(trace: RankTrace, rank: int) -> Dataflow:
         return Dataflow(ops, uses, buffers)
 
     with _ONE_AT_A_TIME:
-        return trace.cached(("dataflow", rank), load)
+        return trace.cached("dataflow", load)
 
 
-def _operators(trace: RankTrace, rank: int) -> Ints:
-    col, span = trace.col, trace.rank_ids(rank)
-    rows = slice(span.start, span.stop)
-    ids = (
-        np.flatnonzero((col.kind[rows] == Kind.OP) & (_positions(trace)[rows] != NONE)) + span.start
-    )
+def _operators(trace: RankTrace) -> Ints:
+    col = trace.col
+    ids = np.flatnonzero((col.kind == Kind.OP) & (_positions(trace) != NONE))
     _, firsts, which = np.unique(col.name[ids], return_index=True, return_inverse=True)
     examples = _nodes(trace, ids[firsts])
     ids = ids[np.array([bool(node and is_operator(node)) for node in examples], np.bool_)[which]]
@@ -93,12 +90,12 @@ def _operators(trace: RankTrace, rank: int) -> Ints:
     if trace.kind != "linked":
         # Gloo's threads share the main thread's stack in an ET, so an op that holds one of their
         # spans also holds ops that it did not call.
-        is_gloo = np.array([name.startswith(ON_HOST) for name in trace.names])[col.name[rows]]
-        ends = np.where(subtree_sums(is_gloo, col.size[rows])[ids - span.start] > 0, ids, ends)
+        is_gloo = np.array([name.startswith(ON_HOST) for name in trace.names])[col.name]
+        ends = np.where(subtree_sums(is_gloo, col.size)[ids] > 0, ids, ends)
     ids = ids[are_outermost(ids, ends)]
     # Steps that repeat one of the ET's bear none of its ids.
     began = col.start if trace.has_times and NONE in col.source_id[ids] else col.source_id
-    return ids[np.lexsort((began[ids], _file_of(trace, rank, ids)))]
+    return ids[np.lexsort((began[ids], _file_of(trace, ids)))]
 
 
 def _positions(trace: RankTrace) -> Ints:
@@ -110,16 +107,16 @@ def _nodes(trace: RankTrace, ids: Ints) -> list[EtNode | None]:
     return trace.table.et_details.read(lambda file, at: file.et_nodes(at), _positions(trace)[ids])
 
 
-def _file_of(trace: RankTrace, rank: int, ids: Ints) -> Ints:
-    return np.searchsorted([file.ids.stop for file in trace.files(rank)], ids, side="right")
+def _file_of(trace: RankTrace, ids: Ints) -> Ints:
+    return np.searchsorted([file.ids.stop for file in trace.table.files], ids, side="right")
 
 
-def _follow(trace: RankTrace, rank: int, ops: Ints) -> tuple[pl.DataFrame, pl.DataFrame]:
+def _follow(trace: RankTrace, ops: Ints) -> tuple[pl.DataFrame, pl.DataFrame]:
     memory = StorageTracker()
     reshaped: dict[int, list[Argument]] = {}
     in_order = np.append(np.sort(ops), len(trace))
     stops = np.minimum(ops + trace.col.size[ops], in_order[np.searchsorted(in_order, ops) + 1])
-    restarts = set((np.flatnonzero(np.diff(_file_of(trace, rank, ops))) + 1).tolist())
+    restarts = set((np.flatnonzero(np.diff(_file_of(trace, ops))) + 1).tolist())
     for first in range(0, len(ops), _BATCH):
         batch = ops[first : first + _BATCH]
         inner = _inner_outputs(trace, batch, stops[first : first + _BATCH])

@@ -16,7 +16,7 @@ def producers(trace: RankTrace, node: int) -> pl.DataFrame:
     The last two are null for a tensor from before the trace. A node within an operator answers
     for that operator; one that holds operators answers for what enters it from outside.
     """
-    flow = dataflow(trace, trace.rank_of(node))
+    flow = dataflow(trace)
     first, last = _extent(trace, flow, node)
     found = flow.uses.filter(
         pl.col("node").is_between(first, last),
@@ -29,7 +29,7 @@ def producers(trace: RankTrace, node: int) -> pl.DataFrame:
 
 def consumers(trace: RankTrace, node: int) -> pl.DataFrame:
     """The ops that read what a node made or wrote, in order. The columns of `producers`."""
-    flow = dataflow(trace, trace.rank_of(node))
+    flow = dataflow(trace)
     first, last = _extent(trace, flow, node)
     found = flow.edges.filter(
         pl.col("producer").is_between(first, last), ~pl.col("node").is_between(first, last)
@@ -39,12 +39,12 @@ def consumers(trace: RankTrace, node: int) -> pl.DataFrame:
 
 
 def edges(trace: RankTrace, scope: Scope) -> pl.DataFrame:
-    """Each tensor passed to or from an op of the scope, in one rank, in the order of reading.
+    """Each tensor passed to or from an op of the scope, in the order of reading.
 
     Columns: `tensor`, `label`, `producer` and `producer_name`, then the reader's `node`, `name`
     and the `position` of its argument.
     """
-    flow = dataflow(trace, _rank(trace, scope))
+    flow = dataflow(trace)
     inside = pl.Series(operators_in(trace, scope, flow), dtype=pl.Int64).implode()
     found = flow.edges.filter(pl.col("node").is_in(inside) | pl.col("producer").is_in(inside))
     found = found.select(
@@ -56,8 +56,8 @@ def edges(trace: RankTrace, scope: Scope) -> pl.DataFrame:
 
 
 def uses(trace: RankTrace, scope: Scope, tensor: int) -> pl.DataFrame:
-    """Every op of the scope's rank that touched a tensor: `node`, `name`, `access`, `label`."""
-    flow = dataflow(trace, _rank(trace, scope))
+    """Every op that touched a tensor: `node`, `name`, `access`, `label`."""
+    flow = dataflow(trace)
     if not 0 <= tensor < len(flow.buffers):
         raise TraceError(f"There is no tensor {tensor}.", "`et-tui tensors` lists their numbers.")
     found = flow.uses.filter(tensor=tensor).unique("node", keep="last", maintain_order=True)
@@ -65,13 +65,13 @@ def uses(trace: RankTrace, scope: Scope, tensor: int) -> pl.DataFrame:
 
 
 def tensors(trace: RankTrace, scope: Scope) -> pl.DataFrame:
-    """One row for each allocation that the scope's ops touch, largest first, in one rank.
+    """One row for each allocation that the scope's ops touch, largest first.
 
     Columns: `tensor`, `label`, `dtype`, `shape`, `device`, `bytes`, `producer` (an op's name; null
     if it was not recorded), `node` (the scope's first op to touch it), and over the whole trace:
     `first_node`, `last_node`, `reads`, `writes`, `lifetime_ops` and `lifetime_ns`.
     """
-    flow, col = dataflow(trace, _rank(trace, scope)), trace.col
+    flow, col = dataflow(trace), trace.col
     inside = np.isin(flow.uses["node"].to_numpy(), operators_in(trace, scope, flow))
     touched = flow.uses.filter(inside).group_by("tensor").agg(pl.first("node"))
     found = flow.buffers.join(touched, "tensor")
@@ -101,12 +101,6 @@ def operators_in(trace: RankTrace, scope: Scope, flow: Dataflow) -> Ints:
         first, last = _extent(trace, flow, scope.node)
         return flow.ops[(flow.ops >= first) & (flow.ops <= last)]
     return flow.ops if scope.is_whole else flow.ops[np.isin(flow.ops, scope.ids(trace))]
-
-
-def _rank(trace: RankTrace, scope: Scope) -> int:
-    rank = scope.one_rank(trace).rank
-    assert rank is not None
-    return rank
 
 
 def _extent(trace: RankTrace, flow: Dataflow, node: int) -> tuple[int, int]:

@@ -19,10 +19,9 @@ _COLUMNS = dict.fromkeys(Allocation.__struct_fields__, pl.Int64()) | {"device_ty
 
 
 @dataclass(frozen=True, eq=False)
-class Pool:
-    """One device's events in one rank, as parallel columns in time order."""
+class MemoryPool:
+    """One device's events, as parallel columns in time order."""
 
-    rank: int
     device: str
     time: Ints
     track: Ints
@@ -72,10 +71,9 @@ def is_recorded(trace: RankTrace) -> bool:
     )
 
 
-def pools(trace: RankTrace, rank: int | None = None) -> list[Pool]:
-    """Each device's events: by rank, then accelerators by their peak, then the CPU."""
-    found: list[Pool] = trace.cached("pools", lambda: _pools(trace)) if is_recorded(trace) else []
-    return [pool for pool in found if rank in (None, pool.rank)]
+def pools(trace: RankTrace) -> list[MemoryPool]:
+    """Each device's events: accelerators by their peak, then the CPU."""
+    return trace.cached("pools", lambda: _pools(trace)) if is_recorded(trace) else []
 
 
 def doubts(trace: RankTrace) -> list[str]:
@@ -142,17 +140,16 @@ def _decode(trace: RankTrace) -> pl.DataFrame:
     files = _files(trace, instants.track[rows], instants.event[rows])
     events = pl.concat(batches).with_columns(
         pl.when(has_device & sizes.is_between(-_MOST_BYTES, _MOST_BYTES)).then(sizes),
-        rank=np.array([file.rank for file in trace.files()])[files],
         time=instants.time[rows].astype(np.int64),
         track=instants.track[rows],
         failed=instants.name[rows] != codes[0],
     )
-    return events.filter(np.array([not file.is_capture for file in trace.files()])[files])
+    return events.filter(np.array([not file.is_capture for file in trace.table.files])[files])
 
 
 def _files(trace: RankTrace, tracks: Ints, positions: Ints) -> Ints:
     """For each event, the number of its file."""
-    files, roots = trace.files(), trace.tracks["id"].to_numpy()
+    files, roots = trace.table.files, trace.tracks["id"].to_numpy()
     found = np.searchsorted([file.ids.stop for file in files], roots[tracks], side="right")
     if len(files) > 1 and (stray := tracks == NONE).any():
         # A thread that only frees has no track, so go by where its events lie in the text.
@@ -162,10 +159,10 @@ def _files(trace: RankTrace, tracks: Ints, positions: Ints) -> Ints:
     return found
 
 
-def _pools(trace: RankTrace) -> list[Pool]:
+def _pools(trace: RankTrace) -> list[MemoryPool]:
     events = _events(trace).drop_nulls("nbytes").sort("time", maintain_order=True)
     found = []
-    for (rank, kind, index), rows in events.group_by("rank", "device_type", "device_index"):
+    for (kind, index), rows in events.group_by("device_type", "device_index"):
         failures = rows.filter("failed").select("time", "nbytes").rows()
         rows = rows.filter(~pl.col("failed")).with_row_index("row")
         if rows.is_empty():
@@ -182,5 +179,5 @@ def _pools(trace: RankTrace) -> list[Pool]:
         )
         name = kind if kind == "cpu" else f"{kind}:{index}"
         columns = {column.name: column.to_numpy() for column in table}
-        found.append(Pool(rank, name, failures=failures, **columns))
-    return sorted(found, key=lambda p: (p.rank, p.device == "cpu", -p.allocated.max(), p.device))
+        found.append(MemoryPool(name, failures=failures, **columns))
+    return sorted(found, key=lambda p: (p.device == "cpu", -p.allocated.max(), p.device))

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 import polars as pl
 
-from et_engine.analysis.memory.allocations import Pool, doubts, nodes_at, pools
+from et_engine.analysis.memory.allocations import MemoryPool, doubts, nodes_at, pools
 from et_engine.analysis.source import autograd
 from et_engine.analysis.source.attribution import OUTSIDE
 from et_engine.analysis.source.origins import origins
@@ -59,7 +59,7 @@ class MemoryUse:
     steps: pl.DataFrame
     """All the rank's steps: `step`, `start_bytes`, `peak_bytes`, `end_bytes`, `growth_bytes`."""
     warnings: list[str]
-    pool: Pool
+    pool: MemoryPool
     window: tuple[int, int]
 
     @property
@@ -84,7 +84,7 @@ def memory(
         if choice not in known:
             raise TraceError(f"Memory knows no {choice!r}.", f"Use one of {', '.join(known)}.")
     scope = scope.one_rank(trace)
-    found = _pools(trace, scope)
+    found = _pools(trace)
     names = [pool.device for pool in found]
     if device is not None and device not in names:
         raise TraceError(
@@ -97,14 +97,14 @@ def memory(
     earlier = pool.level(rows) - int(live["bytes"].sum())
     steps = _steps(trace, pool)
     return MemoryUse(
-        pool.rank, devices, devices[which], live, earlier, steps, doubts(trace), pool, window
+        trace.rank, devices, devices[which], live, earlier, steps, doubts(trace), pool, window
     )
 
 
 def peak(trace: RankTrace, scope: Scope, device: str | None = None) -> Usage:
     """As `memory(...).usage`, without the work of listing what is live."""
     scope = scope.one_rank(trace)
-    found = _pools(trace, scope)
+    found = _pools(trace)
     pool = next((pool for pool in found if pool.device == device), found[0])
     return _usage(trace, pool, _window(trace, scope, found))
 
@@ -113,24 +113,24 @@ def allocated_during(trace: RankTrace, node: int) -> list[tuple[str, int, int]]:
     """For each device that a host event used: its name, the bytes allocated, and the net change."""
     start, track = trace.col.start.item(node), trace.col.track[node]
     found = []
-    for pool in pools(trace, trace.rank_of(node)):
+    for pool in pools(trace):
         rows = slice(pool.rows_before(start), pool.rows_before(start + trace.col.dur[node] + 1))
         if len(sizes := pool.nbytes[rows][pool.track[rows] == track]):
             found.append((pool.device, int(sizes[sizes > 0].sum()), int(sizes.sum())))
     return found
 
 
-def _pools(trace: RankTrace, scope: Scope) -> list[Pool]:
-    if found := pools(trace, scope.rank):
+def _pools(trace: RankTrace) -> list[MemoryPool]:
+    if found := pools(trace):
         return found
     raise NotRecorded(
-        f"This {'rank' if pools(trace) else 'trace'} has no memory events.",
+        "This trace has no memory events.",
         "Record it with torch.profiler.profile(profile_memory=True)"
         + ("." if trace.has_times else ", and open that Kineto trace with this one."),
     )
 
 
-def _window(trace: RankTrace, scope: Scope, found: list[Pool]) -> tuple[int, int]:
+def _window(trace: RankTrace, scope: Scope, found: list[MemoryPool]) -> tuple[int, int]:
     """The host allocates, so a step ends here when its host side does. The end is excluded."""
     anchor = scope.anchor(trace)
     if anchor is not None and trace.kind_of(anchor) not in ROOTS | DEVICE:
@@ -143,7 +143,7 @@ def _window(trace: RankTrace, scope: Scope, found: list[Pool]) -> tuple[int, int
     return start, end
 
 
-def _rows_to_peak(pool: Pool, window: tuple[int, int]) -> int:
+def _rows_to_peak(pool: MemoryPool, window: tuple[int, int]) -> int:
     """How many rows have happened when the window first reaches its peak."""
     first, stop = map(pool.rows_before, window)
     if first == stop:
@@ -152,7 +152,7 @@ def _rows_to_peak(pool: Pool, window: tuple[int, int]) -> int:
     return top if pool.level(top) > pool.level(first) else first
 
 
-def _usage(trace: RankTrace, pool: Pool, window: tuple[int, int]) -> Usage:
+def _usage(trace: RankTrace, pool: MemoryPool, window: tuple[int, int]) -> Usage:
     first, stop = map(pool.rows_before, window)
     top = _rows_to_peak(pool, window)
     node = NONE if top == first else int(_allocators(trace, pool, np.array([top - 1]))[0])
@@ -168,7 +168,7 @@ def _usage(trace: RankTrace, pool: Pool, window: tuple[int, int]) -> Usage:
     )
 
 
-def _allocators(trace: RankTrace, pool: Pool, rows: Ints) -> Ints:
+def _allocators(trace: RankTrace, pool: MemoryPool, rows: Ints) -> Ints:
     """The node behind each row. `aten::empty` says little, so it is the op that was called."""
     col = trace.col
     nodes = nodes_at(trace, pool.track[rows], pool.time[rows])
@@ -185,7 +185,7 @@ def _allocators(trace: RankTrace, pool: Pool, rows: Ints) -> Ints:
     return nodes
 
 
-def _live(trace: RankTrace, pool: Pool, happened: int, keys: tuple[str, ...]) -> pl.DataFrame:
+def _live(trace: RankTrace, pool: MemoryPool, happened: int, keys: tuple[str, ...]) -> pl.DataFrame:
     rows = np.flatnonzero((pool.nbytes[:happened] > 0) & (pool.freed_by[:happened] >= happened))
     nodes = _allocators(trace, pool, rows)
     known = np.unique(nodes[nodes != NONE])
@@ -211,9 +211,9 @@ def _live(trace: RankTrace, pool: Pool, happened: int, keys: tuple[str, ...]) ->
     )
 
 
-def _steps(trace: RankTrace, pool: Pool) -> pl.DataFrame:
+def _steps(trace: RankTrace, pool: MemoryPool) -> pl.DataFrame:
     rows = []
-    steps = trace.steps.filter(rank=pool.rank).sort("start_ns")
+    steps = trace.steps.sort("start_ns")
     for step, start, dur in steps.select("step", "start_ns", "dur_ns").rows():
         window = (start, start + dur)
         before, after = (pool.level(pool.rows_before(moment)) for moment in window)

@@ -18,6 +18,7 @@ from et_engine.formats.et.reader import NodeColumns
 from et_engine.formats.et.tree import NO_PARENT, NO_ROOT, ROOT_NAME, NodeTree
 from et_engine.formats.kineto.kinds import classify
 from et_engine.model.categories import KERNEL_CATEGORY
+from et_engine.model.collective_names import ON_HOST
 from et_engine.model.entries import Entries
 from et_engine.model.schema import DEVICE_WORK, Kind
 
@@ -66,7 +67,7 @@ def build(file: ChakraFile, text: Entries, problems: Problems, put: Put) -> Buil
 
 def _is_on_device(record: Record) -> bool:
     """Gloo runs on host threads, though simulators want its collectives marked otherwise."""
-    is_host = record.type == NodeType.METADATA or record.name.startswith(("gloo:", "mpi:"))
+    is_host = record.type == NodeType.METADATA or record.name.startswith(ON_HOST)
     return not (is_host or record.attrs.get("is_cpu_op"))
 
 

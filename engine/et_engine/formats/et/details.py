@@ -10,6 +10,7 @@ import numpy as np
 
 from et_engine.arrays.types import NONE, Ints
 from et_engine.base.lazy import pl
+from et_engine.formats.et.nodes import et_node, values_of
 from et_engine.formats.kineto.details import compiled_kernel, optional_text
 from et_engine.model.arguments import MOST_BYTES
 from et_engine.model.collective_names import PARAMS
@@ -22,7 +23,7 @@ from et_engine.model.details import (
     InputKey,
 )
 from et_engine.model.entries import list_in, value_in
-from et_engine.model.et_values import EtNode, Value, et_node, values_of
+from et_engine.model.et_values import EtNode, Value
 from et_engine.model.whole_numbers import identifier, integer
 
 _ABSENT = msgspec.Raw()

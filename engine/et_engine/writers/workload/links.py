@@ -79,7 +79,7 @@ class Links:
 
     def by_tensors(self, cast: Cast, launchers: dict[int, int]) -> None:
         """An op follows those that wrote its inputs, and its kernels follow theirs."""
-        col, flow = cast.trace.col, dataflow(cast.trace, cast.trace.rank)
+        col, flow = cast.trace.col, dataflow(cast.trace)
         sources = defaultdict(list)
         for node, producer in flow.edges.select("node", "producer").iter_rows():
             if node in self._tasks and producer in self._tasks:
