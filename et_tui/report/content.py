@@ -27,7 +27,7 @@ from et_engine.job.across import scope_in_job
 from et_engine.job.job import Job
 from et_engine.model.scope import Scope
 from et_engine.model.trace import RankTrace
-from et_engine.writers.header import exported
+from et_engine.writers.header import DEVICES, exported
 from et_tui.report import pictures
 from et_tui.report.blocks import Block, Facts, Heading, Paragraph, reworded, table
 from et_tui.report.pictures import BarPart
@@ -218,8 +218,8 @@ class Report:
         yield Paragraph(f"Written by et-tui.{left_out if rest else ''}")
 
     def _setting(self, key: str, value: object) -> str:
-        if key == "deviceProperties" and isinstance(value, list) and not self.keep_header:
-            names = [str(each.get("name") or "unnamed") for each in value if isinstance(each, dict)]
+        if key == DEVICES and isinstance(value, list) and not self.keep_header:
+            names = [device.name or "unnamed" for device in self.trace.metadata.devices]
             return ", ".join(f"{names.count(n)} × {n}" for n in dict.fromkeys(names)) or "none"
         if isinstance(value, dict) and not self.keep_header:
             value = {name: each for name, each in value.items() if not isinstance(each, list)}

@@ -8,10 +8,11 @@ from collections.abc import Callable
 from typing import Any, Literal
 
 MARK = "et_tui"
+DEVICES = "deviceProperties"
 ExportKind = Literal["overlay", "slice", "et_plus", "chakra", "replay_profile"]
 
 _SHAREABLE = (
-    *("schemaVersion", "displayTimeUnit", "deviceProperties"),
+    *("schemaVersion", "displayTimeUnit", DEVICES),
     *("record_shapes", "with_stack", "with_modules", "with_flops", "profile_memory"),
     *("cupti_version", "cuda_runtime_version", "cuda_driver_version"),
     *("roctracer_version", "hip_runtime_version", "hip_driver_version"),
@@ -30,8 +31,8 @@ def exported(header: dict[str, Any], keep_all: bool = False) -> dict[str, Any]:
         kept["distributedInfo"] = {key: info[key] for key in info if key in _DISTRIBUTED}
         if isinstance(groups := info.get("pg_config"), list):
             kept["distributedInfo"]["pg_config"] = _objects(groups, lambda key, _: key in _GROUP)
-    if isinstance(devices := header.get("deviceProperties"), list):
-        kept["deviceProperties"] = _objects(
+    if isinstance(devices := header.get(DEVICES), list):
+        kept[DEVICES] = _objects(
             devices, lambda key, value: key == "name" or isinstance(value, int | float)
         )
     return kept
