@@ -7,6 +7,7 @@ handed out with those of the open rank.
 import fcntl
 from collections.abc import Callable, Iterator
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 
 import msgspec
@@ -104,24 +105,17 @@ def may_have_any(keys: RankKeys) -> bool:
 def add(trace: RankTrace, node: int, note: str) -> list[Bookmark]:
     """Bookmark `node`, or change its note. Returns all the bookmarks."""
     before = next((mark for mark in read(trace) if mark.node == node), None)
+    if before and _rewrite(trace, before, lambda mark: [replace(mark, note=note)]):
+        return read(trace)
     file = next(file for file in trace.keys.placed() if node in file.ids)
     new = _in_file(_describe(trace, node, note), file)
-    _update(trace, file.key, lambda marks: [*_without(trace, file.key, marks, before), new])
-    if before and before.note != note:
-        return remove(trace, before)  # It may be stored with the ET.
+    _update(trace, file.key, lambda marks: [*marks, new])
     return read(trace)
 
 
 def remove(trace: RankTrace, bookmark: Bookmark) -> list[Bookmark]:
     """Forget a bookmark. Returns the rest."""
-
-    def remove_from(key: str) -> None:
-        marks = _with_former(trace, key, _load(path_for(key))).bookmarks
-        if _without(trace, key, marks, bookmark) != marks:
-            _update(trace, key, lambda marks: _without(trace, key, marks, bookmark))
-
-    for key in _keys(trace.keys):
-        remove_from(key)
+    _rewrite(trace, bookmark, lambda mark: [])
     return read(trace)
 
 
@@ -129,14 +123,25 @@ def _keys(keys: RankKeys) -> list[str]:
     return [file.key for file in keys.with_ets]
 
 
-def _without(
-    trace: RankTrace, key: str, marks: list[Bookmark], unwanted: Bookmark | None
-) -> list[Bookmark]:
-    return [
-        mark
-        for mark in marks
-        if not (trace.keys.owns(key, mark.rank) and _in_rank(trace, key, mark) == unwanted)
+def _rewrite(
+    trace: RankTrace, bookmark: Bookmark, into: Callable[[Bookmark], list[Bookmark]]
+) -> bool:
+    """Replace a bookmark under whichever keys it is stored. Returns whether it was."""
+
+    def changed(key: str, marks: list[Bookmark]) -> list[Bookmark]:
+        return [new for mark in marks for new in (into(mark) if is_it(key, mark) else [mark])]
+
+    def is_it(key: str, mark: Bookmark) -> bool:
+        return trace.keys.owns(key, mark.rank) and _in_rank(trace, key, mark) == bookmark
+
+    holders = [
+        key
+        for key in _keys(trace.keys)
+        if any(is_it(key, m) for m in _with_former(trace, key, _load(path_for(key))).bookmarks)
     ]
+    for key in holders:
+        _update(trace, key, partial(changed, key))
+    return bool(holders)
 
 
 def _load(path: Path) -> _BookmarkFile:

@@ -45,6 +45,8 @@ def could_have_been(keys: RankKeys, file: KeyedFile, rank: int) -> bool:
     """Whether a file of this rank could have been opened as `rank`."""
     if file.stated_rank is not None:
         return file.stated_rank == rank
+    if not file.has_times and file.named_rank is not None:  # The ranks' ETs are often equal.
+        return file.named_rank == rank
     return keys.owns(file.identity, rank)
 
 

@@ -38,6 +38,8 @@ def _keyed(source: Source, is_capture: bool, ets: list[Source]) -> KeyedFile:
         identity=part.identity,
         path=source.indexed.path,
         stated_rank=part.rank,
+        named_rank=source.rank,
+        has_times=part.has_times,
         size=part.size,
         span=part.span,
         base_ns=part.metadata.base_ns,

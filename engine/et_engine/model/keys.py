@@ -21,6 +21,9 @@ class KeyedFile:
     """Of its table, which the file of another rank can share."""
     path: Path
     stated_rank: int | None
+    named_rank: int | None
+    """The stated one, or else the one that its name suggests."""
+    has_times: bool
     size: int
     span: tuple[int, int] | None
     base_ns: int

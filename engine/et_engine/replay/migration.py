@@ -26,9 +26,10 @@ def files_by_identity(keys: RankKeys, run: RunHeading) -> list[StoredFile]:
 
 
 def names_a_file(keys: RankKeys, run: RunHeading) -> bool:
-    """Whether `files_by_ops` is worth trying."""
+    """Whether `files_by_ops` is worth trying. With the very same files, the identity has told."""
     names = {PurePath(path).name for path in run.paths}
-    return any(file.path.name in names for file in keys.files)
+    here = {each.path.name for _, files in keys.company for f in files for each in (f, *f.ets)}
+    return names != here and any(file.path.name in names for file in keys.files)
 
 
 def files_by_ops(trace: RankTrace, run: Run) -> list[StoredFile]:

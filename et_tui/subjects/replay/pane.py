@@ -35,8 +35,9 @@ def cancel(state: State) -> None:
     state.own(ReplaySession).cancel()
 
 
-@feature.on_open
-def bring_back_times(state: State) -> None:
+@feature.verdict
+def bring_back_times(state: State, width: int) -> None:
+    """Shows no line. It is asked for each frame, so it sees each rank that is opened."""
     if not state.trace.has_times:
         state.own(ReplaySession).follow_trace()
 

@@ -6,6 +6,7 @@ import pytest
 from et_engine.browse import bookmarks
 from tests.build import open_rank, saved
 from tests.drive import App
+from tests.engine.browse import companies
 
 
 @pytest.fixture
@@ -49,3 +50,13 @@ def test_a_file_that_cannot_be_read_is_named_and_never_overwritten(training, fil
     app = App.open(training).press("m").type("note")
     assert why in app.text
     assert file.read_text() == text
+
+
+def test_the_tab_lists_every_ranks_bookmarks_and_goes_to_them(tmp_path):
+    job = companies.shifted(tmp_path)
+    App.open(job, rank=1).press("/").type("tanh").press("m").type("slow peer")
+    app = App.open(job, rank=0).press("B")
+    assert app.cursor_row == "aten::tanh slow peer 1 10"
+    assert (app.press("enter").state.rank, app.selected) == (1, "aten::tanh")
+    App.open(job, rank=0).press("B", "delete")
+    assert bookmarks.read(open_rank(job, rank=1)) == []

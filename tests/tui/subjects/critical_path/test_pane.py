@@ -6,11 +6,13 @@ from functools import partial
 import numpy as np
 import pytest
 
+import et_engine
 from et_engine.browse.replayed import ReplayedTimes
 from et_tui.subjects.critical_path import saved_screen, signs
 from tests.build import id_of, kineto_text, run, saved
 from tests.drive import App
 from tests.engine.analysis.critical_path.events import TWO_STREAMS, US, kernel, launch, op, step
+from tests.engine.browse import companies
 
 WIDE = (120, 40)
 
@@ -174,3 +176,14 @@ def test_the_chain_is_weighted_by_a_stored_run_in_the_pane_and_the_command(untim
     monkeypatch.setattr("et_engine.replay.store.latest_times", latest_times)
     assert App.open(untimed, size=WIDE).press("C").cursor_row.startswith("aten::cos 9.00 µs")
     assert "by replayed time (2 of 3 ops have none)" in run("critical-path", untimed).stdout
+
+
+def test_a_later_rank_shows_and_saves_the_jobs_ids(tmp_path):
+    job, file = companies.shifted(tmp_path / "job"), tmp_path / "path.zip"
+    app = App.open(job, rank=1, step=1).press("C", "z", "g", "g", "home", "down")
+    assert app.cursor_row.endswith(" 9")
+    assert app.selected == "aten::relu"
+    app.press(":").type("Save the critical path").type(str(file))
+    assert set(et_engine.restore_path(file).segments["node"]) == {8, 9, 10, 11}
+    app = App.open(job, rank=0).press(":").type("Restore a saved").type(str(file))
+    assert (app.state.rank, app.state.scope.step, "restored" in app.text) == (1, 1, True)

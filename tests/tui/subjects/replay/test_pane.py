@@ -6,6 +6,7 @@ from et_engine.replay import store
 from tests.build import kineto_text, op, saved, step, tensor
 from tests.conftest import ROOT
 from tests.drive import App
+from tests.engine.browse import companies
 from tests.engine.replay.ets import call, et
 
 
@@ -153,3 +154,11 @@ def test_notes_that_do_not_fit_are_counted_and_a_key_shows_them(pair, warm_comma
         assert "press ." in app.line_with("more note")
         assert "inflated" in app.press(".").text
         assert "cpu (" in app.text
+
+
+def test_a_run_of_all_ranks_leads_to_each_and_gives_each_its_times(tmp_path, warm_commands):
+    job = companies.write(tmp_path, et_rank_0=companies.et(0), et_rank_1=companies.et(1))
+    with App.open(job, rank=0) as app:
+        app.press("ctrl+r").type("every rank").type("").press("g", "end", "enter")
+        assert (app.state.rank, app.selected) == (1, "aten::cos")
+        assert app.state.replayed.ids.tolist() == [3, 4, 5]
