@@ -12,7 +12,7 @@ from pathlib import Path
 import msgspec
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class KeyedFile:
     """A file of an open rank."""
 

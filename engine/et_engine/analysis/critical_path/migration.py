@@ -28,7 +28,10 @@ def files_by_segments(trace: RankTrace, path: CriticalPath) -> list[StoredFile]:
     stored = work["node"].to_numpy()
     start, end = (work[key].to_numpy() + shift for key in ("start_ns", "end_ns"))
     begins, ends = trace.col.start, trace.col.start + trace.col.dur
-    for node in np.flatnonzero((begins <= start[0]) & (ends >= end[0])).tolist():
+    name = work["name"][0].rpartition("~")[2]  # What follows a home folder, if it had one.
+    for node in np.flatnonzero((begins <= start[0]) & (ends >= end[0]))[::-1].tolist():
+        if not trace.name(node).endswith(name):
+            continue
         nodes = stored - (first_id := int(stored[0]) - node)
         are_ids = nodes.min() >= 0 and nodes.max() < len(trace)
         if are_ids and ((begins[nodes] <= start) & (ends[nodes] >= end)).all():
