@@ -204,9 +204,9 @@ class Report:
             yield table(found.live.head(self.top), memory_text.live_columns("site"))
 
     def _bookmarks(self) -> Iterator[Block]:
-        for mark in bookmarks.read(self.trace):
-            if mark.node >= 0:
-                yield Paragraph(mark.note, f"{short_name(mark.name)} (id {mark.node})")
+        marks = bookmarks.of_job(self.job, Scope()).drop_nulls("node")
+        for name, node, note in marks["name", "node", "note"].rows():
+            yield Paragraph(note, f"{short_name(name)} (id {node})")
 
     def _recording(self) -> Iterator[Block]:
         header = self.trace.header()
