@@ -118,7 +118,7 @@ def _group_of(draft: Draft, call: Call) -> tuple[str, int, int, int | None]:
     """The group's name, first rank, stride and size. Gloo records none: then it is the world."""
     trace = draft.share.trace
     facts = collective_record(trace, call.node)
-    world = trace.files(draft.share.rank)[0].metadata.world_size
+    world = trace.metadata.world_size
     size = world if facts.group_size is None else facts.group_size
     return facts.group or "", max(facts.first_rank or 0, 0), max(facts.rank_stride or 1, 1), size
 

@@ -70,10 +70,10 @@ def draft(
         elif not call.name.startswith(("aten::", "c10d::")) and call.name not in custom_ops:
             call.status = "skipped"
             call.reason = NOT_ATEN
-    skip_traced(trace, share.rank, calls)
+    skip_traced(trace, calls)
     complete(trace, calls)
-    _infer_strides(trace, share.rank, calls)
-    on_gpu = launched_gpu_work(trace, share.rank)
+    _infer_strides(trace, calls)
+    on_gpu = launched_gpu_work(trace)
     on_gpu |= any(t.place == "device" for c in calls for t in tensors_in([c.args, c.outputs]))
     result = Draft(share, ops, calls, {call.node: _scratch(trace, call) for call in calls}, on_gpu)
     for call in calls:
@@ -114,10 +114,8 @@ def parts(draft: Draft, limit: int, first: int = 0, stop: int | None = None) -> 
     return parts(draft, limit, first, middle) + parts(draft, limit, middle, stop)
 
 
-def launched_gpu_work(trace: RankTrace, rank: int) -> bool:
-    ids = trace.rank_ids(rank)
-    kinds = trace.col.kind[ids.start : ids.stop]
-    return trace.cached(("GPU work", rank), lambda: bool(among(kinds, GPU_WORK).any()))
+def launched_gpu_work(trace: RankTrace) -> bool:
+    return trace.cached("GPU work", lambda: bool(among(trace.col.kind, GPU_WORK).any()))
 
 
 def _scratch(trace: RankTrace, call: Call) -> set[int]:
@@ -130,7 +128,7 @@ def _scratch(trace: RankTrace, call: Call) -> set[int]:
     return {s for e in entries for s in storages_in(e, "outputs") - storages_in(e, "inputs")}
 
 
-def _infer_strides(trace: RankTrace, rank: int, calls: list[Call]) -> None:
+def _infer_strides(trace: RankTrace, calls: list[Call]) -> None:
     """Old ETs record no strides, but a view's were passed to the `as_strided` that made it."""
     col = trace.col
     lacking = [
@@ -141,8 +139,7 @@ def _infer_strides(trace: RankTrace, rank: int, calls: list[Call]) -> None:
     ]
     if not lacking or "aten::as_strided" not in trace.names:
         return
-    ids = np.arange(trace.rank_ids(rank).start, trace.rank_ids(rank).stop)
-    ids = ids[col.name[ids] == trace.names.index("aten::as_strided")]
+    ids = np.flatnonzero(col.name == trace.names.index("aten::as_strided"))
     readers = [source_id for source_id, _ in lacking]
     made_at = col.source_id[ids]
     ids = ids[(made_at > min(readers) - _STRIDES_LOOK_BACK) & (made_at < max(readers))]

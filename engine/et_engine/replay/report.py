@@ -107,7 +107,7 @@ def _left_out(draft: Draft) -> list[OpResult]:
 def _ops(draft: Draft, result: Result) -> list[OpResult]:
     trace, rank = draft.share.trace, draft.share.rank
     frame = trace.frame([call.node for call in draft.calls])
-    on_device = launched_gpu_work(trace, rank)
+    on_device = launched_gpu_work(trace)
     times = frame["device_total_ns" if on_device else "dur_ns"]
     ops = []
     for call, name, outcome, recorded, source_id in zip(
@@ -170,9 +170,9 @@ def _spread(samples: list[int]) -> int | None:
 
 def _compare_devices(draft: Draft, environment: Environment) -> tuple[bool, str | None]:
     """Whether the replay measured the same kind of time, and how its device differs, if it does."""
-    trace, rank = draft.share.trace, draft.share.rank
+    trace = draft.share.trace
     on_gpu = environment.device != "cpu"
-    devices = devices_used(trace, rank) if draft.on_gpu else []
+    devices = devices_used(trace) if draft.on_gpu else []
     model = " or ".join(dict.fromkeys(each.name for each in devices if each.name))
     recorded = model or ("a GPU" if draft.on_gpu else "a CPU")
     here = environment.device_name if on_gpu else "the CPU"
@@ -180,7 +180,7 @@ def _compare_devices(draft: Draft, environment: Environment) -> tuple[bool, str 
     differs += ", so the times do not compare." if trace.has_times else "."
     if draft.on_gpu != on_gpu:
         return False, differs
-    if on_gpu and trace.has_times and not launched_gpu_work(trace, rank):
+    if on_gpu and trace.has_times and not launched_gpu_work(trace):
         return False, "The trace has no GPU times, only the host's, so the times do not compare."
     return True, differs if model and model != environment.device_name else None
 

@@ -16,7 +16,7 @@ from et_engine.arrays.vectors import ranges
 from et_engine.base.errors import TraceError
 from et_engine.job.across import split
 from et_engine.job.job import Job
-from et_engine.model.collective_names import PARAMS
+from et_engine.model.collective_names import ON_DEVICE, ON_HOST, PARAMS
 from et_engine.model.keys import StoredFile
 from et_engine.model.nodes import named, outermost
 from et_engine.model.schema import CALLS, DEVICE, Kind
@@ -35,7 +35,7 @@ _FEWER_RANKS = "Pass --rank, or open fewer files."
 # Functional collectives only wrap a `c10d::` call, which is what gets replayed.
 _FOREIGN = re.compile(r"(?!_?c10d_functional|profiler::)\w+::\w+|triton_\w*")
 # The span of a send or a receive stays open until it is waited for, over ops that are not its own.
-_COLLECTIVE_SPAN = re.compile(r"(gloo|nccl):(?!send|recv)\w+")
+_COLLECTIVE_SPAN = re.compile(rf"({'|'.join(ON_HOST + ON_DEVICE)})(?!send|recv)\w+")
 
 
 @dataclass(frozen=True)

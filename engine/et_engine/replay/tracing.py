@@ -30,16 +30,16 @@ class _Seen(NamedTuple):
     is_symbolic: bool
 
 
-def skip_traced(trace: RankTrace, rank: int, calls: list[Call]) -> None:
+def skip_traced(trace: RankTrace, calls: list[Call]) -> None:
     """Kineto has a span for each compilation. An ET has none, but shows the fake tensors."""
     nodes = np.array([call.node for call in calls], np.int64)
 
     def find() -> tuple[Ints, Ints]:
-        ids = np.arange(trace.rank_ids(rank).start, trace.rank_ids(rank).stop)
+        ids = np.arange(len(trace))
         is_mode = named(trace, ids, lambda name: name == "PythonDispatchMode")
         return ids[named(trace, ids, _COMPILING.search)], ids[is_mode]
 
-    spans, modes = trace.cached(("compilations and dispatch modes", rank), find)
+    spans, modes = trace.cached("compilations and dispatch modes", find)
     traced = set(nodes[beneath(trace, nodes, spans)].tolist())
     suspects = set(nodes[contain(trace, nodes, modes)].tolist()) - traced
     traced |= _on_fake_tensors(trace, suspects)

@@ -133,7 +133,7 @@ class RooflinePane(AnalysisPane[Roofline]):
     def choose_peaks(self) -> None:
         use = partial(setattr, self.state.own(_Chosen), "peaks")
         ask = partial(self.shell.ask, "TFLOP/s and TB/s, as in 989 3.35:", self._type_peaks)
-        own = peaks_of(self.state.trace, self.state.rank).name
+        own = peaks_of(self.state.trace).name
         choices = [Choice("Type the peaks", ask), Choice("As recorded", partial(use, None), own)]
         choices += [Choice(name, partial(use, peaks)) for name, peaks in KNOWN.items()]
         self.shell.choose("Hold against", choices)
@@ -147,5 +147,5 @@ class RooflinePane(AnalysisPane[Roofline]):
             roofline_text.parse_tflops(figures[:-1]),
             roofline_text.parse_peak(figures[-1]),
         )
-        own = peaks_of(self.state.trace, self.state.rank)
+        own = peaks_of(self.state.trace)
         self.state.own(_Chosen).peaks = own.overridden(tflops, bandwidth)

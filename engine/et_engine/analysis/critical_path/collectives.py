@@ -51,12 +51,10 @@ def is_span_name(trace: RankTrace) -> Mask:
     )
 
 
-def find_collectives(
-    trace: RankTrace, threads: list[Thread], mains: list[int], rank: int | None
-) -> Collectives:
+def find_collectives(trace: RankTrace, threads: list[Thread], mains: list[int]) -> Collectives:
     """Those of the threads' window. `mains` has the thread that drives each file."""
     found = []
-    for file in trace.files(rank) if is_span_name(trace).any() else ():
+    for file in trace.table.files if is_span_name(trace).any() else ():
         own = [at for at, thread in enumerate(threads) if thread.root in file.ids]
         for main in set(own) & set(mains):
             found += _Finder(trace, threads, own, main).find()

@@ -28,7 +28,6 @@ class Records:
     def __init__(
         self,
         trace: RankTrace,
-        rank: int | None,
         threads: list[Thread],
         work: StreamWork,
         window: tuple[int, int],
@@ -43,7 +42,7 @@ class Records:
         )
         parts = []
         if trace.category_code("cuda_sync") != NONE:
-            for track in trace.tracks.filter(rank=rank, is_stream=True)["track"]:
+            for track in trace.tracks.filter(is_stream=True)["track"]:
                 ids = trace.stream_events(track)
                 first = bisect_left(ids, first_call, key=col.start.item)
                 ids = ids[first : bisect_right(ids, window[1], key=col.start.item)]

@@ -33,7 +33,7 @@ class Schedule:
         roots = tracks["id"].filter(tracks["events"] > 0)
         self.threads = [Thread(trace, root, window) for root in roots]
         self.work = work = StreamWork(trace, scope.rank, window)
-        records = Records(trace, scope.rank, self.threads, work, window)
+        records = Records(trace, self.threads, work, window)
         self.stream_waits = records.stream_waits()
         self.releases = find_releases(work, self.stream_waits, bool(self.threads))
         self.waits = find_waits(trace, self.threads, work, records, window)
@@ -52,7 +52,7 @@ class Schedule:
             np.array([part.end for part in parts[:-1]], np.int64),
             np.array([part.start for part in parts[1:]], np.int64),
         )
-        self.collectives = found = find_collectives(trace, self.threads, self._mains, scope.rank)
+        self.collectives = found = find_collectives(trace, self.threads, self._mains)
         autograd = [hand_overs(self.threads, partners & {*p.threads}, p.end) for p in parts]
         self.hand_overs = HandOvers.joined([*autograd, found.starts, found.waits])
         """The waits for collectives come last."""

@@ -29,7 +29,7 @@ def _of_rank(
     tflops: Mapping[str, float],
     tb_per_s: float | None,
 ) -> RankRoofline:
-    peaks = (device or peaks_of(trace, scope.rank)).overridden(tflops, tb_per_s)
+    peaks = (device or peaks_of(trace)).overridden(tflops, tb_per_s)
     part = rank_roofline(trace, scope, peaks)
     first_id = trace.place.first_id
     return part._replace(rows=[row | {"node": row["node"] + first_id} for row in part.rows])

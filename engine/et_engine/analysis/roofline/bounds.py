@@ -99,7 +99,7 @@ def _added(first: Row, second: Row, peaks: Peaks) -> Row:
 def rank_roofline(trace: RankTrace, scope: Scope, peaks: Peaks | None = None) -> RankRoofline:
     """One rank's rows, to be `combined`."""
     require_times(trace)
-    peaks = peaks or peaks_of(trace, scope.rank)
+    peaks = peaks or peaks_of(trace)
     ids = op_work.ops_in(trace, scope, modelled=True)
     graphs = graph_runs(trace, scope.ids(trace))
     rows = _place_runs(trace, graphs, peaks)
@@ -134,7 +134,7 @@ def place_node(trace: RankTrace, node: int, peaks: Peaks | None = None) -> Row |
 
     With a model and no time, the row has only what `shapes.facts_of` gives.
     """
-    kind, peaks = trace.kind_of(node), peaks or peaks_of(trace, trace.rank_of(node))
+    kind, peaks = trace.kind_of(node), peaks or peaks_of(trace)
     if kind in GPU_WORK and len(siblings := _replayed_with(trace, node)):
         return next(iter(_place_runs(trace, graph_runs(trace, siblings), peaks)), None)
     is_part = kind in (Kind.KERNEL, Kind.MEMCPY, Kind.MEMSET, Kind.LAUNCH)

@@ -101,25 +101,24 @@ def named(name: str) -> Peaks:
     raise TraceError(f"No peaks are known for {name!r}.", f"Use one of {', '.join(KNOWN)}.")
 
 
-def peaks_of(trace: RankTrace, rank: int | None = None) -> Peaks:
-    """The peaks of the device that a rank ran on. If it is not in the table, only its name."""
-    return trace.cached(("peaks", rank), lambda: _identify(trace, rank))
+def peaks_of(trace: RankTrace) -> Peaks:
+    """The peaks of the device that it ran on. If it is not in the table, only its name."""
+    return trace.cached("peaks", lambda: _identify(trace))
 
 
-def devices_used(trace: RankTrace, rank: int | None = None) -> list[Device]:
+def devices_used(trace: RankTrace) -> list[Device]:
     """Those of the machine's devices that have a stream; all, if the ids do not tell."""
-    devices, ids = trace.files(rank)[0].metadata.devices, _ids_with_streams(trace, rank)
+    devices, ids = trace.metadata.devices, _ids_with_streams(trace)
     return [each for each in devices if str(each.id) in ids] or list(devices)
 
 
-def _ids_with_streams(trace: RankTrace, rank: int | None) -> set[str]:
-    rank = trace.ranks[0] if rank is None else rank
-    return set(trace.tracks.filter(is_stream=True, rank=rank)["pid"])
+def _ids_with_streams(trace: RankTrace) -> set[str]:
+    return set(trace.tracks.filter(is_stream=True)["pid"])
 
 
-def _identify(trace: RankTrace, rank: int | None) -> Peaks:
-    if not (used := devices_used(trace, rank)):
-        return Peaks("unnamed device" if _ids_with_streams(trace, rank) else "CPU")
+def _identify(trace: RankTrace) -> Peaks:
+    if not (used := devices_used(trace)):
+        return Peaks("unnamed device" if _ids_with_streams(trace) else "CPU")
     found = [next((d.peaks for d in _DEVICES if d.fits(each)), None) for each in used]
     if len(set(found)) > 1:
         return Peaks("several kinds of device")

@@ -36,7 +36,6 @@ class Match(NamedTuple):
 
 @dataclass(frozen=True)
 class _Capture:
-    rank: int
     calls: Ints
     names: list[str | None]
     """What each call launched, where that was recorded."""
@@ -84,8 +83,8 @@ def match(trace: RankTrace, replay: int) -> Match:
     col = trace.col
     kernels = np.arange(replay + 1, replay + col.size[replay])
     kernels = kernels[among(col.kind[kernels], GPU_WORK)]
-    rank, batch_size = trace.rank_of(replay), _batch_size(trace, replay)
-    same_size = [c for c in _captures(trace) if c.rank == rank and len(c.calls) == len(kernels)]
+    batch_size = _batch_size(trace, replay)
+    same_size = [c for c in _captures(trace) if len(c.calls) == len(kernels)]
     if not same_size:
         return Match(kernels, None, 0)
 
@@ -95,7 +94,7 @@ def match(trace: RankTrace, replay: int) -> Match:
 
     # A graph is replayed thousands of times, nearly always with its kernels in one order.
     order = (col.name[kernels].tobytes(), col.track[kernels].tobytes())
-    fitting = trace.cached(("graph", rank, order), pair)
+    fitting = trace.cached(("graph", order), pair)
     if any(grid for capture, _ in fitting for grid in capture.grids):
         fitting = _with_grids(trace, kernels, fitting)
     if batch_size is not None and fitting and all(c.batch_size for c, _ in fitting):
@@ -163,11 +162,11 @@ def _find_captures(trace: RankTrace) -> list[_Capture]:
             first, stop = np.searchsorted(col.start[work], col.start[[begin, end]])
             calls = work[first:stop]  # On any thread: autograd has its own.
             calls = calls[(calls >= file.ids.start) & (calls < file.ids.stop)]
-            captures.append(_capture(trace, file.rank, begin, calls))
+            captures.append(_capture(trace, begin, calls))
     return captures
 
 
-def _capture(trace: RankTrace, rank: int, begin: int, calls: Ints) -> _Capture:
+def _capture(trace: RankTrace, begin: int, calls: Ints) -> _Capture:
     launches, names = side_tables.launches(trace, calls), []
     for call, launch in zip(calls.tolist(), launches, strict=True):
         # ROCm names the kernel in the call. On CUDA, only a Triton op bears its kernel's name.
@@ -175,7 +174,7 @@ def _capture(trace: RankTrace, rank: int, begin: int, calls: Ints) -> _Capture:
         names.append(launch.kernel or (above if above.startswith("triton_") else None))
     grids = [launch.grid for launch in launches]
     is_kernel = ["Kernel" in trace.name(call) for call in calls.tolist()]
-    return _Capture(rank, calls, names, grids, is_kernel, _batch_size(trace, begin))
+    return _Capture(calls, names, grids, is_kernel, _batch_size(trace, begin))
 
 
 def _batch_size(trace: RankTrace, node: int) -> int | None:

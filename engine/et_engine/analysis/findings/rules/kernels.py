@@ -109,7 +109,7 @@ def _launched_by(case: Case, op: int) -> str:
 
 def _generation(case: Case, kernel: int) -> int:
     """NVIDIA's major compute capability, from the header or else the kernel's name; or 0."""
-    devices = devices_used(case.trace, case.scope.rank)
+    devices = devices_used(case.trace)
     if devices and (major := devices[0].compute_major) is not None:
         return major
     name = case.trace.name(kernel)

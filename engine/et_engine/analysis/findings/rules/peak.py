@@ -21,7 +21,7 @@ _LEAST_GAIN_SHARE = 0.05
 
 
 def against_roofline(case: Case) -> Iterator[Finding]:
-    peaks = peaks_of(case.trace, case.scope.rank)
+    peaks = peaks_of(case.trace)
     if peaks.tb_per_s is None or case.running.total < max(1, HEAVY_SHARE * case.length):
         return
     ops = op_work.ops_in(case.trace, case.scope, modelled=True)

@@ -62,7 +62,7 @@ COLUMNS = {
 
 
 def collectives(trace: RankTrace, scope: Scope) -> pl.DataFrame:
-    """One row for each collective on each rank, by rank and start.
+    """One row for each collective, by start.
 
     Columns: `node`, `rank`, `step`, `start_ns`, `dur_ns`, then the fields of `Collective`.
     """
@@ -71,16 +71,14 @@ def collectives(trace: RankTrace, scope: Scope) -> pl.DataFrame:
 
 def collective_rows(trace: RankTrace, scope: Scope) -> list[tuple[Any, ...]]:
     """The rows of `collectives`."""
-    ids = collective_ids(trace, scope)
-    col, ranks = trace.col, trace.ranks_of(ids)
-    order = np.lexsort((col.start[ids], ranks))
-    ids = ids[order]
+    col, ids = trace.col, collective_ids(trace, scope)
+    ids = ids[np.argsort(col.start[ids], kind="stable")]
     steps = [None if step == NONE else step for step in col.step[ids].tolist()]
     times = [
         each[ids].tolist() if trace.has_times else [None] * len(ids)
         for each in (col.start, col.dur)
     ]
-    places = zip(ids.tolist(), ranks[order].tolist(), steps, *times, strict=True)
+    places = zip(ids.tolist(), [trace.rank] * len(ids), steps, *times, strict=True)
     return [(*place, *facts) for place, facts in zip(places, describe(trace, ids), strict=True)]
 
 
@@ -114,16 +112,15 @@ def describe(trace: RankTrace, ids: Ints | Sequence[int]) -> list[Collective]:
     stated = [*map(filled_in, collective_records(trace, nodes), collective_records(trace, params))]
     unsized = spans[(spans != NONE) & [not _bytes(facts, facts.in_elements) for facts in stated]]
     passed = dict(zip(unsized.tolist(), signatures(trace, unsized), strict=True))
-    peers, ranks = _peers(trace, nodes), trace.ranks_of(nodes).tolist()
-    groups = {rank: _ProcessGroups(trace.files(rank)[0].metadata) for rank in set(ranks)}
+    peers, groups = _peers(trace, nodes), _ProcessGroups(trace.metadata)
     found = []
-    for node, span, rank, facts in zip(nodes.tolist(), spans.tolist(), ranks, stated, strict=True):
+    for node, span, facts in zip(nodes.tolist(), spans.tolist(), stated, strict=True):
         names = [trace.name(each) for each in (span, node) if each != NONE]
         # Kernel names come last: NCCL runs an all-to-all as SendRecv, and RCCL all as Generic.
         words = [facts.name or "", *names]
         kind = next(filter(None, map(kind_of, words)), UNKNOWN)
         backend = _backend(names[0])
-        group, members, size = groups[rank].identify(facts, backend)
+        group, members, size = groups.identify(facts, backend)
         tensors = [a.nbytes for a in passed[span].inputs if a.nbytes] if span in passed else []
         given = _bytes(facts, facts.in_elements) or _whole(sum(tensors) or facts.nbytes)
         total = given
