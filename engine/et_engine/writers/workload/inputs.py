@@ -11,8 +11,9 @@ from dataclasses import replace
 import numpy as np
 
 from et_engine.arrays.types import NONE, Ints
+from et_engine.formats.et.nodes import et_node
 from et_engine.model.arguments import DTYPES, Argument, signatures
-from et_engine.model.et_values import EtNode, Value, et_node
+from et_engine.model.et_values import EtNode, Value
 from et_engine.model.trace import RankTrace
 
 _CPP_TYPES = {short: (name, size) for name, (short, size) in DTYPES.items()}
