@@ -1,4 +1,4 @@
 """From flat columns to the `nodes` table, for every format.
 
-`by_time` and `by_parent` each arrange a `Tree`, and `finish` derives the rest from it.
+`by_time` and `by_parent` each give an `ArrangedTree`, and `finish` derives the rest from it.
 """

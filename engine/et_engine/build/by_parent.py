@@ -6,11 +6,11 @@ import numpy as np
 
 from et_engine.arrays import forest
 from et_engine.arrays.types import NONE, Ints
-from et_engine.build.tree import CATEGORY_OF, Put, StepRule, Times, TrackLabel, Tree
+from et_engine.build.tree import CATEGORY_OF, ArrangedTree, Put, StepRule, Times, TrackLabel
 from et_engine.model.schema import Kind, among
 
 
-class Rows:
+class ParentedRows:
     """Nodes in the order that they began, with their roots: all events lie under a track.
 
     No launch calls are recorded, so a device event lies directly under its op.
@@ -28,7 +28,7 @@ class Rows:
 
 
 def arrange(
-    rows: Rows,
+    rows: ParentedRows,
     pid: str,
     put: Put,
     *,
@@ -36,7 +36,7 @@ def arrange(
     times: Times | None = None,
     step_rule: StepRule = StepRule.START_OR_ANCESTOR,
     category_of: Mapping[Kind, str] = CATEGORY_OF,
-) -> Tree:
+) -> ArrangedTree:
     """`lane` has the row of each row's thread or stream, if not all lie under their own."""
     if times:
         by_start = np.argsort(np.where(rows.kind <= Kind.STREAM, -1, times.start), kind="stable")
@@ -58,7 +58,7 @@ def arrange(
     categories = list(dict.fromkeys(["", *category_of.values()]))
     category = np.array([categories.index(category_of.get(each, "")) for each in Kind], np.int8)
     put("et_event", rows.position[order])
-    return Tree(
+    return ArrangedTree(
         parent=parent,
         size=forest.sizes_in_preorder(parent),
         track=track,

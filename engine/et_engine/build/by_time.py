@@ -9,7 +9,7 @@ from et_engine.base.problems import Problems, damage, oddity
 from et_engine.build import launches, nesting
 from et_engine.build.events import Events, note
 from et_engine.build.layout import Layout
-from et_engine.build.tree import Put, Times, Tree
+from et_engine.build.tree import ArrangedTree, Put, Times
 from et_engine.model.schema import CALLS, DEVICE, GPU_WORK, Kind, among
 
 CROSSING = damage(
@@ -39,7 +39,7 @@ class _Shape:
 
 def arrange(
     events: Events, layout: Layout, problems: Problems, put: Put, *, has_text: bool = True
-) -> Tree:
+) -> ArrangedTree:
     """Uses up `events`. With `has_text`, each has an entry at its position in the stored text."""
     shape = _shape_of(events, layout, problems)
     roots = np.flatnonzero(shape.row == NONE)
@@ -58,7 +58,7 @@ def arrange(
     kind, name, category = layout.kind[label], layout.name[label], layout.category[label]
     del label, shape.row
     names, categories = _name_roots(shape, layout, kind, name, category)
-    return Tree(
+    return ArrangedTree(
         parent=shape.parent,
         size=shape.size,
         track=shape.track,

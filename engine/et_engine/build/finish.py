@@ -11,7 +11,7 @@ from et_engine.arrays import forest
 from et_engine.arrays.intervals import union_length
 from et_engine.arrays.types import NONE, Ints
 from et_engine.build import launches, steps
-from et_engine.build.tree import BuiltPart, Put, Times, Tree
+from et_engine.build.tree import ArrangedTree, BuiltPart, Put, Times
 from et_engine.model.categories import OP_CATEGORY
 from et_engine.model.schema import CALLS, DEVICE, DEVICE_WORK, Kind, among
 from et_engine.model.tracks import Track
@@ -21,7 +21,7 @@ from et_engine.store.index import Part
 _BUSY = DEVICE_WORK | CALLS | {Kind.OP, Kind.OTHER}
 
 
-def finish(tree: Tree, put: Put) -> BuiltPart:
+def finish(tree: ArrangedTree, put: Put) -> BuiltPart:
     """Store the columns, and describe the table. Uses up `tree`."""
     found = steps.mark_steps(tree)
     is_op = np.array([text == OP_CATEGORY for text in tree.categories]).take(tree.category)
@@ -63,7 +63,7 @@ def finish(tree: Tree, put: Put) -> BuiltPart:
     return BuiltPart(part, tree.names)
 
 
-def _track_members(tree: Tree, by_stream: Ints) -> Iterator[tuple[int, Ints]]:
+def _track_members(tree: ArrangedTree, by_stream: Ints) -> Iterator[tuple[int, Ints]]:
     """The root of each thread or stream, and the events on it."""
     roots = np.flatnonzero(among(tree.kind, (Kind.THREAD, Kind.STREAM)))
     bounds = np.searchsorted(tree.track[by_stream], np.arange(len(roots) + 1))
@@ -75,7 +75,7 @@ def _track_members(tree: Tree, by_stream: Ints) -> Iterator[tuple[int, Ints]]:
             yield root, np.flatnonzero(below == number) + (root + 1)
 
 
-def _track(tree: Tree, root: int, ids: Ints) -> Track:
+def _track(tree: ArrangedTree, root: int, ids: Ints) -> Track:
     """Describe a thread or stream, and stretch its root over its events."""
     is_stream, busy = bool(tree.kind[root] == Kind.STREAM), None
     if times := tree.times:
@@ -85,8 +85,11 @@ def _track(tree: Tree, root: int, ids: Ints) -> Track:
         work = ids[among(tree.kind[ids], _BUSY)]
         busy = union_length(times.start[work], times.start[work] + times.dur[work])
     own_id = NONE if tree.source_id is None else int(tree.source_id[root])
+    label = tree.tracks[int(tree.track[root])]
     return Track(
-        *tree.tracks[tree.track[root]],
+        pid=label.pid,
+        tid=label.tid,
+        name=label.name,
         is_stream=is_stream,
         id=root,
         process=int(tree.parent[root]),

@@ -3,13 +3,13 @@
 import numpy as np
 
 from et_engine.arrays.types import NONE, Ints
-from et_engine.build.tree import StepRule, Tree
+from et_engine.build.tree import ArrangedTree, StepRule
 from et_engine.model.categories import STEP_NAME
 from et_engine.model.schema import Kind
 from et_engine.model.tracks import Step
 
 
-def mark_steps(tree: Tree) -> list[Step]:
+def mark_steps(tree: ArrangedTree) -> list[Step]:
     """The steps in the order that they began. Their nodes become `Kind.STEP`."""
     annotations = np.flatnonzero(tree.kind == Kind.ANNOTATION)
     codes = np.flatnonzero(np.bincount(tree.name[annotations])).tolist()
@@ -27,7 +27,7 @@ def mark_steps(tree: Tree) -> list[Step]:
     return steps
 
 
-def step_column(tree: Tree, steps: list[Step], on_device: Ints) -> Ints:
+def step_column(tree: ArrangedTree, steps: list[Step], on_device: Ints) -> Ints:
     if not steps:
         return np.full(len(tree.kind), NONE, np.int32)
     numbers, marks = np.array([(each.step, each.id) for each in steps]).T
@@ -46,7 +46,7 @@ def step_column(tree: Tree, steps: list[Step], on_device: Ints) -> Ints:
     return step
 
 
-def _moments(tree: Tree) -> Ints:
+def _moments(tree: ArrangedTree) -> Ints:
     """When each node began, as far as is known."""
     if tree.step_rule is StepRule.SOURCE_ID:
         assert tree.source_id is not None

@@ -53,7 +53,7 @@ class Times:
 
 
 @dataclass
-class Tree:
+class ArrangedTree:
     """The columns are as `Columns` describes them, but a step is still an annotation."""
 
     parent: Ints

@@ -32,7 +32,7 @@ _ANNOTATION_SCOPE = 7
 _CATEGORY_OF = {Kind.OP: OP_CATEGORY, Kind.ANNOTATION: ANNOTATION_CATEGORY}
 
 
-class NodeTree(by_parent.Rows):
+class NodeTree(by_parent.ParentedRows):
     """The file's nodes in order of id, which is the order they began in, then any roots we add."""
 
     def __init__(
