@@ -4,8 +4,9 @@ import sys
 import pytest
 
 from et_engine import Scope, load
+from et_engine.job.opening import open_job
 from et_engine.replay.protocol import Settings
-from tests.build import et_roots, et_text, node, open_rank, tensor
+from tests.build import et_roots, et_text, node, tensor
 from tests.engine.replay.ets import call, outcomes
 
 GROUP = ("Object", "<Object>", [])
@@ -94,7 +95,7 @@ def test_ranks_that_disagree_run_their_collectives_alone(replay, tmp_path):
 def test_each_rank_gets_a_script_and_a_profile_of_its_own(replay, samples, tmp_path):
     files = {"export": tmp_path / "repro.py", "profile": tmp_path / "again.json.gz"}
     replay(samples / "ddp", scope=Scope(step=2), **files)
-    assert open_rank(*tmp_path.glob("again.rank-?.json.gz")).ranks == [0, 1]
+    assert open_job(list(tmp_path.glob("again.rank-?.json.gz"))).ranks == [0, 1]
     done = subprocess.run([sys.executable, tmp_path / "repro.rank-1.py"], capture_output=True)
     assert b"median " in done.stdout, done.stderr
 

@@ -3,9 +3,9 @@
 import re
 
 import pytest
-from et_tui.replay import words
 
 from et_engine.replay.worker import pages
+from et_tui.subjects.replay import text
 from tests.build import tensor
 from tests.engine.replay.ets import call, et
 
@@ -24,7 +24,7 @@ def test_timed_passes_keep_their_pages_and_a_note_has_the_cost_of_not_doing_so(r
     calls += [call("aten::sum", each, None) for each in made]
     run = replay(et(*calls), warmup=2, iterations=3)
     (extra,) = faults_noted(run)
-    assert "Page faults" in words.paragraphs(run)[0]
+    assert "Page faults" in text.paragraphs(run)[0]
     assert extra == pytest.approx(8 * 256, rel=0.25)
 
 
