@@ -106,11 +106,11 @@ class OpInputs(msgspec.Struct, frozen=True):
 class InputKey(msgspec.Struct, frozen=True, gc=False):
     """Tells calls apart by their inputs, without decoding these."""
 
-    shapes: bytes
+    shapes: bytes = b""
     """Equal only for equal shapes and types."""
-    rest: bytes
+    rest: bytes = b""
     """Equal only for equal strides and scalars."""
-    has_scalars: bool
+    has_scalars: bool = False
 
 
 class CallRecord(msgspec.Struct, frozen=True, gc=False):
@@ -172,7 +172,8 @@ class Details:
         return [OpInputs()] * len(at)
 
     def input_keys(self, at: Ints) -> list[InputKey | None]:
-        return [None] * len(at)
+        """None where the inputs are damaged."""
+        return [InputKey()] * len(at)
 
     def calls(self, at: Ints) -> list[CallRecord]:
         return [CallRecord()] * len(at)

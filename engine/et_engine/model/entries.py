@@ -89,6 +89,8 @@ class Entries:
                 found[index] = decode(text)
             except msgspec.DecodeError:
                 continue
+            except RecursionError:
+                raise limits.nested_too_deeply() from None
         return found
 
     def _entries(self, piece: int) -> list[msgspec.Raw]:

@@ -10,7 +10,7 @@ from et_engine.analysis.roofline.costs import OPS, OpCost, work_of
 from et_engine.arrays.types import NONE, Ints, Mask
 from et_engine.model.arguments import Argument, event_arguments, signatures
 from et_engine.model.details import InputKey
-from et_engine.model.side_tables import of_events, op_inputs
+from et_engine.model.side_tables import of_et_nodes, of_events, op_inputs
 from et_engine.model.trace import RankTrace
 
 _BATCH = 1 << 15  # Each decoded entry keeps its whole piece of text alive.
@@ -63,21 +63,20 @@ def _told_apart(found: list[Variant]) -> Iterator[Variant]:
         yield each if number == 1 else Variant(each.op, f"{each.shapes} #{number}", each.work)
 
 
-def _keys(trace: RankTrace, ids: Ints) -> Iterator[Hashable]:
-    """Keys that are equal only for calls of one variant."""
-    col, table = trace.col, trace.table
-    names = col.name[ids].tolist()
-    in_full = [trace.names[name] in OPS for name in names]  # Only a cost model reads scalars.
-    events = table.event_details.read(lambda file, at: file.input_keys(at), col.event[ids])
-    in_et = (col.et_event[ids] != NONE) & ~_are_complete(events)
-    positions = np.where(in_et, col.et_event[ids], NONE)
-    nodes = table.et_details.read(lambda file, at: file.input_keys(at), positions)
-    rows = zip(ids.tolist(), names, in_full, in_et.tolist(), events, nodes, strict=True)
-    for own, name, is_full, is_et, event, node in rows:
-        if key := node if is_et else event:
-            yield name, is_et, key.shapes, key.rest if is_full else b""
-        else:
-            yield own if is_et else (name,)
+def _keys(trace: RankTrace, ids: Ints) -> list[Hashable]:
+    """Keys that are equal only for calls of one variant. Only a cost model reads scalars."""
+    keys = of_events(trace, ids, lambda file, at: file.input_keys(at))
+    rows = np.flatnonzero(trace.col.et_event[ids] != NONE)
+    rows = rows[~_are_complete([keys[row] for row in rows.tolist()])]
+    nodes = of_et_nodes(trace, ids[rows], lambda file, at: file.input_keys(at))
+    for row, key in zip(rows.tolist(), nodes, strict=True):
+        keys[row] = key
+    names = trace.col.name[ids].tolist()
+    modelled = {name for name in set(names) if trace.names[name] in OPS}
+    return [
+        (name, key.shapes, key.rest if name in modelled else b"") if key else own
+        for own, name, key in zip(ids.tolist(), names, keys, strict=True)
+    ]
 
 
 def _are_complete(keys: list[InputKey | None]) -> Mask:

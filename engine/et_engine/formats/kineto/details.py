@@ -78,6 +78,14 @@ class _AutogradArgs(msgspec.Struct, gc=False):
 
 
 class _InputArgs(msgspec.Struct, gc=False):
+    dims: object = field(name="Input Dims", default=None)
+    old_dims: object = field(name="Input dims", default=None)
+    types: object = field(name="Input type", default=None)
+    strides: object = field(name="Input Strides", default=None)
+    values: object = field(name="Concrete Inputs", default=None)
+
+
+class _RawInputArgs(msgspec.Struct, gc=False):
     dims: msgspec.Raw = field(name="Input Dims", default=_ABSENT)
     old_dims: msgspec.Raw = field(name="Input dims", default=_ABSENT)
     types: msgspec.Raw = field(name="Input type", default=_ABSENT)
@@ -85,7 +93,7 @@ class _InputArgs(msgspec.Struct, gc=False):
     values: msgspec.Raw = field(name="Concrete Inputs", default=_ABSENT)
 
 
-class _CallArgs(_InputArgs, gc=False):
+class _CallArgs(_RawInputArgs, gc=False):
     record_function: int = field(name="Record function id", default=NONE)
     external: int = field(name="External id", default=NONE)
     old_external: int = field(name="external id", default=NONE)
@@ -155,12 +163,12 @@ class KinetoDetails(Details):
     def inputs(self, at: Ints) -> list[OpInputs]:
         return [
             OpInputs(
-                types if isinstance(types := args.get("Input type"), list) else None,
-                as_list(args.get("Input Dims", args.get("Input dims"))),
-                as_list(args.get("Input Strides")),
-                as_list(args.get("Concrete Inputs")),
+                a.types if isinstance(a.types, list) else None,
+                as_list(a.dims or a.old_dims),
+                as_list(a.strides),
+                as_list(a.values),
             )
-            for args in self.args(at)
+            for a in self._decoded(at, _InputArgs)
         ]
 
     def input_keys(self, at: Ints) -> list[InputKey | None]:
@@ -170,7 +178,7 @@ class KinetoDetails(Details):
                 _BETWEEN.join((a.strides, a.values)),
                 bool(a.values),
             )
-            for a in self._decoded(at, _InputArgs)
+            for a in self._decoded(at, _RawInputArgs)
         ]
 
     def calls(self, at: Ints) -> list[CallRecord]:
