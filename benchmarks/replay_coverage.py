@@ -34,7 +34,7 @@ def main() -> None:
             if sys.argv[1:] and not any(word in name for word in sys.argv[1:]):
                 continue
             trace = open_job([path]).trace()
-            chosen = selection.of_scope(trace, et_engine.Scope(rank=trace.ranks[0]))
+            chosen = selection.of_scope(trace, et_engine.Scope())
             run = replayer.replay(chosen, Settings(device="cpu", warmup=0, iterations=1))
             ops = [op for op in run.calls if op.name.startswith("aten::")]
             ran = sum(op.median_ns is not None for op in ops)

@@ -19,7 +19,6 @@ if TYPE_CHECKING:
     from concurrent.futures import Executor
 
     from et_engine.job.job import Job
-    from et_engine.model.trace import RankTrace
 
 Command = Callable[..., Any]
 TRACE_PATH = click.Path(path_type=Path, allow_dash=True, readable=False)
@@ -64,20 +63,6 @@ class Request:
         return open_job(
             self.paths, strict=self.strict, progress=progress, cluster=cluster, digest=digest_of
         )
-
-    def trace(self, job: "Job | None" = None) -> "RankTrace":
-        """Open the traces, check the scope against them, and print the warnings."""
-        job = job or self.job()
-        trace = job.joined(self.scope.rank)
-        if not job.is_joined and self.scope.rank is None:
-            trace.warnings.append(
-                f"This covers rank {trace.ranks[0]} alone: {len(job.ranks):,} ranks are too much "
-                "for one table. Pass --rank for another, or see `et-tui ranks`."
-            )
-        self.scope.rows(trace)
-        for warning in trace.warnings:
-            warn(warning)
-        return trace
 
     def inputs(self, job: "Job | None" = None) -> list[Path]:
         """What was named and, with `job`, what was found there. No output may replace these."""

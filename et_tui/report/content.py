@@ -153,7 +153,7 @@ class Report:
     def _steps(self) -> Iterator[Block]:
         if not (self.trace.has_times and self.scope.is_whole):
             return
-        steps = step_times(self.trace, self.scope.rank)
+        steps = step_times(self.trace)
         with suppress(NotRecorded):
             steps = gpu_time(self.trace, self.scope).steps
         if len(steps) > _MOST_STEPS:

@@ -64,9 +64,7 @@ def threads(trace: RankTrace, scope: Scope) -> pl.DataFrame:
     `root` is the ET's own id of the thread's root node; with no ET it is the same as `id`.
     """
     tracks = trace.tracks
-    if scope.is_whole:
-        tracks = tracks if scope.rank is None else tracks.filter(rank=scope.rank)
-    else:
+    if not scope.is_whole:
         used = np.unique(trace.col.track[scope.rows(trace)]).tolist()
         tracks = tracks.filter(pl.col("track").is_in(used))
     return tracks.select(
@@ -86,7 +84,7 @@ def counts(trace: RankTrace, scope: Scope) -> dict[str, int]:
     """
     rows = scope.rows(trace)
     kind, category = trace.col.kind[rows], trace.col.category[rows]
-    entries = [file.entries for file in trace.files(scope.rank) if file.entries is not None]
+    entries = [file.entries for file in trace.files if file.entries is not None]
     other_kinds: frozenset[Kind] = DEVICE_WORK - GPU_WORK
     return {
         "ops": int(np.count_nonzero(category == trace.category_code(OP_CATEGORY))),

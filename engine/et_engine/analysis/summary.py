@@ -89,5 +89,5 @@ def _steps(trace: RankTrace, scope: Scope) -> pl.DataFrame:
     steps = trace.steps if scope.step is None else trace.steps.filter(step=scope.step)
     if scope.node is not None or scope.annotation is not None:
         held = np.unique(trace.col.step[scope.rows(trace)]).tolist()
-        return steps.filter(pl.col("step").is_in(held), rank=scope.one_rank(trace).rank)
-    return steps if scope.rank is None else steps.filter(rank=scope.rank)
+        return steps.filter(pl.col("step").is_in(held))
+    return steps

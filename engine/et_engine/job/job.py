@@ -11,22 +11,18 @@ from weakref import WeakValueDictionary
 
 from et_engine.base.privacy import hosts_of
 from et_engine.base.progress import Progress, silent
-from et_engine.job.join import join_tables
 from et_engine.job.keys import rank_keys
 from et_engine.job.rank import RankFiles
 from et_engine.job.sources import Recording, Source
 from et_engine.model.place import RankPlace
 from et_engine.model.scope import no_such_rank
 from et_engine.model.trace import RankTrace
-from et_engine.store.results import cached_frame
 
 if TYPE_CHECKING:
     from concurrent.futures import Executor
 
 T = TypeVar("T")
 
-MOST_JOINED_NODES = 1_000_000
-MOST_JOINED_RANKS = 64
 _MOST_OPEN = 2  # Ranks. One is looked at, and another may be what it waits for.
 _MOST_LINK_WARNINGS = 4
 
@@ -72,9 +68,6 @@ class Job:
         self._in_use: WeakValueDictionary[int, RankTrace] = WeakValueDictionary()
         self._opening = threading.Lock()
         self._cache: dict[object, Any] = {}
-        self.is_joined = len(recordings) == 1 or (
-            self.size <= MOST_JOINED_NODES and len(recordings) <= MOST_JOINED_RANKS
-        )
 
     @property
     def sources(self) -> list[Source]:
@@ -115,25 +108,6 @@ class Job:
                 self._recent.pop(0).clear_cache()
         self.note_opened(files.place.rank, trace.warnings)
         return trace
-
-    def joined(self, rank: int | None = None) -> RankTrace:
-        """All ranks as one table, if they are few. Its callers are moving to `across`."""
-        if len(self.ranks) == 1:
-            return self.trace(rank)
-        if not self.is_joined:
-            return self.alone(self.ranks[0] if rank is None else rank).trace()
-        self.files_of(self.ranks[0] if rank is None else rank)
-
-        def join() -> RankTrace:
-            tables = []
-            for number, files in self.files.items():
-                own, self._link_warnings[number] = files.tables()
-                tables += own
-            table = join_tables(tables, self.files[self.ranks[0]].base_ns)
-            place = RankPlace(self.ranks[0], job_size=len(self.ranks))
-            return RankTrace(table, self.label, self.warnings, cached_frame, place)
-
-        return self.cached("joined", join)
 
     def files_of(self, rank: int) -> RankFiles:
         if rank not in self.files:

@@ -47,9 +47,9 @@ class RankFiles:
     def step_frame(self) -> pl.DataFrame:
         """`RankTrace.steps` with the job's ids, without opening the rank."""
         frames = [
-            place.in_job(
-                step_frame(source.part.steps, [place.rank] * len(source.part.steps))
-            ).with_columns(pl.col("start_ns") + self.shift_of(source))
+            place.in_job(step_frame(source.part.steps, place.rank)).with_columns(
+                pl.col("start_ns") + self.shift_of(source)
+            )
             for source, place in self._placed()
         ]
         return pl.concat(frames)
@@ -57,7 +57,7 @@ class RankFiles:
     def track_frame(self) -> pl.DataFrame:
         """`RankTrace.tracks` with the job's ids, without opening the rank."""
         return pl.concat(
-            place.in_job(track_frame(source.part.tracks, [place.rank] * len(source.part.tracks)))
+            place.in_job(track_frame(source.part.tracks, place.rank))
             for source, place in self._placed()
         )
 

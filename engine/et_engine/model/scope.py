@@ -1,6 +1,6 @@
 """The part of a trace that an analysis looks at."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 from et_engine.base.errors import NotRecorded, TraceError
@@ -46,18 +46,6 @@ class Scope:
         """From its start to the later of its end and the end of the device work it launched."""
         require_times(trace)
         return trace.selection(self).window
-
-    def one_rank(self, trace: "RankTrace") -> "Scope":
-        """The same scope within a single rank: the node's, or else the lowest that it fits."""
-        if self.rank is not None:
-            return self
-        anchor = self.anchor(trace)
-        ranks = trace.steps.filter(step=self.step)["rank"] if self.step is not None else trace.ranks
-        return self.within(trace, min(ranks) if anchor is None else trace.rank_of(anchor))
-
-    def within(self, trace: "RankTrace", rank: int) -> "Scope":
-        """The part of the scope in one of the ranks that it covers."""
-        return replace(self, rank=rank, instance=trace.selection(self).instance)
 
     def describe(self, trace: "RankTrace") -> str:
         """A few words for a title."""

@@ -27,15 +27,13 @@ class Selection:
 
     def __init__(self, trace: RankTrace, scope: Scope) -> None:
         self._trace, self._scope = trace, scope
-        if scope.rank is not None and scope.rank not in trace.ranks:
-            raise no_such_rank(trace.label, scope.rank, trace.ranks)
-        span = trace.rank_ids(scope.rank)
+        if scope.rank not in (None, trace.rank):
+            raise no_such_rank(trace.label, scope.rank or 0, [trace.rank])
+        span = range(len(trace))
         self.anchor: int | None = None
-        self.instance = scope.instance
-        """The annotation's, counted within its own rank."""
         self._marks: list[int] = []
         if scope.step is not None:
-            self._marks = self._step_nodes(scope.step, span)
+            self._marks = self._step_nodes(scope.step)
             self.anchor = self._marks[0] if len(self._marks) == 1 else None
         if scope.node is not None:
             if scope.node not in span:
@@ -44,11 +42,11 @@ class Selection:
             span = range(scope.node, scope.node + int(trace.col.size[scope.node]))
         self.rows: Ints | slice = slice(span.start, span.stop)
         if scope.node is None:
-            self.rows = _outside_captures(trace, scope.rank)
+            self.rows = _outside_captures(trace)
         if scope.step is not None:
             self.rows = where(self.rows, trace.col.step[self.rows] == scope.step)
         if scope.annotation is not None:
-            self.anchor, self.instance = self._instance(scope.annotation, scope.instance)
+            self.anchor = self._instance(scope.annotation, scope.instance)
             self._marks = [self.anchor]
             self.rows = begun_during(trace, self.anchor)
 
@@ -77,14 +75,13 @@ class Selection:
         ends = np.concatenate((marks, work))
         return int(col.start[marks].min()), int((col.start[ends] + col.dur[ends]).max())
 
-    def _step_nodes(self, step: int, span: range) -> list[int]:
-        steps = [row for row in self._trace.steps.select("step", "id").rows() if row[1] in span]
-        if found := [node for number, node in steps if number == step]:
+    def _step_nodes(self, number: int) -> list[int]:
+        steps = self._trace.table.steps
+        if found := [step.id for step in steps if step.step == number]:
             return found
-        raise no_such_step(self._trace.label, step, {number for number, _ in steps})
+        raise no_such_step(self._trace.label, number, {step.step for step in steps})
 
-    def _instance(self, name: str, instance: int) -> tuple[int, int]:
-        """Its id, and how many come before it in its rank. Ranks are counted one after another."""
+    def _instance(self, name: str, instance: int) -> int:
         trace, col = self._trace, self._trace.col
         ids = _named_on_host(trace, self.rows, name)
         if not len(ids):
@@ -98,9 +95,7 @@ class Selection:
         if not 0 <= instance < len(ids):
             raise no_such_instance(trace.label, name, instance, len(ids))
         began = (col.start if trace.has_times else col.source_id)[ids]
-        ranks = trace.ranks_of(ids)
-        at = np.lexsort((began, ranks))[instance]
-        return int(ids[at]), instance - int((ranks < ranks[at]).sum())
+        return int(ids[np.argsort(began, kind="stable")[instance]])
 
 
 def instances(trace: RankTrace, scope: Scope) -> Ints:
@@ -138,9 +133,9 @@ def _named_on_host(trace: RankTrace, rows: Ints | slice, name: str) -> Ints:
     return where(rows, (trace.col.name[rows] == code) & among(trace.col.kind[rows], HOST))
 
 
-def _outside_captures(trace: RankTrace, rank: int | None) -> Ints | slice:
-    """The ids of one rank or of all, less the graph captures, which are no part of the run."""
-    runs = [file.ids for file in trace.files(rank) if not file.is_capture]
+def _outside_captures(trace: RankTrace) -> Ints | slice:
+    """The rank's ids, less the graph captures, which are no part of the run."""
+    runs = [file.ids for file in trace.files if not file.is_capture]
     if sum(map(len, runs)) == runs[-1].stop - runs[0].start:
         return slice(runs[0].start, runs[-1].stop)
     return np.concatenate([np.arange(ids.start, ids.stop) for ids in runs])
@@ -172,7 +167,7 @@ def where(rows: Ints | slice, wanted: Mask) -> Ints:
 def begun_during(trace: RankTrace, node: int) -> Ints:
     """A node's subtree, what began on other threads meanwhile, and the device work of both."""
     col, stop = trace.col, node + int(trace.col.size[node])
-    span = next(file.ids for file in trace.files() if node in file.ids)
+    span = next(file.ids for file in trace.files if node in file.ids)
     rows = slice(span.start, span.stop)
     if trace.has_times:
         moment, first, last = col.start, col.start[node], col.start[node] + col.dur[node] - 1

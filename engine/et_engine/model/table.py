@@ -9,7 +9,6 @@ from pathlib import Path
 from typing import TypeVar
 
 import msgspec
-import numpy as np
 
 from et_engine.arrays.types import Ints
 from et_engine.base.lazy import pl
@@ -89,20 +88,18 @@ class RankTables:
         return Entries.joined([file.text for file in self.et_details.files])
 
 
-def track_frame(tracks: Sequence[Track], ranks: Ints | Sequence[int]) -> pl.DataFrame:
-    """Threads and streams, with the rank of each, in the form of `Trace.tracks`."""
-    frame = _frame(tracks, ranks, Track, pid=str, tid=str, name=str, is_stream=bool)
+def track_frame(tracks: Sequence[Track], rank: int) -> pl.DataFrame:
+    """Threads and streams, in the form of `Trace.tracks`."""
+    frame = _frame(tracks, rank, Track, pid=str, tid=str, name=str, is_stream=bool)
     return frame.insert_column(0, pl.Series("track", range(len(tracks)), pl.Int64))
 
 
-def step_frame(steps: Sequence[Step], ranks: Ints | Sequence[int]) -> pl.DataFrame:
-    """Steps, with the rank of each, in the form of `Trace.steps`."""
-    return _frame(steps, ranks, Step)
+def step_frame(steps: Sequence[Step], rank: int) -> pl.DataFrame:
+    """Steps, in the form of `Trace.steps`."""
+    return _frame(steps, rank, Step)
 
 
-def _frame(
-    rows: Sequence[Row], ranks: Ints | Sequence[int], row: type[Row], **not_int: type
-) -> pl.DataFrame:
+def _frame(rows: Sequence[Row], rank: int, row: type[Row], **not_int: type) -> pl.DataFrame:
     schema = {key: not_int.get(key, int) for key in row.__struct_fields__}
     frame = pl.DataFrame([msgspec.structs.astuple(each) for each in rows], schema, orient="row")
-    return frame.insert_column(0, pl.Series("rank", np.asarray(ranks).tolist(), pl.Int64))
+    return frame.insert_column(0, pl.Series("rank", [rank] * len(rows), pl.Int64))

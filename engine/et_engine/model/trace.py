@@ -20,12 +20,10 @@ from et_engine.model.place import RankPlace
 from et_engine.model.schema import Kind
 from et_engine.model.scope import Scope
 from et_engine.model.selection import Selection, recent
-from et_engine.model.table import RankTables, TraceFile, step_frame, track_frame
-from et_engine.model.tracks import Step
+from et_engine.model.table import RankTables, step_frame, track_frame
 
 T = TypeVar("T")
 Ids = Ints | Sequence[int]
-
 
 _MOST_SELECTIONS = 8
 
@@ -55,13 +53,12 @@ class RankTrace:
         self.kind = table.kind
         self.has_times = table.has_times
         self.identity = table.identity
-        self.ranks = sorted({file.rank for file in table.files})
+        self.files = table.files
         self.metadata: Metadata = table.files[0].metadata
         self.col = table.col
         self.names = table.names
         self.categories = table.categories
         self._cache: dict[object, Any] = {}
-        self._file_starts = np.array([file.ids.start for file in table.files])
 
     def __len__(self) -> int:
         return len(self.col.kind)
@@ -78,17 +75,12 @@ class RankTrace:
     @cached_property
     def tracks(self) -> pl.DataFrame:
         """One row for each thread and stream."""
-        return track_frame(self.table.tracks, self.ranks_of([t.id for t in self.table.tracks]))
+        return track_frame(self.table.tracks, self.rank)
 
     @cached_property
     def steps(self) -> pl.DataFrame:
-        """One row for each step of each rank."""
-        return step_frame(self.table.steps, self.ranks_of([s.id for s in self.table.steps]))
-
-    def steps_of(self, rank: int | None) -> list[Step]:
-        """The rows of `steps` that belong to a rank, or to any."""
-        ids = self.rank_ids(rank)
-        return [step for step in self.table.steps if step.id in ids]
+        """One row for each step."""
+        return step_frame(self.table.steps, self.rank)
 
     @cached_property
     def nodes(self) -> pl.DataFrame:
@@ -119,7 +111,7 @@ class RankTrace:
                 "parent": optional(col.parent),
                 "size": col.size[rows].astype(np.int64),
                 "depth": col.depth[rows].astype(np.int64),
-                "rank": self.ranks_of(rows),
+                "rank": np.full(len(rows), self.rank),
                 "track": optional(col.track),
                 "kind": pl.Series(kinds, dtype=pl.Enum(kinds)).gather(col.kind[rows]),
                 "name": self.name_series.gather(col.name[rows]),
@@ -135,19 +127,10 @@ class RankTrace:
             }
         )
 
-    def header(self, rank: int | None = None) -> dict[str, Any]:
-        """The top-level keys of a rank's file, by default the lowest rank's."""
-        header: dict[str, Any] = msgspec.json.decode(self.files(rank)[0].header)
+    def header(self) -> dict[str, Any]:
+        """The top-level keys of its first file, to show or export. Analyses read `metadata`."""
+        header: dict[str, Any] = msgspec.json.decode(self.files[0].header)
         return header
-
-    def files(self, rank: int | None = None) -> list[TraceFile]:
-        """The files behind one rank, or behind all."""
-        return [file for file in self.table.files if rank in (None, file.rank)]
-
-    def rank_ids(self, rank: int | None) -> range:
-        """The ids of one rank, or of all."""
-        files = self.files(rank)
-        return range(files[0].ids.start, files[-1].ids.stop)
 
     def selection(self, scope: Scope) -> Selection:
         """What a scope covers. The last few are cached, since panes ask one after another."""
@@ -158,13 +141,6 @@ class RankTrace:
 
     def kind_of(self, node: int) -> Kind:
         return Kind(self.col.kind[node])
-
-    def rank_of(self, node: int) -> int:
-        return int(self.ranks_of([node])[0])
-
-    def ranks_of(self, ids: Ids) -> Ints:
-        ranks = np.array([file.rank for file in self.table.files], np.int64)
-        return ranks[np.searchsorted(self._file_starts, ids, side="right") - 1]
 
     def category_code(self, category: str) -> int:
         """What `col.category` holds for this category; NONE if no event has it."""
@@ -238,7 +214,7 @@ class RankTrace:
     def cached_on_disk(self, key: str, compute: Callable[[], pl.DataFrame]) -> pl.DataFrame:
         """As `cached`, and also stored beside the index for the next run."""
         ets = [et.identity for et in self.table.unlinked]
-        stored_key = f"{self.identity} {self.ranks} {self.table.files[0].shift_ns} {ets} {key}"
+        stored_key = f"{self.identity} {self.rank} {self.files[0].shift_ns} {ets} {key}"
         return self.cached(
             ("on disk", key), lambda: self._disk_cache(self.table.location, stored_key, compute)
         )

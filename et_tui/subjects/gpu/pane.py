@@ -40,7 +40,7 @@ class _Answer(NamedTuple):
 
 def _measure(trace: RankTrace, scope: Scope) -> _Answer:
     gpu = gpu_time(trace, scope)
-    steps = trace.cached_on_disk(f"step split {gpu.rank}", lambda: step_split(trace, gpu.rank))
+    steps = trace.cached_on_disk("step split", lambda: step_split(trace))
     lag = lag_of(trace, scope)
     return _Answer(gpu, steps, gpu_text.behind(lag) if lag or outlasts_steps(trace, scope) else "")
 

@@ -16,16 +16,16 @@ class RecordedSpan(NamedTuple):
 
 
 def find_recordings(
-    trace: RankTrace, threads: list[Thread], rank: int | None, window: tuple[int, int]
+    trace: RankTrace, threads: list[Thread], window: tuple[int, int]
 ) -> list[RecordedSpan]:
     """In time order, from the window's start to its end. Files that overlap make one."""
     whole = [RecordedSpan(*window, list(range(len(threads))))]
-    if len(trace.files(rank)) == 1:
+    if len(trace.files) == 1:
         return whole
-    tracks = trace.tracks.filter(rank=rank)
+    tracks = trace.tracks
     roots = tracks["id"].filter(tracks["events"] > 0).to_numpy()
     start, end = trace.col.start[roots], trace.col.start[roots] + trace.col.dur[roots]
-    by_file = [(roots >= file.ids.start) & (roots < file.ids.stop) for file in trace.files(rank)]
+    by_file = [(roots >= file.ids.start) & (roots < file.ids.stop) for file in trace.files]
     extents = np.array([(start[own].min(), end[own].max()) for own in by_file if own.any()])
     starts, ends = merge(*extents.reshape(-1, 2).T)
     inside = (ends > window[0]) & (starts < window[1])

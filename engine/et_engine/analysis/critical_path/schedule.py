@@ -29,10 +29,10 @@ class Schedule:
         self.trace = trace
         self.window = window = scope.window(trace)
         self.start, self.end = window
-        tracks = trace.tracks.filter(rank=scope.rank, is_stream=False)
+        tracks = trace.tracks.filter(is_stream=False)
         roots = tracks["id"].filter(tracks["events"] > 0)
         self.threads = [Thread(trace, root, window) for root in roots]
-        self.work = work = StreamWork(trace, scope.rank, window)
+        self.work = work = StreamWork(trace, window)
         records = Records(trace, self.threads, work, window)
         self.stream_waits = records.stream_waits()
         self.releases = find_releases(work, self.stream_waits, bool(self.threads))
@@ -40,14 +40,14 @@ class Schedule:
 
         self._anchor = scope.anchor(trace)
         self._by_time = scope.node is None or scope.annotation is not None
-        self._mains = main_threads(trace, self.threads, scope.rank)
+        self._mains = main_threads(trace, self.threads)
         if self._anchor is not None and trace.kind_of(self._anchor) in HOST | {Kind.THREAD}:
             self._own = int(self.thread_of(np.array([self._anchor]))[0])
         else:
             self._own = NONE
         backward = (at for at, thread in enumerate(self.threads) if thread.runs_backward)
         partners = {*self._mains, self._own, *backward} - {NONE}
-        self.recordings = parts = find_recordings(trace, self.threads, scope.rank, window)
+        self.recordings = parts = find_recordings(trace, self.threads, window)
         self.unrecorded = Coverage(
             np.array([part.end for part in parts[:-1]], np.int64),
             np.array([part.start for part in parts[1:]], np.int64),

@@ -26,11 +26,11 @@ class StreamWork:
     Each stream has what ran during the window, and what ran just before.
     """
 
-    def __init__(self, trace: RankTrace, rank: int | None, window: tuple[int, int]) -> None:
+    def __init__(self, trace: RankTrace, window: tuple[int, int]) -> None:
         col = trace.col
         self.streams: list[Stream] = []
         parts, count = [], 0
-        tracks = trace.tracks.filter(rank=rank, is_stream=True)
+        tracks = trace.tracks.filter(is_stream=True)
         for track, device, tid in tracks.select("track", "process", "tid").rows():
             if len(ids := _work_during(trace, track, window)):
                 self.streams.append(Stream(track, device, tid, slice(count, count + len(ids))))

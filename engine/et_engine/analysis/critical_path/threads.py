@@ -92,9 +92,9 @@ class HandOvers(NamedTuple):
         return HandOvers(*(joined(part[at] for part in parts) for at in range(4)))
 
 
-def main_threads(trace: RankTrace, threads: list[Thread], rank: int | None) -> list[int]:
+def main_threads(trace: RankTrace, threads: list[Thread]) -> list[int]:
     """The thread that drives each of a rank's files, as indexes into `threads`."""
-    stepping = set(trace.col.track[trace.steps.filter(rank=rank)["id"].to_numpy()].tolist())
+    stepping = set(trace.col.track[trace.steps["id"].to_numpy()].tolist())
     busy = trace.tracks["busy_ns"]
 
     def claim(index: int) -> tuple[bool, bool, bool, int]:
@@ -104,7 +104,7 @@ def main_threads(trace: RankTrace, threads: list[Thread], rank: int | None) -> l
 
     by_file = (
         [index for index, thread in enumerate(threads) if thread.root in file.ids]
-        for file in trace.files(rank)
+        for file in trace.files
     )
     return [max(own, key=claim) for own in by_file if own]
 

@@ -93,7 +93,7 @@ class Case:
     @cached_property
     def steps(self) -> pl.DataFrame:
         """All of the rank's, as `step_times` gives them."""
-        return step_times(self.trace, self.scope.rank)
+        return step_times(self.trace)
 
     @cached_property
     def busy(self) -> Coverage:

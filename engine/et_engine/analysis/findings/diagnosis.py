@@ -1,5 +1,6 @@
 """A scope's verdict and findings, cached beside the index."""
 
+from dataclasses import replace
 from typing import NamedTuple
 
 import polars as pl
@@ -38,7 +39,7 @@ class Diagnosis(NamedTuple):
 
 
 def findings(trace: RankTrace, scope: Scope) -> pl.DataFrame:
-    """What slows one rank, the scope's or else the lowest; costliest first. Empty with no times.
+    """What slows the rank; costliest first. Empty with no times.
 
     Columns: `rule`, `title`, `cost_ns`, `node` (the worst instance), `evidence`, `suggestion`,
     `share` (of the window) and `source` (`train.py:88`, or null). Costs can overlap.
@@ -47,7 +48,7 @@ def findings(trace: RankTrace, scope: Scope) -> pl.DataFrame:
 
 
 def verdict(trace: RankTrace, scope: Scope) -> Verdict:
-    """What limits one rank, the scope's or else the lowest; or why that cannot be told."""
+    """What limits the rank; or why that cannot be told."""
     return diagnose(trace, scope).verdict
 
 
@@ -55,7 +56,7 @@ def diagnose(trace: RankTrace, scope: Scope) -> Diagnosis:
     """The verdict and the findings, which share most of their work."""
     if not trace.has_times:
         return Diagnosis(_NO_TIMES, FINDINGS.to_frame())
-    scope = scope.one_rank(trace)
+    scope = replace(scope, rank=trace.rank)
     cached = (
         trace.cached_on_disk if scope.node is None and scope.annotation is None else trace.cached
     )

@@ -20,7 +20,7 @@ from et_engine.arrays.coverage import Coverage
 from et_engine.arrays.types import Ints
 from et_engine.model.place import RankPlace
 from et_engine.model.schema import Kind
-from et_engine.model.scope import Scope
+from et_engine.model.scope import WHOLE, Scope
 from et_engine.model.trace import RankTrace
 
 KERNEL_WAIT_NS = 30_000
@@ -33,7 +33,7 @@ _CAUSES = ("host_wait_ns", "kernel_wait_ns", "other_wait_ns")
 class GpuTime:
     """All that one rank's device did during a window. docs/gpu.md defines each column."""
 
-    rank: int | None
+    rank: int
     total: dict[str, Any]
     """`span_ns`, split as in `steps`; and the launch delays and `peak_queue` of all streams."""
     steps: pl.DataFrame
@@ -60,12 +60,11 @@ class GpuTime:
 
 def gpu_time(trace: RankTrace, scope: Scope) -> GpuTime:
     """Measure a scope's window, whoever launched the work in it. Raises if there is none."""
-    scope = scope.one_rank(trace)
     window, streams = scope.window(trace), work_by_stream(trace, scope)
     if not streams:
         raise no_work(trace)
     work = joined(trace, streams)
-    steps = step_times(trace, scope.rank)
+    steps = step_times(trace)
     if not scope.is_whole:
         steps = steps.filter(pl.col("node") == (scope.anchor(trace) or -1))
     starts = np.append(window[0], steps["start_ns"].to_numpy())
@@ -75,7 +74,7 @@ def gpu_time(trace: RankTrace, scope: Scope) -> GpuTime:
     rows = [_stream(trace, track, own, window) for track, own in streams.items()]
     sizes = np.searchsorted(_DELAY_BOUNDS, _delays(work, window)[1], side="right")
     return GpuTime(
-        scope.rank,
+        trace.rank,
         total,
         steps.hstack(split[1:]),
         pl.DataFrame(rows, infer_schema_length=None).sort(
@@ -91,10 +90,10 @@ def gpu_time(trace: RankTrace, scope: Scope) -> GpuTime:
     )
 
 
-def step_split(trace: RankTrace, rank: int | None) -> pl.DataFrame:
+def step_split(trace: RankTrace) -> pl.DataFrame:
     """`GpuTime.steps` for all of a rank's steps, without the rest."""
-    steps = step_times(trace, rank)
-    work = work_during(trace, Scope(rank=rank))
+    steps = step_times(trace)
+    work = work_during(trace, WHOLE)
     starts = steps["start_ns"].to_numpy()
     return steps.hstack(_split(work, starts, starts + steps["dur_ns"].to_numpy()))
 

@@ -6,7 +6,6 @@ import numpy as np
 
 from et_engine.arrays.intervals import union_length
 from et_engine.arrays.types import Ints
-from et_engine.arrays.vectors import runs_of
 from et_engine.browse.window import work_on_streams
 from et_engine.model.schema import DEVICE_WORK, GPU_WORK, Kind, among
 from et_engine.model.scope import Scope
@@ -32,12 +31,11 @@ def gpu_work(trace: RankTrace, scope: Scope) -> Ints:
 
 
 def device_time(trace: RankTrace, scope: Scope) -> DeviceTime | None:
-    """None if the scope has no GPU work. Ranks are measured apart and then added."""
+    """None if the scope has no GPU work."""
     ids = gpu_work(trace, scope)
     if not len(ids) or not trace.has_times:
         return None
-    by_rank = runs_of(ids, trace.ranks_of(ids))
-    return DeviceTime(*map(sum, zip(*(time_of(trace, ids) for ids in by_rank), strict=True)))
+    return time_of(trace, ids)
 
 
 def time_of(trace: RankTrace, ids: Ints) -> DeviceTime:

@@ -29,7 +29,6 @@ def lag_of(trace: RankTrace, scope: Scope) -> Lag | None:
     """None for a whole rank, and where the host's time and the window are all but the same."""
     if scope.is_whole or not has_device(trace):
         return None
-    scope = scope.one_rank(trace)
     anchor, own = scope.anchor(trace), _launched(trace, scope)
     if anchor is None or not len(own):
         return None
@@ -47,8 +46,7 @@ def outlasts_steps(trace: RankTrace, scope: Scope) -> bool:
     """Whether much of a rank's GPU work runs after the step that launched it has ended."""
     if not has_device(trace):
         return False
-    scope = scope.one_rank(trace)
-    steps, work = trace.steps.filter(rank=scope.rank).sort("start_ns"), _launched(trace, scope)
+    steps, work = trace.steps.sort("start_ns"), _launched(trace, scope)
     if steps.is_empty():
         return False
     starts, lengths = steps["start_ns"].to_numpy(), steps["dur_ns"].to_numpy()

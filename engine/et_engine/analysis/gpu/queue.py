@@ -35,7 +35,6 @@ class QueueDepth:
 
 def queue_depth(trace: RankTrace, scope: Scope) -> QueueDepth:
     """The queues of all streams of one rank, added up."""
-    scope = scope.one_rank(trace)
     return QueueDepth.of(work_during(trace, scope), scope.window(trace))
 
 

@@ -11,9 +11,9 @@ _MAD_TO_DEVIATION = 1.4826
 _LEAST_DIFFERENCE = 0.1  # Of the median, so that very even steps have no outliers.
 
 
-def step_times(trace: RankTrace, rank: int | None) -> pl.DataFrame:
+def step_times(trace: RankTrace) -> pl.DataFrame:
     """A rank's steps: `step`, `node`, `start_ns`, `dur_ns`, and `outlier`: slow, fast or null."""
-    steps = trace.steps.filter(rank=rank).sort("start_ns")
+    steps = trace.steps.sort("start_ns")
     lengths = steps["dur_ns"].to_numpy()
     marks: list[str | None] = [None] * len(lengths)
     if len(lengths) >= _FEWEST:

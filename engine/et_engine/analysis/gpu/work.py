@@ -68,10 +68,9 @@ class DeviceWork:
 
 def work_by_stream(trace: RankTrace, scope: Scope) -> dict[int, DeviceWork]:
     """For each track of one rank, what ran or was queued in the window, whoever launched it."""
-    scope = scope.one_rank(trace)
     start, end = scope.window(trace)
     found = {}
-    for track in trace.tracks.filter(is_stream=True, rank=scope.rank)["track"]:
+    for track in trace.tracks.filter(is_stream=True)["track"]:
         work = DeviceWork(trace, _near(trace, trace.stream_events(track), start, end))
         work = work.of_kinds(DEVICE_WORK)
         if len(work := work[(work.end >= start) & (work.launched <= end)]):

@@ -157,16 +157,12 @@ def _on_path(trace: RankTrace, scope: Scope, by: str, groups: Groups) -> Ints:
     if by not in attribution.OUTSIDE:
         return groups.sums(charged_to(trace, scope, groups.ids))
     # Modules and lines own nodes that lie outside their frames, such as backward ops.
-    ranks = np.unique(trace.ranks_of(groups.ids)).tolist()
-    times = dict.fromkeys(groups.names, 0)
-    for rank in ranks:
-        path = time_on_path(trace, scope.within(trace, rank))
-        path = path.with_columns(
-            name=attribution.row_names(trace, path["node"].to_numpy(), cast(By, by))
-        )
-        for name, time in path.group_by("name").agg(pl.sum("critical_ns")).rows():
-            times[name] = times.get(name, 0) + time
-    return np.array([times[name] for name in groups.names], np.int64)
+    path = time_on_path(trace, scope)
+    path = path.with_columns(
+        name=attribution.row_names(trace, path["node"].to_numpy(), cast(By, by))
+    )
+    times = dict(path.group_by("name").agg(pl.sum("critical_ns")).rows())
+    return np.array([times.get(name, 0) for name in groups.names], np.int64)
 
 
 def _stalls(trace: RankTrace, scope: Scope) -> pl.DataFrame:

@@ -36,7 +36,6 @@ def stall_ranking(trace: RankTrace, scope: Scope) -> pl.DataFrame:
     `node`, `start_ns`, `score`, `idle_ns` and `idle_share` (how much of it the queue was empty),
     and `queue_depth` at its start. It is empty if no queue got deep. It covers one rank.
     """
-    scope = scope.one_rank(trace)
     events = stall_parts(trace, scope)
     events = events.filter("in_drain").drop("in_drain")
     share, own = events["idle_share"].to_numpy(), events["self_ns"].to_numpy()

@@ -83,7 +83,6 @@ def memory(
     for choice, known in ((by, GROUPINGS), (at, MOMENTS)):
         if choice not in known:
             raise TraceError(f"Memory knows no {choice!r}.", f"Use one of {', '.join(known)}.")
-    scope = scope.one_rank(trace)
     found = _pools(trace)
     names = [pool.device for pool in found]
     if device is not None and device not in names:
@@ -103,7 +102,6 @@ def memory(
 
 def peak(trace: RankTrace, scope: Scope, device: str | None = None) -> Usage:
     """As `memory(...).usage`, without the work of listing what is live."""
-    scope = scope.one_rank(trace)
     found = _pools(trace)
     pool = next((pool for pool in found if pool.device == device), found[0])
     return _usage(trace, pool, _window(trace, scope, found))

@@ -11,7 +11,7 @@ from et_engine.arrays.coverage import Coverage
 from et_engine.arrays.intervals import union_length
 from et_engine.arrays.types import Ints
 from et_engine.model.schema import ANNOTATIONS, DEVICE_WORK, FRAMES, HOST, Kind, among
-from et_engine.model.scope import Scope
+from et_engine.model.scope import WHOLE
 from et_engine.model.selection import where
 from et_engine.model.trace import RankTrace
 
@@ -125,7 +125,7 @@ def blame(trace: RankTrace, calls: pl.DataFrame, node: int) -> Blame | None:
 
 def _blocked(trace: RankTrace, ids: Ints) -> Ints:
     """How much of each node's self time went to gloo, which leaves no event where it blocks."""
-    col, spans = trace.col, collective_ids(trace, Scope(rank=trace.rank))
+    col, spans = trace.col, collective_ids(trace, WHOLE)
     spans, start = spans[col.kind[spans] != Kind.COMM], col.start[ids]
     if not len(spans) or not len(ids):
         return np.zeros(len(ids), np.int64)
@@ -144,7 +144,7 @@ def _less_children(trace: RankTrace, ids: Ints, values: Ints) -> Ints:
 
 def _work(trace: RankTrace) -> Ints:
     """A rank's events, less those in which it waits and the threads that run no op or call."""
-    col, scope = trace.col, Scope(rank=trace.rank)
+    col, scope = trace.col, WHOLE
     rows = scope.rows(trace)
     kind, track = col.kind[rows], col.track[rows]
     is_active = np.zeros(len(trace.tracks), np.bool_)

@@ -1,4 +1,4 @@
-"""The little that is kept of a rank, so that a thousand can be compared without their tables."""
+"""The little that is needed of a rank, so that a thousand can be compared without their tables."""
 
 from __future__ import annotations
 
@@ -15,7 +15,7 @@ from et_engine.arrays.coverage import Coverage
 from et_engine.base.lazy import pl
 from et_engine.job.sources import Source
 from et_engine.model.schema import Kind
-from et_engine.model.scope import WHOLE, Scope
+from et_engine.model.scope import WHOLE
 from et_engine.model.selection import where
 from et_engine.model.trace import RankTrace
 from et_engine.store import results
@@ -38,7 +38,7 @@ def digest_of(source: Source) -> bytes:
     """One file's digest, packed. It is cached beside the index, and making it needs no Polars."""
     if (digest := cached_digest(source)) is None:
         trace = source.trace()
-        digest = msgspec.msgpack.encode((step_rows(trace, 0), collective_rows(trace, WHOLE)))
+        digest = msgspec.msgpack.encode((step_rows(trace), collective_rows(trace, WHOLE)))
         trace.clear_cache()
         results.write(source.indexed.location, _key(source), digest)
     return digest
@@ -70,14 +70,14 @@ def _frame(files: Sequence[Rows], columns: Mapping[str, type], first: int) -> pl
     return frame.with_columns(pl.Series("rank", places, pl.Int64))
 
 
-def step_rows(trace: RankTrace, rank: int) -> Rows:
+def step_rows(trace: RankTrace) -> Rows:
     """One row for each step: `rank`, `step`, `step_ns`, and the `PARTS` that add up to it.
 
     The parts are the GPU's time during the step: communication counts where no compute hides it,
     and copies where neither does. With no GPU, ops are the compute. A trace that marks no steps
     is one row with a null `step`; one with no times has null times.
     """
-    col, scope, steps = trace.col, Scope(rank=rank), trace.steps_of(rank)
+    col, rank, scope, steps = trace.col, trace.rank, WHOLE, trace.table.steps
     numbers: Sequence[int | None] = [step.step for step in steps] if steps else [None]
     if not trace.has_times:
         return [(rank, number, *[None] * 5) for number in numbers]

@@ -13,7 +13,7 @@ FORWARD = Scope(annotation="[param|pytorch.model.alex_net|0|0|0|measure|forward]
 
 
 def assert_all_sound(trace):
-    scopes = [Scope(rank=rank) for rank in trace.ranks]
+    scopes = [Scope()]
     scopes += [Scope(rank=rank, step=step) for rank, step in trace.steps["rank", "step"].rows()]
     for scope in scopes:
         path = critical_path(trace, scope)
@@ -22,8 +22,8 @@ def assert_all_sound(trace):
 
 
 def test_the_samples_tile(samples):
-    for name in ("cpu.kineto.json.gz", "ddp"):
-        assert_all_sound(open_rank(samples / name))
+    for name, rank in (("cpu.kineto.json.gz", 0), ("ddp", 0), ("ddp", 1)):
+        assert_all_sound(open_rank(samples / name, rank=rank))
 
 
 def test_every_public_trace_and_each_of_its_steps_tiles(shared):

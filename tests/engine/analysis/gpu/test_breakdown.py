@@ -103,7 +103,7 @@ def test_the_queue_holds_a_backlog_that_outlasts_the_scope():
 )
 def test_steps_far_from_the_median_are_marked(lengths, marks):
     trace = trace_of(*(step(n, n * 1000, length) for n, length in enumerate(lengths)))
-    assert step_times(trace, 0)["outlier"].to_list() == marks
+    assert step_times(trace)["outlier"].to_list() == marks
 
 
 def test_without_gpu_work_it_says_what_is_missing():

@@ -60,7 +60,7 @@ def _finding(case: Causes, place: Costs) -> Iterator[Finding]:
 
 def _under_nothing(case: Causes) -> Costs:
     """The host's time on the path outside every event, laid to the busiest thread on it."""
-    threads = case.trace.tracks.filter(is_stream=False, rank=case.scope.rank)["id"].to_numpy()
+    threads = case.trace.tracks.filter(is_stream=False)["id"].to_numpy()
     inside = case.host_time(np.sort(threads))
     if not len(threads) or not case.matters(case.host_ns - inside.total):
         return Costs(threads[:0], threads[:0])
@@ -88,9 +88,7 @@ def _pauses(case: Causes, place: Costs) -> tuple[Ints, Ints]:
 
 def _when_all_are_bare(case: Causes) -> tuple[Ints, Ints]:
     """The long stretches in which the path is on the host and no thread has any event open."""
-    span = case.trace.rank_ids(case.scope.rank)
-    rows = slice(span.start, span.stop)
-    tops = where(rows, (case.col.depth[rows] == _TOP_DEPTH) & among(case.col.kind[rows], HOST))
+    tops = np.flatnonzero((case.col.depth == _TOP_DEPTH) & among(case.col.kind, HOST))
     return case.host_pauses(tops, LONG_NS)
 
 

@@ -77,7 +77,7 @@ def _waits(case: Case) -> tuple[Costs, Ints]:
     own = col.device[np.where(col.kind[parents] == Kind.OP, parents, calls)]
     blocked = freed - case.began(calls) - own
     # The wait that ends a profile holds nothing up.
-    streams = case.trace.tracks.filter(is_stream=True, rank=case.scope.rank)
+    streams = case.trace.tracks.filter(is_stream=True)
     last = [_last_work(case, track) for track in streams["track"]]
     counts = (blocked > 0) & (freed <= max(last))
     return Costs(calls, blocked).only(counts), freed[counts]
