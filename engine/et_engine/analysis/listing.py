@@ -55,7 +55,7 @@ def job_threads(job: Job, scope: Scope) -> pl.DataFrame:
 
 def _threads_in_job(trace: RankTrace, scope: Scope) -> pl.DataFrame:
     rows = trace.place.in_job(threads(trace, scope))
-    return rows.with_columns(root="id") if trace.kind == "kineto" else rows
+    return rows if trace.has_et else rows.with_columns(root="id")
 
 
 def threads(trace: RankTrace, scope: Scope) -> pl.DataFrame:
@@ -70,7 +70,7 @@ def threads(trace: RankTrace, scope: Scope) -> pl.DataFrame:
     return tracks.select(
         *("rank", "pid", "tid", "name"),
         kind=pl.when("is_stream").then(pl.lit("stream")).otherwise(pl.lit("thread")),
-        root="id" if trace.kind == "kineto" else "root",
+        root="root" if trace.has_et else "id",
         id="id",
         events="events",
         busy_ns="busy_ns",

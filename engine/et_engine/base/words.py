@@ -11,8 +11,10 @@ def spell(noun: str, numbers: list[int]) -> str:
             runs[-1][1:] = [number]
         else:
             runs.append([number])
-    text = ", ".join(" to ".join(map(str, run)) for run in runs[:8]) + ", ..." * (len(runs) > 8)
-    return f"{noun}{'s' * (len(numbers) > 1)} {text}"
+    text = ", ".join(" to ".join(map(str, run)) for run in runs[:8])
+    if len(runs) > 8:
+        text += ", ..."
+    return f"{noun}{'s' if len(numbers) > 1 else ''} {text}"
 
 
 def some(names: Sequence[str], most: int = 4, between: str = ", ") -> str:

@@ -17,6 +17,7 @@ from et_engine.job.sources import Recording, Source
 from et_engine.model.place import RankPlace
 from et_engine.model.scope import no_such_rank
 from et_engine.model.trace import RankTrace
+from et_engine.store.index import Role
 
 if TYPE_CHECKING:
     from concurrent.futures import Executor
@@ -49,6 +50,7 @@ class Job:
         self.has_streams = any(track.is_stream for part in parts for track in part.tracks)
         is_linked = any(each.et for group in recordings.values() for each in group)
         self.kind = "linked" if is_linked else parts[0].kind
+        self.has_et = is_linked or any(part.role is Role.GRAPH for part in parts)
         self.files: dict[int, RankFiles] = {}
         place = RankPlace(job_size=len(recordings))
         base_ns = min(part.metadata.base_ns for part in parts)

@@ -1,8 +1,7 @@
-"""Join the tables of several files, one after another, into one."""
+"""Join the tables of a rank's files, one after another, into one."""
 
 import hashlib
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import fields, replace
 from functools import partial
 from typing import TypeVar
@@ -17,8 +16,6 @@ from et_engine.model.table import Instants, RankTables
 
 Row = TypeVar("Row", bound=msgspec.Struct)
 _Change = Callable[[Ints], Ints]
-
-_THREADS = 4  # Most of the time goes on faulting in fresh pages, which threads do side by side.
 
 
 def join_tables(tables: list[RankTables], base_ns: int) -> RankTables:
@@ -66,12 +63,10 @@ def join_tables(tables: list[RankTables], base_ns: int) -> RankTables:
         first_event += len(table.event_details)
         first_et_event += len(table.et_details)
 
-    with ThreadPoolExecutor(_THREADS) as threads:
-        keys = [field.name for field in fields(Columns)]
-        col = Columns(*threads.map(partial(_column, tables, changes), keys))
+    col = Columns(*(_column(tables, changes, field.name) for field in fields(Columns)))
     counts = [table.link_counts for table in tables if table.link_counts]
     identities = " ".join(
-        f"{t.files[0].rank}:{t.identity}{'+' * t.files[0].is_capture}" for t in tables
+        f"{t.files[0].rank}:{t.identity}{'+' if t.files[0].is_capture else ''}" for t in tables
     )
     identity = hashlib.blake2b(identities.encode(), digest_size=12).hexdigest()
     return RankTables(

@@ -52,6 +52,8 @@ class RankTrace:
         self._disk_cache = disk_cache
         self.kind = table.kind
         self.has_times = table.has_times
+        self.has_et = len(table.et_details) > 0
+        """Whether its nodes have ids and arguments from an Execution Trace or the like."""
         self.identity = table.identity
         self.files = table.files
         self.metadata: Metadata = table.files[0].metadata
@@ -170,7 +172,7 @@ class RankTrace:
         return self.table.by_stream[first:stop]
 
     def _stream_bounds(self) -> Ints:
-        return np.cumsum([0, *(track.events * track.is_stream for track in self.table.tracks)])
+        return np.cumsum([0, *(t.events if t.is_stream else 0 for t in self.table.tracks)])
 
     def args(self, ids: Ids, with_inputs: bool = True) -> list[dict[str, Any]]:
         """All that the files recorded about each node, under their own keys, for showing."""

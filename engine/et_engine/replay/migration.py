@@ -65,7 +65,7 @@ def _first_id(trace: RankTrace, ops: list[OpResult]) -> int | None:
         fits = col.name[nodes] == codes.get(op.name, -1)
         if op.recorded_ns is not None and trace.has_times:
             fits &= (col.dur[nodes] == op.recorded_ns) | (col.device_total[nodes] == op.recorded_ns)
-        elif op.source_id is not None and trace.kind != "kineto":
+        elif op.source_id is not None and trace.has_et:
             fits &= col.source_id[nodes] == op.source_id
         if not len(first_ids := first_ids[fits]):
             return None

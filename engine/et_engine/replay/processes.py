@@ -92,7 +92,8 @@ class Workers:
                     answers[worker] = message
                 else:
                     reports[worker] = message
-                    first_pass = first_pass or (heard - began) * (message.call is None)
+                    if not first_pass and message.call is None:
+                        first_pass = heard - began
             if time.monotonic() - heard > timeout + 3 * first_pass:
                 raise WorkerLost(waiting, f"took more than {timeout:g} s", reports.get(waiting))
             if time.monotonic() - told > _POLL_SECONDS:

@@ -204,7 +204,7 @@ def _notes(
     trace = drafts[0].share.trace
     if same_kind and environment.device == "cpu" and _observer_was_on(drafts[0]):
         notes.append("The recorded times are inflated: the Execution Trace observer was on.")
-    if any(op.median_ns is not None and trace.kind != "et" for op in ops) and all(
+    if any(op.median_ns is not None and trace.has_times for op in ops) and all(
         call.overload is None for draft in drafts for call in draft.calls
     ):
         notes.append(

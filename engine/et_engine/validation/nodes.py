@@ -38,7 +38,7 @@ class _Fault(NamedTuple):
     fails: bool = True
 
 
-class _Attr(msgspec.Struct, gc=False):
+class _StatedAttr(msgspec.Struct, gc=False):
     name: str
     value: msgspec.Raw
 
@@ -55,7 +55,7 @@ class _NodeSketch(msgspec.Struct, gc=False):
     name: str
     inputs: _NodeValues
     outputs: _NodeValues
-    attrs: list[_Attr]
+    attrs: list[_StatedAttr]
 
     def key(self) -> Hashable:
         lists = (*astuple(self.inputs), *astuple(self.outputs))

@@ -14,6 +14,7 @@ from et_engine.job.job import Job
 from et_engine.job.sources import Source
 from et_engine.model.scope import Scope
 from et_engine.model.trace import RankTrace
+from et_engine.store.index import Role
 from et_engine.validation.agreement import Agreement
 from et_engine.validation.files import check_file, version_of
 from et_engine.validation.kernels import check_kernels
@@ -57,7 +58,7 @@ def validate(job: Job, scope: Scope, progress: Progress = silent) -> Validation:
         for source in (each for r in files.recordings for each in r.sources):
             within = f" in {source.label}" if has_several else ""
             check_file(source, ledger, within)
-            if source.part.kind != "kineto":
+            if source.part.role is Role.GRAPH:
                 alone = source.trace()
                 _check_et(source, alone, trace, own, ledger, within)
                 if trace.has_times and scope.step in (None, *alone.steps["step"]):

@@ -80,7 +80,7 @@ def command(request: Request, device: str | None, by: str, at: str, top: int, ou
             out.line(f"{usage.device:<8}{failed}", bold=True)
     out.line()
     besides = memory_text.earlier(found)
-    out.line(f"Live on {found.usage.device} at the {at}{f' ({besides})' * bool(besides)}:")
+    out.line(f"Live on {found.usage.device} at the {at}{f' ({besides})' if besides else ''}:")
     filled = [c for c in memory_text.live_columns(by) if rows[c.key].is_not_null().any()]
     out.rows(rows, filled, "Nothing that the trace saw allocated.")
     if len(rest := found.live[len(rows) :]):

@@ -44,7 +44,9 @@ def command(request: Request, top: int, out: Output) -> None:
         meanwhile = what_held_up(job, ranks, found.rank) if found else None
     rows = ranks.rows if scope.rank is None else ranks.rows.filter(rank=scope.rank)
     missing, world = missing_ranks(job.recordings)
-    notes = [say_missing(missing, world)] * bool(missing and len(job.ranks) == 1) + ranks.notes
+    notes = list(ranks.notes)
+    if missing and len(job.ranks) == 1:
+        notes.insert(0, say_missing(missing, world))
     if not out.as_text:
         return out.rows(
             rows,
@@ -68,7 +70,9 @@ def command(request: Request, top: int, out: Output) -> None:
         rows = rows.sort("late_ns", descending=True, nulls_last=True, maintain_order=True)[:top]
     out.line()
     out.table(rows, ranks_text.filled(ranks_text.RANKS, rows))
-    for line in [""] * bool(notes) + notes:
+    if notes:
+        out.line()
+    for line in notes:
         out.line(line)
     return None
 

@@ -27,7 +27,7 @@ def command(request: Request, out: Output) -> None:
         out.json({"rows": rows})
         return
     shown = [columns.RANK, columns.PID, columns.TID, _NAME, columns.ID]
-    if job.kind != "kineto":
+    if job.has_et:
         shown.append(_ROOT)
     shown.append(columns.EVENTS)
     if job.has_times:

@@ -46,7 +46,7 @@ def command(request: Request, depth: int | None, match: str | None, out: Output)
         shown += [columns.DURATION, columns.SELF]
         if job.has_streams:
             shown.append(columns.time("device_total_ns", "GPU"))
-    if job.kind != "kineto":
+    if job.has_et:
         shown += [columns.REPLAYED, columns.Column("source_id", "ET id")]
     out.rows(frame, shown, "No node fits.")
 

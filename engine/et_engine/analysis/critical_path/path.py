@@ -147,7 +147,7 @@ class CriticalPath(ABC):
         """The first segment with a node to start after `time`, or with -1 the last before it."""
         time, reach = min(max(time, self.start_ns - 1), self.end_ns), 100_000
         while True:
-            low, high = (time - reach * (direction < 0), time + reach)
+            low, high = (time - reach if direction < 0 else time), time + reach
             near = self.segments_between(low, high).drop_nulls("node")
             # One that touches an end of the span may have been cut there.
             start = pl.col("start_ns")

@@ -32,7 +32,7 @@ class Chain:
         if self.total_ns is None:
             return "Longest dependency chain, by number of ops: no times were recorded or replayed"
         missing = f" ({self.untimed_ops:,} of {self.scope_ops:,} ops have none)"
-        return "Longest dependency chain, by replayed time" + missing * bool(self.untimed_ops)
+        return "Longest dependency chain, by replayed time" + (missing if self.untimed_ops else "")
 
 
 def longest_chain(trace: RankTrace, scope: Scope, replayed: ReplayedTimes | None = None) -> Chain:

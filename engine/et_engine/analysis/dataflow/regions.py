@@ -82,7 +82,8 @@ def visible(read: Region, writes: Sequence[Region]) -> list[int]:
     unexplained, shown = points[_within(points, *runs[0])], []
     for at, pair in zip(reversed(found), reversed(runs), strict=False):
         is_written = _within(unexplained, *pair)
-        shown += [at] * bool(is_written.any())
+        if is_written.any():
+            shown.append(at)
         unexplained = unexplained[~is_written]
     return shown[::-1]
 

@@ -90,11 +90,12 @@ def _parts(case: Causes) -> dict[str, int]:
         working = min(host, case.unclaimed(calls.only(calls.ns < LONG_NS)).total)
     else:
         working = min(host, case.unclaimed(case.own_time({Kind.OP, Kind.OTHER})).total)
+    short_delays = case.delays.only(case.delays.ns < LONG_NS).total
     parts = {
         "communication": case.exposed_comm.total + case.exposed_host_comm.total,
         "input": case.loading.total + case.uploading.total,
         "host": host - working,
-        "launch": case.on_gpu * working + case.delays.only(case.delays.ns < LONG_NS).total,
+        "launch": short_delays + working if case.on_gpu else short_delays,
         "unexplained": case.unexplained.total,
     }
     # The rest is kernels, copies within the device, and whatever was hidden behind them.

@@ -28,7 +28,7 @@ def located(trace: RankTrace, found: list[Finding], window_ns: int) -> list[dict
         if finding.rule in ("warm_up", "slow_step"):  # A step is in no one place.
             line = None
         place = label(trace, frame) if line and frame != finding.node else ""
-        where = f" The worst is in {place.removesuffix('...')}." * bool(place)
+        where = f" The worst is in {place.removesuffix('...')}." if place else ""
         more = {"share": finding.cost_ns / window_ns, "source": line}
         rows.append(finding._asdict() | more | {"evidence": finding.evidence + where})
     return rows

@@ -39,7 +39,7 @@ class _Attr(msgspec.Struct, gc=False):
     value: object = None
 
 
-class _Inputs(msgspec.Struct, gc=False):
+class _NodeInputs(msgspec.Struct, gc=False):
     values: list[msgspec.Raw] | None = None
     types: msgspec.Raw = _ABSENT
     shapes: msgspec.Raw = _ABSENT
@@ -47,15 +47,15 @@ class _Inputs(msgspec.Struct, gc=False):
 
 
 class _WithInputs(msgspec.Struct, gc=False):
-    inputs: _Inputs | list[msgspec.Raw] | None = None
+    inputs: _NodeInputs | list[msgspec.Raw] | None = None
     input_types: msgspec.Raw = _ABSENT
     input_shapes: msgspec.Raw = _ABSENT
 
     def key(self) -> InputKey:
         """Without the values of tensors, which are ids that differ from call to call."""
         inputs = self.inputs
-        if not isinstance(inputs, _Inputs):
-            inputs = _Inputs(inputs, self.input_types, self.input_shapes)
+        if not isinstance(inputs, _NodeInputs):
+            inputs = _NodeInputs(inputs, self.input_types, self.input_shapes)
         types, values = bytes(inputs.types), inputs.values or ()
         scalars = [values[at] for at in _plain_places(types) if at < len(values)]
         rest = _BETWEEN.join((inputs.strides, *scalars))

@@ -40,7 +40,7 @@ _DEVICE_TYPES = {0: "cpu", 1: "cuda", 6: "hip", 9: "xla", 12: "xpu", 13: "mps", 
 _DEVICE_TYPES |= {19: "mtia"}
 
 
-class _Event(msgspec.Struct, Generic[Args], gc=False):
+class _EventWithArgs(msgspec.Struct, Generic[Args], gc=False):
     args: Args
 
 
@@ -200,7 +200,7 @@ class KinetoDetails(Details):
         return OpInputs(types, dims, strides, values)
 
     def _decoded(self, at: Ints, args: type[Args]) -> list[Args]:
-        events = self.text.decode(at, _Event[args])  # type: ignore[valid-type]
+        events = self.text.decode(at, _EventWithArgs[args])  # type: ignore[valid-type]
         empty = args()
         return [event.args if event else empty for event in events]
 

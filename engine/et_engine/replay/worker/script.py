@@ -131,7 +131,7 @@ class _ScriptWriter:
         for ref, slot in inputs.views.items():
             lines.append(f"{self._name(slot, 'x')} = {self._value(ref)}")
         written = [self.names[s.slot] for s in inputs.storages.values() if s.pattern is not None]
-        copies = f"(buffer, buffer.clone()) for buffer in [{', '.join(written)}]" * bool(written)
+        copies = f"(buffer, buffer.clone()) for buffer in [{', '.join(written)}]" if written else ""
         return [*lines, f"written = [{copies}]  # Restored before each pass."]
 
     def step(self, step: Instruction, returned: bool) -> list[str]:

@@ -46,7 +46,7 @@ def optimizer_loop(case: Causes) -> Iterator[Finding]:
             "Call zero_grad(set_to_none=True)."
             if method == "zero_grad"
             else "Pass fused=True to the optimizer"
-            + (", or else foreach=True" * case.on_gpu)
+            + (", or else foreach=True" if case.on_gpu else "")
             + ". In one of your own, use the torch._foreach ops.",
         )
 

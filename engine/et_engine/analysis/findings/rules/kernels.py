@@ -104,7 +104,7 @@ def _launched_by(case: Case, op: int) -> str:
     if case.col.kind[op] != Kind.OP:
         return ""
     shapes = [str(each) for each in signature(case.trace, op).inputs if each.shape][:2]
-    return f", from {case.label(op)}" + f" on {', '.join(shapes)}" * bool(shapes)
+    return f", from {case.label(op)}" + (f" on {', '.join(shapes)}" if shapes else "")
 
 
 def _generation(case: Case, kernel: int) -> int:

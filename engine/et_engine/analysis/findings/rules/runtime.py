@@ -35,7 +35,8 @@ def allocator_calls(case: Causes) -> Iterator[Finding]:
     if case.matters(costs.total):
         yield Finding(
             "allocator",
-            "Memory is allocated from the driver" + " inside a step" * bool(len(case.trace.steps)),
+            "Memory is allocated from the driver"
+            + (" inside a step" if len(case.trace.steps) else ""),
             costs.total,
             costs.worst,
             f"{counted(len(calls), 'call')}, the longest {duration(int(costs.ns.max()))} in "

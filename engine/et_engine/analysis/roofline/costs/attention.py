@@ -30,7 +30,7 @@ def _attention(
         widths = 3 * width + 2 * value_width
         nbytes += call.read(0) + q.like() + k.like() + v.like()
     flops = rows * keys * widths * (1 if is_causal else 2)
-    return OpCost(flops, nbytes, q.dtype, "causal" * is_causal)
+    return OpCost(flops, nbytes, q.dtype, "causal" if is_causal else "")
 
 
 _backward = partial(_attention, backward=True)

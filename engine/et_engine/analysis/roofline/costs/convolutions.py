@@ -34,8 +34,10 @@ def _forward(
         channels, positions = weight.shape[1] * call.integer(groups), math.prod(sizes)
     require(min(out) > 0)
     outputs = batch * channels * math.prod(out)
-    flops = 2 * batch * positions * weight.count + outputs * (call.optional(bias) is not None)
-    words = ["transposed"] * (output_padding is not None)
+    flops = 2 * batch * positions * weight.count
+    if call.optional(bias) is not None:
+        flops += outputs
+    words = [] if output_padding is None else ["transposed"]
     for word, values, usual in (("stride", strides, 1), ("pad", pads, 0), ("dilation", gaps, 1)):
         if set(values) != {usual}:
             words.append(
