@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from et_engine.base.progress import Progress
+from et_engine.base.reading_options import AS_RECORDED, ReadingOptions
 from et_tui.toolkit.running import run_screen
 from et_tui.toolkit.shell import Shell
 from et_tui.toolkit.widgets.view import View
@@ -15,21 +16,32 @@ if TYPE_CHECKING:
 
 
 def run(
-    paths: Sequence[str | Path], scope: "Scope", *, ascii_only: bool = False, strict: bool = False
+    paths: Sequence[str | Path],
+    scope: "Scope",
+    *,
+    ascii_only: bool = False,
+    strict: bool = False,
+    options: ReadingOptions = AS_RECORDED,
 ) -> int:
     """Explore the traces at `paths`. Returns the exit code; raises TraceError if unusable."""
     label = ", ".join(Path(path).name for path in paths)
-    return run_screen(label, partial(load_traces, paths, scope, strict), ascii_only=ascii_only)
+    return run_screen(
+        label, partial(load_traces, paths, scope, strict, options=options), ascii_only=ascii_only
+    )
 
 
 def load_traces(
-    paths: Sequence[str | Path], scope: "Scope", strict: bool, progress: Progress
+    paths: Sequence[str | Path],
+    scope: "Scope",
+    strict: bool,
+    progress: Progress,
+    options: ReadingOptions = AS_RECORDED,
 ) -> Callable[[Shell], View]:
     """Read the files, off the screen's thread. The result makes the main screen."""
     from et_engine.analysis.ranks.digest import digest_of
     from et_engine.job.opening import open_job
 
-    job = open_job(paths, strict=strict, progress=progress, digest=digest_of)
+    job = open_job(paths, strict=strict, options=options, progress=progress, digest=digest_of)
     from et_tui.explorer import opening  # Only now: Polars was imported while others read.
 
     return opening.load(job, scope)

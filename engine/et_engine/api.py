@@ -4,12 +4,14 @@ The rest of the engine never imports this. Analyses that are slow to import wait
 """
 
 import os
+from collections.abc import Iterable
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 import polars as pl
 
 from et_engine.analysis.listing import job_threads, job_tree
+from et_engine.base.reading_options import ReadingOptions
 from et_engine.job.across import across
 from et_engine.job.job import Job
 from et_engine.job.opening import open_job
@@ -107,12 +109,21 @@ class Trace:
             return replayer.replay(of_job(self._job, scope), Settings(**settings)).rows
 
 
-def load(*paths: str | os.PathLike[str], rank: int | None = None, strict: bool = False) -> Trace:
+def load(
+    *paths: str | os.PathLike[str],
+    rank: int | None = None,
+    strict: bool = False,
+    comm: str | Iterable[str] = (),
+    steps_by: str | None = None,
+) -> Trace:
     """Open traces: files, archives or folders. A Kineto trace and an ET of one run are linked.
 
     With `rank`, only that rank is opened. With `strict`, a damaged file is refused, not repaired.
+    `comm` has globs for more kernels that communicate, and `steps_by` one for the annotations that
+    mark the steps.
     """
-    job = open_job(paths, strict=strict)
+    options = ReadingOptions((comm,) if isinstance(comm, str) else tuple(comm), steps_by)
+    job = open_job(paths, strict=strict, options=options)
     job = job if rank is None else job.alone(rank)
     job.trace()  # Files that cannot be linked are refused here, and not at some later call.
     return Trace(job)

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from et_engine.base.progress import Progress
+from et_engine.base.reading_options import AS_RECORDED, ReadingOptions
 from et_engine.model.scope import Scope
 from et_engine.workers import tuning
 from et_tui.console.output import Output, warn
@@ -33,6 +34,7 @@ class Request:
     scope: Scope
     strict: bool
     scheduler: str | None = None
+    options: ReadingOptions = AS_RECORDED
 
     def job(self) -> "Job":
         """Index the traces, with progress on a terminal."""
@@ -61,7 +63,12 @@ class Request:
         from et_engine.job.opening import open_job
 
         return open_job(
-            self.paths, strict=self.strict, progress=progress, cluster=cluster, digest=digest_of
+            self.paths,
+            strict=self.strict,
+            options=self.options,
+            progress=progress,
+            cluster=cluster,
+            digest=digest_of,
         )
 
     def inputs(self, job: "Job | None" = None) -> list[Path]:
@@ -77,7 +84,7 @@ def _print_warnings(job: "Job") -> None:
 
 
 def reads_traces(*, required: bool = True, cluster: bool = False) -> Callable[[Command], Command]:
-    """Add TRACE..., the scope flags and --strict; the command receives them as `request`.
+    """Add TRACE..., and the scope and reading flags; the command receives them as `request`.
 
     With `cluster` it also takes --scheduler, which `Request.opened` connects to.
     """
@@ -92,9 +99,12 @@ def reads_traces(*, required: bool = True, cluster: bool = False) -> Callable[[C
         )
         @scope_options
         @strict_option
+        @reading_options
         @functools.wraps(command)
         def wrapper(paths: tuple[Path, ...], scope: Scope, strict: bool, **rest: Any) -> Any:
-            request = Request(paths, scope, strict, rest.pop("scheduler", None))
+            request = Request(
+                paths, scope, strict, rest.pop("scheduler", None), rest.pop("options")
+            )
             return command(request=request, **rest)
 
         return scheduler_option(wrapper) if cluster else wrapper
@@ -116,6 +126,20 @@ keep_header_option = click.option(
     is_flag=True,
     help="Keep host names, home folders and the whole header in what is written.",
 )
+
+
+def reading_options(command: Command) -> Command:
+    """Add --comm and --steps-by; the command receives them as `options`."""
+
+    @click.option(
+        "--comm", metavar="GLOB", multiple=True, help="Count these kernels as communication too."
+    )
+    @click.option("--steps-by", metavar="GLOB", help="Take these annotations as the steps.")
+    @functools.wraps(command)
+    def wrapper(comm: tuple[str, ...], steps_by: str | None, **rest: Any) -> Any:
+        return command(options=ReadingOptions(comm, steps_by), **rest)
+
+    return wrapper
 
 
 def scope_options(command: Command) -> Command:

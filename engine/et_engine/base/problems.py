@@ -37,6 +37,10 @@ def oddity(code: str, text: str) -> ProblemKind:
 
 
 CUT_OFF = damage("cut-off", "The file is cut off; every whole entry before the cut was kept")
+UNREAD_DEVICE_WORK = oddity(
+    "unread-device-work",
+    "A device's work is recorded in a form that et-tui cannot read, so it is in no device figure",
+)
 
 
 class Problem(msgspec.Struct):

@@ -72,6 +72,7 @@ def arrange(
         step_rule=step_rule,
         source_id=rows.source_id[order],
         entries=int((rows.position != NONE).sum()),
+        options=put.options,
     )
 
 

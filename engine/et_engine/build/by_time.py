@@ -69,6 +69,7 @@ def arrange(
         categories=categories,
         tracks=[lane.label for lane in layout.tracks],
         times=Times(start, dur, shape.self_time),
+        options=put.options,
     )
 
 

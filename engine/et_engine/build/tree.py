@@ -6,12 +6,22 @@ from enum import Enum, auto
 from typing import NamedTuple
 
 from et_engine.arrays.types import Ints
+from et_engine.base.reading_options import AS_RECORDED, ReadingOptions
 from et_engine.model.categories import ANNOTATION_CATEGORY, KERNEL_CATEGORY, OP_CATEGORY
 from et_engine.model.schema import Kind
 from et_engine.store.index import Part
 
-Put = Callable[[str, Ints], None]
-"""Stores a finished column under its name."""
+
+@dataclass(frozen=True)
+class Put:
+    """Stores a finished column under its name, in the index that is built with `options`."""
+
+    store: Callable[[str, Ints], None]
+    options: ReadingOptions
+
+    def __call__(self, key: str, values: Ints) -> None:
+        self.store(key, values)
+
 
 CATEGORY_OF = {
     Kind.ANNOTATION: ANNOTATION_CATEGORY,
@@ -71,6 +81,7 @@ class ArrangedTree:
     source_id: Ints | None = None
     entries: int | None = None
     """Nodes in the file, if it numbers them."""
+    options: ReadingOptions = AS_RECORDED
 
 
 class BuiltPart(NamedTuple):

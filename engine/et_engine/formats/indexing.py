@@ -7,6 +7,7 @@ from typing import IO, Any
 from et_engine.base.errors import WHAT_WE_READ, TraceError
 from et_engine.base.problems import CUT_OFF, Problem, ProblemKind, Unreadable, damage
 from et_engine.base.progress import Progress
+from et_engine.base.reading_options import ReadingOptions
 from et_engine.formats import lookalikes
 from et_engine.formats.archives import ByteStream, Unwrapper, readable
 from et_engine.formats.content import Content
@@ -24,14 +25,19 @@ _NO_EVENTS = damage("no-events", "holds no events: the profiler recorded nothing
 
 
 def write_index(
-    file: IO[bytes], size: int, source: str, out: IndexWriter, progress: Progress
+    file: IO[bytes],
+    size: int,
+    source: str,
+    out: IndexWriter,
+    progress: Progress,
+    options: ReadingOptions,
 ) -> None:
     """Index every trace within `file`, which is `size` bytes long (0 if unknown)."""
     unwrapper = Unwrapper(file, lambda done: progress("reading", done, size))
     catalogue = Catalogue(readable(source), [], [])
     for stream in unwrapper:
         try:
-            parts = _index_stream(stream, out, progress)
+            parts = _index_stream(stream, out, progress, options)
         except Unreadable as error:
             fault = unwrapper.take_fault()
             catalogue.skipped.append((stream.member, _why(fault) if fault else error.kind))
@@ -67,9 +73,11 @@ def _charge(part: Part, fault: Exception | None) -> None:
         part.problems = [*part.problems, Problem(BAD_WRAPPING, 1, str(fault))]
 
 
-def _index_stream(stream: ByteStream, out: IndexWriter, progress: Progress) -> list[Part]:
+def _index_stream(
+    stream: ByteStream, out: IndexWriter, progress: Progress, options: ReadingOptions
+) -> list[Part]:
     with Content(stream) as content:
-        file_format, writer = _format_of(content), PartWriter(out, progress)
+        file_format, writer = _format_of(content), PartWriter(out, progress, options)
         parts = [writer.close(built) for built in file_format.read(content, writer)]
     if not parts:
         raise Unreadable(_NO_WHOLE_EVENT if CUT_OFF in content.problems else _NO_EVENTS)
@@ -78,7 +86,7 @@ def _index_stream(stream: ByteStream, out: IndexWriter, progress: Progress) -> l
         part.format, part.kind = file_format.name, part.kind or file_format.name
         part.role, part.member, part.metadata = file_format.role, stream.member, metadata
         part.rank = metadata.rank if part.rank is None else part.rank
-    parts[0].problems = content.problems.all()
+    parts[0].problems = [*content.problems.all(), *parts[0].problems]
     return parts
 
 

@@ -12,7 +12,8 @@ from isal import isal_zlib
 
 from et_engine.arrays.types import Ints
 from et_engine.base.progress import Progress
-from et_engine.build.tree import BuiltPart
+from et_engine.base.reading_options import ReadingOptions
+from et_engine.build.tree import BuiltPart, Put
 from et_engine.model.entries import Entries
 from et_engine.store.index import IndexWriter, Part, Section
 from et_engine.store.tables import EntryWriter
@@ -23,7 +24,9 @@ _IDENTIFYING = ("names", "name", "parent", "start", "dur", "source_id")
 class PartWriter:
     """Takes the file's text, if any is kept, and then the columns of one table after another."""
 
-    def __init__(self, out: IndexWriter, progress: Progress) -> None:
+    def __init__(self, out: IndexWriter, progress: Progress, options: ReadingOptions) -> None:
+        self.put = Put(self._put_column, options)
+        """Stores a column of the table in hand."""
         self._out, self._progress = out, progress
         self._entries = EntryWriter(out)
         self._text: tuple[Entries, dict[str, Section]] | None = None
@@ -50,8 +53,7 @@ class PartWriter:
         """All the entries that were kept. No more can follow."""
         return self._finish_text()[0]
 
-    def put(self, key: str, values: Ints) -> None:
-        """Store a column of the table in hand."""
+    def _put_column(self, key: str, values: Ints) -> None:
         self._put(key, values, identifies=key in _IDENTIFYING)
 
     def without_tree(self, columns: Mapping[str, Ints], names: list[str]) -> BuiltPart:

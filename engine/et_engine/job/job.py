@@ -45,6 +45,7 @@ class Job:
         self.unreadable = unreadable
         """Why each file that was meant as a trace, and is too damaged to open, was left out."""
         parts = [each.main.part for group in recordings.values() for each in group]
+        self.options = recordings[self.ranks[0]][0].main.indexed.options
         self.size = sum(part.size for part in parts)
         self.has_times = all(part.has_times for part in parts)
         self.has_streams = any(track.is_stream for part in parts for track in part.tracks)

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING
 from et_engine.base.errors import WHAT_WE_READ, NotRecorded, TraceError
 from et_engine.base.problems import Problem, ProblemKind
 from et_engine.base.progress import Progress, silent
+from et_engine.base.reading_options import AS_RECORDED, ReadingOptions
 from et_engine.base.words import some
 from et_engine.formats.registry import format_named
 from et_engine.job.assign import add_captures, by_rank, missing_ranks, pair_up, say_missing
@@ -31,6 +32,7 @@ def open_job(
     paths: Sequence[str | os.PathLike[str]],
     *,
     strict: bool = False,
+    options: ReadingOptions = AS_RECORDED,
     progress: Progress = silent,
     cluster: Executor | None = None,
     digest: MakeDigest | None = None,
@@ -43,7 +45,7 @@ def open_job(
     if not paths:
         raise TraceError("No trace was given.", WHAT_WE_READ)
     warnings: list[str] = []
-    read = partial(read_all, cluster=cluster, progress=progress, digest=digest)
+    read = partial(read_all, cluster=cluster, progress=progress, digest=digest, options=options)
     inputs = [Path(path) for path in paths]
     found = discover(inputs, read, warnings)
     sources, captures = found.runs, found.captures

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 from et_engine.base.errors import WHAT_WE_READ, TraceError, exhaustion
 from et_engine.base.problems import ProblemKind, Unreadable, oddity
 from et_engine.base.progress import Progress, silent
+from et_engine.base.reading_options import AS_RECORDED, ReadingOptions
 from et_engine.job.sources import Source, write_index
 from et_engine.store import cache
 from et_engine.workers.tasks import executor_for, map_in_order
@@ -28,11 +29,15 @@ _SECONDS_A_FILE = 0.02
 
 
 def read(
-    path: Path, digest: MakeDigest | None = None, remote: bool = False, progress: Progress = silent
+    path: Path,
+    digest: MakeDigest | None = None,
+    remote: bool = False,
+    progress: Progress = silent,
+    options: ReadingOptions = AS_RECORDED,
 ) -> Reading:
     """Index a file. With `digest`, also sum up each rank in it while its pages are at hand."""
     try:
-        indexed = cache.index(path, write_index, progress)
+        indexed = cache.index(path, write_index, progress, options)
         sources = _sources(indexed)
         if digest and isinstance(sources, list):
             sources = [replace(s, digest=digest(s)) if s.has_tree else s for s in sources]
@@ -51,22 +56,23 @@ def read_all(
     cluster: "Executor | None",
     progress: Progress,
     digest: MakeDigest | None = None,
+    options: ReadingOptions = AS_RECORDED,
 ) -> dict[Path, Reading]:
     """Read each file: from the cache, on the cluster, in local processes or here."""
     readings: dict[Path, Reading] = {}
     files = [path for path in dict.fromkeys(paths) if path != cache.STDIN and path.is_file()]
     if cluster:
-        readings |= _read_on(cluster, files, progress, digest=digest, remote=True)
+        readings |= _read_on(cluster, files, progress, options, digest=digest, remote=True)
     elif len(files) > 1:
-        readings |= {path: found for path in files if (found := _cached(path))}
+        readings |= {path: found for path in files if (found := _cached(path, options))}
         cold = sorted((path for path in files if path not in readings), key=_seconds, reverse=True)
         with executor_for([_seconds(path) for path in cold]) as pool:
             if pool:
                 digest = digest if len(files) > 2 else None
-                readings |= _read_on(pool, cold, progress, digest=digest, remote=False)
+                readings |= _read_on(pool, cold, progress, options, digest=digest, remote=False)
     rest = [path for path in dict.fromkeys(paths) if path not in readings]
     for at, path in enumerate(rest):
-        readings[path] = read(path, progress=_share(progress, at, len(rest)))
+        readings[path] = read(path, progress=_share(progress, at, len(rest)), options=options)
     return readings
 
 
@@ -74,19 +80,20 @@ def _read_on(
     executor: "Executor",
     files: list[Path],
     progress: Progress,
+    options: ReadingOptions,
     *,
     digest: MakeDigest | None,
     remote: bool,
 ) -> dict[Path, Reading]:
     paths = [path.absolute() for path in files] if remote else files
-    task = partial(read, digest=digest, remote=remote)
+    task = partial(read, digest=digest, remote=remote, options=options)
     # Readings are small, so a long file need not hold up those behind it.
     readings = map_in_order(task, paths, executor, "reading", progress, ahead=len(paths))
     return dict(zip(files, readings, strict=True))
 
 
-def _cached(path: Path) -> Reading | None:
-    return _sources(indexed) if (indexed := cache.find(path)) else None
+def _cached(path: Path, options: ReadingOptions) -> Reading | None:
+    return _sources(indexed) if (indexed := cache.find(path, options)) else None
 
 
 def _sources(indexed: cache.IndexedInput) -> Reading:

@@ -6,7 +6,8 @@ from functools import cached_property
 from pathlib import Path, PurePosixPath
 from typing import IO
 
-from et_engine.base.progress import Progress
+from et_engine.base.progress import Progress, silent
+from et_engine.base.reading_options import ReadingOptions
 from et_engine.model.table import RankTables
 from et_engine.model.trace import RankTrace
 from et_engine.store import cache, results
@@ -59,7 +60,9 @@ class Source:
         """Open the index, which is built anew if it stayed on another machine."""
         indexed = self.indexed
         is_here = indexed.location or indexed.in_memory is not None
-        return (indexed if is_here else cache.index(indexed.path, write_index)).open(write_index)
+        if not is_here:
+            indexed = cache.index(indexed.path, write_index, silent, indexed.options)
+        return indexed.open(write_index)
 
     def table(self, rank: int, store: IndexFile) -> RankTables:
         # From the store itself: one rebuilt from a recompressed file has other offsets.
@@ -88,11 +91,16 @@ class Recording:
 
 
 def write_index(
-    file: IO[bytes], size: int, source: str, out: IndexWriter, progress: Progress
+    file: IO[bytes],
+    size: int,
+    source: str,
+    out: IndexWriter,
+    progress: Progress,
+    options: ReadingOptions,
 ) -> None:
     from et_engine.formats import indexing  # A warm start needs none of the readers.
 
-    indexing.write_index(file, size, source, out, progress)
+    indexing.write_index(file, size, source, out, progress, options)
 
 
 def rank_in_name(name: str | Path) -> int | None:

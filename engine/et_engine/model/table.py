@@ -12,6 +12,7 @@ import msgspec
 
 from et_engine.arrays.types import Ints
 from et_engine.base.lazy import pl
+from et_engine.base.problems import ProblemKind
 from et_engine.model.details import SideTables
 from et_engine.model.entries import Entries
 from et_engine.model.metadata import Metadata
@@ -50,6 +51,8 @@ class TraceFile:
     """Added to its times, to put files with different base times on one clock."""
     is_capture: bool = False
     """It shows the run's CUDA graphs being captured. A scope reaches it only through a node."""
+    problems: tuple[ProblemKind, ...] = ()
+    """What reading found wrong. Of a file with several ranks, the first has the file's own."""
 
 
 @dataclass(frozen=True)

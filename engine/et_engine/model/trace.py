@@ -12,6 +12,7 @@ import numpy as np
 
 from et_engine.arrays.types import NONE, Ints
 from et_engine.base.lazy import pl
+from et_engine.base.problems import UNREAD_DEVICE_WORK
 from et_engine.model.details import RawEvent, SideTables
 from et_engine.model.et_values import EtNode
 from et_engine.model.keys import RankKeys
@@ -67,6 +68,11 @@ class RankTrace:
 
     def __repr__(self) -> str:
         return f"<RankTrace {self.label!r}: {self.kind}, {len(self):,} nodes>"
+
+    @property
+    def has_unread_device_work(self) -> bool:
+        """Whether a device did work that is not among the device events. It was then not idle."""
+        return any(UNREAD_DEVICE_WORK in file.problems for file in self.files)
 
     @property
     def link_share(self) -> float | None:

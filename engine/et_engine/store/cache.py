@@ -20,6 +20,7 @@ from et_engine.base.files import DIGEST, Layout, cache_dir, make_private, make_p
 from et_engine.base.lazy import pl
 from et_engine.base.limits import OverLimit
 from et_engine.base.progress import Progress, silent
+from et_engine.base.reading_options import AS_RECORDED, ReadingOptions
 from et_engine.store.index import Catalogue, Damaged, IndexFile, IndexWriter, read_catalogue
 
 STDIN = Path("-")
@@ -30,7 +31,7 @@ _LAYOUT: Layout = {
     rf"{DIGEST}\.results": {rf"\.?{DIGEST}(\.\w+\.tmp)?": {}},
 }
 
-WriteIndex = Callable[[IO[bytes], int, str, IndexWriter, Progress], None]
+WriteIndex = Callable[[IO[bytes], int, str, IndexWriter, Progress, ReadingOptions], None]
 """Reads a file of a given size and name, and writes its index."""
 
 
@@ -39,6 +40,7 @@ class IndexedInput:
     """An input that has been indexed. Small, unless there was nowhere to write the index."""
 
     path: Path
+    options: ReadingOptions
     catalogue: Catalogue
     location: Path | None
     in_memory: bytes | None = None
@@ -53,7 +55,7 @@ class IndexedInput:
         was_fresh, self.is_fresh = self.is_fresh, False
         with suppress(OSError, Damaged), self.location.open("rb") as file:
             return IndexFile(file, verify=not was_fresh)
-        rebuilt = _build(self.path, self.location, write, silent)
+        rebuilt = _build(self.path, self.location, write, silent, self.options)
         if _identities(rebuilt.catalogue) != _identities(self.catalogue):
             raise TraceError(f"{self.path} changed while it was open.", "Open it again.")
         if rebuilt.location is None:
@@ -62,21 +64,28 @@ class IndexedInput:
             return IndexFile(file, verify=False)
 
 
-def find(path: Path) -> IndexedInput | None:
+def find(path: Path, options: ReadingOptions = AS_RECORDED) -> IndexedInput | None:
     """The index of a file, if the cache has it."""
     with suppress(OSError, Damaged):
-        if location := _location(path):
-            found = IndexedInput(path, read_catalogue(location), location)
+        if location := _location(path, options):
+            found = IndexedInput(path, options, read_catalogue(location), location)
             with suppress(OSError):
                 location.touch()  # The least recently used go first.
             return found
     return None
 
 
-def index(path: Path, write: WriteIndex, progress: Progress = silent) -> IndexedInput:
+def index(
+    path: Path,
+    write: WriteIndex,
+    progress: Progress = silent,
+    options: ReadingOptions = AS_RECORDED,
+) -> IndexedInput:
     """Find the index of a file in the cache, or build it. `-` is standard input."""
     try:
-        return find(path) or _build(path, _location(path), write, progress)
+        return find(path, options) or _build(
+            path, _location(path, options), write, progress, options
+        )
     except OverLimit as error:
         raise TraceError(f"{path} {error.message}", error.fix) from None
     except FileNotFoundError:
@@ -85,35 +94,39 @@ def index(path: Path, write: WriteIndex, progress: Progress = silent) -> Indexed
         raise TraceError(f"Cannot read {path}: {error.strerror or error}.") from None
 
 
-def _location(path: Path) -> Path | None:
+def _location(path: Path, options: ReadingOptions) -> Path | None:
     """Where a file's index belongs. A pipe has no identity, so its index is not kept."""
     if path == STDIN or not path.is_file():
         return None
     stat = path.stat()
-    key = path.resolve(), stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns, fingerprint()
+    key = path.resolve(), stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns, options, fingerprint()
     return cache_dir() / f"{short_hash(repr(key).encode())}.index"
 
 
 def _build(
-    path: Path, location: Path | None, write: WriteIndex, progress: Progress
+    path: Path,
+    location: Path | None,
+    write: WriteIndex,
+    progress: Progress,
+    options: ReadingOptions,
 ) -> IndexedInput:
     with (
         open(sys.stdin.fileno() if path == STDIN else path, "rb", closefd=path != STDIN) as file,
         _scratch(location) as scratch,
     ):
         out = IndexWriter(scratch)
-        write(file, os.fstat(file.fileno()).st_size, str(path.absolute()), out, progress)
+        write(file, os.fstat(file.fileno()).st_size, str(path.absolute()), out, progress, options)
         catalogue = IndexFile(out.file, verify=False).catalogue
         if isinstance(out.file, io.BytesIO):
-            return IndexedInput(path, catalogue, None, out.file.getvalue())
+            return IndexedInput(path, options, catalogue, None, out.file.getvalue())
         assert location is not None
         if not catalogue.parts:
-            return IndexedInput(path, catalogue, None)
+            return IndexedInput(path, options, catalogue, None)
         try:
             Path(scratch.name).replace(location)
         except OSError:  # Such as a cache that was cleared meanwhile.
-            return IndexedInput(path, catalogue, None, out.read(0, out.size))
-    return IndexedInput(path, catalogue, location, is_fresh=True)
+            return IndexedInput(path, options, catalogue, None, out.read(0, out.size))
+    return IndexedInput(path, options, catalogue, location, is_fresh=True)
 
 
 @contextmanager

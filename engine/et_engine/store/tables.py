@@ -31,11 +31,20 @@ def open_table(
 
     details = SideTables([_details_class(part)(_stored_entries(store, part.sections))])
     has_nodes = "et_event" in part.sections
+    file = TraceFile(
+        rank,
+        range(part.size),
+        label,
+        part.header,
+        part.metadata,
+        part.entries,
+        problems=tuple(problem.kind for problem in part.problems),
+    )
     return RankTables(
         kind=part.kind,
         has_times=part.has_times,
         identity=part.identity,
-        files=[TraceFile(rank, range(part.size), label, part.header, part.metadata, part.entries)],
+        files=[file],
         col=Columns(**{f.name: column(f.name, part.size) for f in fields(Columns)}),
         names=msgspec.json.decode(column("names", 0).tobytes()),
         categories=part.categories,

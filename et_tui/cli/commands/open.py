@@ -34,4 +34,12 @@ def show(request: Request, out: Output) -> None:
         return summarise(request, out)
     from et_tui.app import run
 
-    sys.exit(run(request.paths, request.scope, ascii_only=out.ascii_only, strict=request.strict))
+    sys.exit(
+        run(
+            request.paths,
+            request.scope,
+            ascii_only=out.ascii_only,
+            strict=request.strict,
+            options=request.options,
+        )
+    )

@@ -15,10 +15,12 @@ from et_engine.analysis.diff.opening import open_sides, warnings_of
 from et_engine.base.errors import TraceError
 from et_engine.base.privacy import frame_without_home, shareable
 from et_engine.base.progress import Progress
+from et_engine.base.reading_options import ReadingOptions
 from et_engine.model.scope import Scope
 from et_engine.workers.cluster import cluster_executor
 from et_tui.console.options import (
     TRACE_PATH,
+    reading_options,
     reports,
     scheduler_option,
     scope_options,
@@ -48,6 +50,7 @@ _OVERVIEW_ROWS, _ROWS = 8, 20
 @click.option("--step-b", type=int, metavar="N", help="B's step, if not that of --step.")
 @click.option("--node-b", type=int, metavar="ID", help="B's subtree, if not that of --node.")
 @strict_option
+@reading_options
 @scheduler_option
 @click.option("--markdown", is_flag=True, help="Print Markdown, to post on a pull request.")
 @click.option("--keep-header", is_flag=True, help="Keep host names and home folders in Markdown.")
@@ -61,6 +64,7 @@ def command(
     fail_above: float | None,
     scope: Scope,
     strict: bool,
+    options: ReadingOptions,
     scheduler: str | None,
     markdown: bool,
     keep_header: bool,
@@ -91,7 +95,7 @@ def command(
     markdown |= fail_above is not None and out.as_text and not text
     ways = [by or "op"] if by or not out.as_text else _OVERVIEW
     with nullcontext() if scheduler is None else cluster_executor(scheduler) as cluster:
-        opened = partial(open_sides, paths, scopes, strict, cluster)
+        opened = partial(open_sides, paths, scopes, strict, cluster, options=options)
         if out.as_text and sys.stdout.isatty() and not (markdown or text):
             sys.exit(_show_screen(f"{a.name} → {(b or a).name}", opened, by, out))
         with progress_bar() as progress:

@@ -44,7 +44,9 @@ def compare(state: State, a: Scope, b: Scope, path_of_a: Path | None = None) -> 
         from et_engine.analysis.diff import Side  # The app starts without these.
         from et_tui.subjects.diff.screen import diff_screen
 
-        job = state.job if path_of_a is None else open_job([path_of_a], progress=progress)
+        job = state.job
+        if path_of_a is not None:
+            job = open_job([path_of_a], options=job.options, progress=progress)
         return diff_screen(Side(job, a, progress), Side(state.job, b, progress), None, progress)
 
     state.shell.push(Loading(state.shell, "diff", load))

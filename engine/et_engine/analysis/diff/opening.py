@@ -6,6 +6,7 @@ from pathlib import Path
 
 from et_engine.analysis.diff.sides import Side
 from et_engine.base.progress import Progress, silent
+from et_engine.base.reading_options import AS_RECORDED, ReadingOptions
 from et_engine.job.opening import open_job
 from et_engine.model.scope import Scope
 
@@ -16,11 +17,15 @@ def open_sides(
     strict: bool,
     cluster: Executor | None = None,
     progress: Progress = silent,
+    *,
+    options: ReadingOptions = AS_RECORDED,
 ) -> tuple[Side, Side]:
     """A and B, whose later work runs on `cluster` too. A path that is given twice is read once."""
     jobs = {}
     for path in dict.fromkeys(paths):
-        jobs[path] = open_job([path], strict=strict, progress=progress, cluster=cluster)
+        jobs[path] = open_job(
+            [path], strict=strict, options=options, progress=progress, cluster=cluster
+        )
         jobs[path].cluster = cluster
     a, b = (Side(jobs[path], scope, progress) for path, scope in zip(paths, scopes, strict=True))
     return a, b
