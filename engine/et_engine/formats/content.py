@@ -3,10 +3,13 @@
 import codecs
 import json
 import tempfile
+from collections import deque
 from collections.abc import Iterator
 from contextlib import ExitStack
 from functools import cached_property, partial
 from pathlib import Path
+
+from isal import isal_zlib
 
 from et_engine.base.errors import WHAT_WE_READ
 from et_engine.base.limits import HeaderOverLimit
@@ -22,9 +25,24 @@ class Content(ExitStack):
         super().__init__()
         self.head = stream.head
         """The first bytes, which `chunks` yields too."""
-        self.chunks: Iterator[bytes] = stream.chunks
+        self._crc = self._size = 0
+        self._unread = self._summed(stream.chunks)
+        self.chunks: Iterator[bytes] = self._unread
         self.problems = Problems()
         self._plain_file = stream.path
+
+    def checksum(self) -> str:
+        """The CRC and the length of all the bytes, however they were packed. It reads the rest.
+
+        What users have stored hangs on this: changing it takes a migration.
+        """
+        deque(self._unread, maxlen=0)
+        return f"{self._crc:08x}-{self._size}"
+
+    def _summed(self, chunks: Iterator[bytes]) -> Iterator[bytes]:
+        for chunk in chunks:
+            self._crc, self._size = isal_zlib.crc32(chunk, self._crc), self._size + len(chunk)
+            yield chunk
 
     @cached_property
     def path(self) -> Path:

@@ -79,6 +79,7 @@ def _index_stream(
     with Content(stream) as content:
         file_format, writer = _format_of(content), PartWriter(out, progress, options)
         parts = [writer.close(built) for built in file_format.read(content, writer)]
+        checksum = content.checksum()
     if not parts:
         raise Unreadable(_NO_WHOLE_EVENT if CUT_OFF in content.problems else _NO_EVENTS)
     metadata = file_format.metadata_of(writer.header)

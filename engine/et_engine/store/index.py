@@ -70,6 +70,9 @@ class Part(msgspec.Struct, kw_only=True):
     categories: list[str]
     member: str = ""
     identity: str = ""
+    """A digest of the table as built, which a better reader changes."""
+    key: str = ""
+    """A checksum of the file's bytes, with the rank if it holds several. No reader changes it."""
     metadata: Metadata = Metadata()
     header: msgspec.Raw = msgspec.Raw(b"{}")
     problems: list[Problem] = []
