@@ -98,7 +98,7 @@ class Timeline:
 
     def __init__(self, outline: Outline, scope: Scope) -> None:
         self._outline, self._trace = outline, outline.trace
-        self.start, end = scope.window(self._trace)
+        self.start, end = scope.extent(self._trace)
         self.end = max(end, self.start + 1)
         self.tracks = [track for track in self._tracks(scope) if track.busy]
         self._children = lru_cache(maxsize=2048)(self._spans_under)
@@ -173,8 +173,8 @@ class Timeline:
 
 
 def work_on_streams(trace: RankTrace, scope: Scope) -> Iterator[tuple[int, Ints]]:
-    """Each stream's root, with the work on it that may touch the scope's window."""
-    col, window = trace.col, scope.window(trace)
+    """Each stream's root, with the work on it that may touch the scope's extent."""
+    col, window = trace.col, scope.extent(trace)
     for track, root, is_stream in trace.tracks["track", "id", "is_stream"].rows():
         if is_stream:
             ids = trace.stream_events(track)

@@ -27,7 +27,7 @@ def finish(tree: ArrangedTree, put: Put) -> BuiltPart:
     is_op = np.array([text == OP_CATEGORY for text in tree.categories]).take(tree.category)
     put("name", tree.name)
     put("category", tree.category)
-    del tree.name, tree.category
+    del tree.category
 
     times, kind, span = tree.times, tree.kind, None
     on_device = np.flatnonzero(among(kind, DEVICE))
@@ -40,7 +40,9 @@ def finish(tree: ArrangedTree, put: Put) -> BuiltPart:
         span = _measure_processes(times, kind, tracks)
         put("self_time", times.self_time)
         del times.self_time
-    put("step", steps.step_column(tree, found, on_device))
+    found, step = steps.measure(tree, found, by_stream)
+    put("step", step)
+    del step, tree.name
     if times:
         put("device", launches.own_device_time(tree.parent, kind, times.dur, is_op))
         put("device_total", forest.subtree_sums(times.dur * among(kind, DEVICE_WORK), tree.size))

@@ -3,6 +3,7 @@
 import numpy as np
 
 from et_engine.arrays.types import NONE, Ints
+from et_engine.build import periods
 from et_engine.build.tree import ArrangedTree, StepRule
 from et_engine.model.categories import STEP_NAME
 from et_engine.model.schema import Kind
@@ -27,10 +28,19 @@ def mark_steps(tree: ArrangedTree) -> list[Step]:
     return steps
 
 
-def step_column(tree: ArrangedTree, steps: list[Step], on_device: Ints) -> Ints:
+def measure(tree: ArrangedTree, steps: list[Step], by_stream: Ints) -> tuple[list[Step], Ints]:
+    """The steps with their periods, and the `step` column."""
     if not steps:
-        return np.full(len(tree.kind), NONE, np.int32)
-    numbers, marks = np.array([(each.step, each.id) for each in steps]).T
+        return steps, np.full(len(tree.kind), NONE, np.int32)
+    index = _index_of_step(tree, steps, by_stream)
+    steps = periods.with_periods(tree, steps, index, by_stream)
+    steps[-1].is_finished = periods.is_last_finished(tree, steps, index)
+    return steps, np.array([*(each.step for each in steps), NONE], np.int32)[index]
+
+
+def _index_of_step(tree: ArrangedTree, steps: list[Step], on_device: Ints) -> Ints:
+    """For each node, the place of its step in `steps`, or NONE."""
+    numbers, marks = np.arange(len(steps)), np.array([each.id for each in steps])
     moments = _moments(tree)
     if tree.step_rule is StepRule.SOURCE_ID:
         ends = np.array([moments[mark : mark + tree.size[mark]].max() + 1 for mark in marks])
@@ -38,8 +48,8 @@ def step_column(tree: ArrangedTree, steps: list[Step], on_device: Ints) -> Ints:
         ends = moments[marks] + [each.dur_ns or 0 for each in steps]
     step = _steps_at(moments, numbers, moments[marks], ends)
     if tree.step_rule is StepRule.START_OR_ANCESTOR:
-        for each in steps:
-            step[each.id : each.id + tree.size[each.id]] = each.step
+        for at, mark in enumerate(marks.tolist()):
+            step[mark : mark + tree.size[mark]] = at
     launched = on_device[tree.kind[tree.parent[on_device]] > Kind.STREAM]
     step[launched] = step[tree.parent[launched]]
     step[tree.kind <= Kind.STREAM] = NONE

@@ -49,7 +49,10 @@ def join_tables(tables: list[RankTables], base_ns: int) -> RankTables:
                 table,
                 files=[replace(table.files[0], ids=ids, shift_ns=shift)],
                 tracks=[_moved(track, id=first_id, process=first_id) for track in table.tracks],
-                steps=[_moved(step, id=first_id, start_ns=shift) for step in table.steps],
+                steps=[
+                    _moved(step, id=first_id, start_ns=shift, period_start_ns=shift)
+                    for step in table.steps
+                ],
                 by_stream=table.by_stream + first_id,
                 instants=Instants(
                     name=name_codes[instants.name],

@@ -5,7 +5,10 @@ from __future__ import annotations
 from dataclasses import dataclass, replace
 from functools import cached_property
 
+import msgspec
+
 from et_engine.base.lazy import pl
+from et_engine.base.problems import CUT_OFF
 from et_engine.job.join import join_tables
 from et_engine.job.link.linking import link
 from et_engine.job.sources import Recording, Source
@@ -13,6 +16,7 @@ from et_engine.model.keys import RankKeys
 from et_engine.model.place import RankPlace
 from et_engine.model.table import RankTables, step_frame, track_frame
 from et_engine.model.trace import RankTrace
+from et_engine.model.tracks import Step
 from et_engine.store.index import IndexFile
 from et_engine.store.results import cached_frame
 
@@ -47,8 +51,8 @@ class RankFiles:
     def step_frame(self) -> pl.DataFrame:
         """`RankTrace.steps` with the job's ids, without opening the rank."""
         frames = [
-            place.in_job(step_frame(source.part.steps, place.rank)).with_columns(
-                pl.col("start_ns") + self.shift_of(source)
+            place.in_job(step_frame(_steps_of(source), place.rank)).with_columns(
+                pl.col("start_ns", "period_start_ns") + self.shift_of(source)
             )
             for source, place in self._placed()
         ]
@@ -76,7 +80,8 @@ class RankFiles:
         def table(source: Source) -> RankTables:
             if id(source.indexed) not in indexes:
                 indexes[id(source.indexed)] = source.store()
-            return source.table(self.place.rank, indexes[id(source.indexed)])
+            opened = source.table(self.place.rank, indexes[id(source.indexed)])
+            return replace(opened, steps=_steps_of(source))
 
         runs = [each for each in self.recordings if not each.is_capture]
         tables, doubts = [table(each.main) for each in runs], list[str]()
@@ -94,3 +99,15 @@ class RankFiles:
             placed.append((recording.main, place))
             place = place.after(recording.main.part.size, len(recording.main.part.tracks))
         return placed
+
+
+def _steps_of(source: Source) -> list[Step]:
+    """A file's steps. The last is unfinished if the file ends before it did."""
+    part = source.part
+    if not part.steps or not part.problems:
+        return part.steps
+    codes, last = {problem.kind.code for problem in part.problems}, part.steps[-1]
+    ends_with_file = part.span and (last.start_ns or 0) + (last.dur_ns or 0) >= part.span[1]
+    if CUT_OFF.code in codes or ("left-open" in codes and ends_with_file):
+        return [*part.steps[:-1], msgspec.structs.replace(last, is_finished=False)]
+    return part.steps

@@ -17,7 +17,7 @@ class Scope:
 
     rank: int | None = None
     step: int | None = None
-    """All that began during `ProfilerStep#N` on any thread, and the device work it launched."""
+    """All that began during this step on any thread, and the device work it launched."""
     node: int | None = None
     """The subtree of this id."""
     annotation: str | None = None
@@ -43,9 +43,14 @@ class Scope:
         return trace.selection(self).anchor
 
     def window(self, trace: "RankTrace") -> tuple[int, int]:
-        """From its start to the later of its end and the end of the device work it launched."""
+        """The time that it accounts for: a step's period, and otherwise its `extent`."""
         require_times(trace)
         return trace.selection(self).window
+
+    def extent(self, trace: "RankTrace") -> tuple[int, int]:
+        """From its start to the later of its end and the end of the device work it launched."""
+        require_times(trace)
+        return trace.selection(self).extent
 
     def describe(self, trace: "RankTrace") -> str:
         """A few words for a title."""

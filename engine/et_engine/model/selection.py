@@ -15,6 +15,7 @@ from et_engine.base.errors import TraceError
 from et_engine.base.words import spell
 from et_engine.model.schema import ANNOTATIONS, DEVICE, DEVICE_WORK, HOST, ROOTS, Kind, among
 from et_engine.model.scope import Scope, no_such_rank
+from et_engine.model.tracks import Step
 
 if TYPE_CHECKING:
     from et_engine.model.trace import RankTrace
@@ -32,13 +33,17 @@ class Selection:
         span = range(len(trace))
         self.anchor: int | None = None
         self._marks: list[int] = []
+        self.steps: list[Step] = []
+        """The step that the scope is, if it is one. Several files may each hold that number."""
         if scope.step is not None:
-            self._marks = self._step_nodes(scope.step)
+            self.steps = self._numbered(scope.step)
+            self._marks = [step.id for step in self.steps if step.id is not None]
             self.anchor = self._marks[0] if len(self._marks) == 1 else None
         if scope.node is not None:
             if scope.node not in span:
                 raise no_such_node(trace.label, scope.node, scope.rank, span)
             self.anchor, self._marks = scope.node, [scope.node]
+            self.steps = [step for step in trace.table.steps if step.id == scope.node]
             span = range(scope.node, scope.node + int(trace.col.size[scope.node]))
         self.rows: Ints | slice = slice(span.start, span.stop)
         if scope.node is None:
@@ -48,6 +53,7 @@ class Selection:
         if scope.annotation is not None:
             self.anchor = self._instance(scope.annotation, scope.instance)
             self._marks = [self.anchor]
+            self.steps = [step for step in trace.table.steps if step.id == self.anchor]
             self.rows = begun_during(trace, self.anchor)
 
     @property
@@ -57,6 +63,15 @@ class Selection:
 
     @cached_property
     def window(self) -> tuple[int, int]:
+        if not self.steps:
+            return self.extent
+        periods = [(step.period_start_ns or 0, step.period_ns or 0) for step in self.steps]
+        return min(start for start, _ in periods), max(map(sum, periods))
+
+    @cached_property
+    def extent(self) -> tuple[int, int]:
+        if self.steps and not self._marks:
+            return min(step.start_ns or 0 for step in self.steps), self.window[1]
         col, marks, rows = self._trace.col, self._marks, self.rows
         kind = self._trace.kind_of(marks[0]) if marks else None
         if kind is None or kind in ROOTS:
@@ -75,9 +90,9 @@ class Selection:
         ends = np.concatenate((marks, work))
         return int(col.start[marks].min()), int((col.start[ends] + col.dur[ends]).max())
 
-    def _step_nodes(self, number: int) -> list[int]:
+    def _numbered(self, number: int) -> list[Step]:
         steps = self._trace.table.steps
-        if found := [step.id for step in steps if step.step == number]:
+        if found := [step for step in steps if step.step == number]:
             return found
         raise no_such_step(self._trace.label, number, {step.step for step in steps})
 

@@ -19,7 +19,17 @@ class Track(msgspec.Struct, array_like=True):
 
 
 class Step(msgspec.Struct, array_like=True):
+    """One pass of the program's loop. docs/steps.md says how they are found and measured."""
+
     step: int
-    id: int
+    id: int | None
+    """Its node. One that was found between optimizer steps or in a run of kernels has none."""
     start_ns: int | None
     dur_ns: int | None
+    """Its time on the host."""
+    period_start_ns: int | None = None
+    """The later of its own start and the end of the step before."""
+    period_ns: int | None = None
+    """What it costs: from then until it and all the device work that it launched have ended."""
+    is_finished: bool = True
+    """False for a last step that is empty or partial, which belongs in no mean."""

@@ -161,7 +161,7 @@ def _instants(trace: RankTrace, scope: Scope, ids: Ints, place: list[Event]) -> 
     instants = trace.table.instants
     wanted = (instants.track != NONE) & np.isin(instants.track, trace.col.track[ids])
     if not scope.is_whole:
-        start, end = scope.window(trace)
+        start, end = scope.extent(trace)
         wanted &= (instants.time >= start) & (instants.time <= end)
     rows = np.flatnonzero(wanted)
     recorded = trace.raw_events(instants.event[rows])

@@ -13,7 +13,6 @@ if TYPE_CHECKING:
 
     from et_engine.analysis.gpu import GpuTime
     from et_engine.job.job import Job
-    from et_engine.model.trace import RankTrace
 
 _PIPED_WIDTH = 110
 
@@ -62,7 +61,6 @@ def command(request: Request, by: str | None, out: Output) -> None:
             out.paragraph(among)
             out.line()
         _draw(gpu, by, out)
-        _say_what_is_covered(trace, scope, by in (None, "step") and len(gpu.steps) > 0, out)
 
 
 def _rank_that_matters(job: "Job", scope: Scope, ranks: "pl.DataFrame") -> tuple[int, str]:
@@ -74,21 +72,6 @@ def _rank_that_matters(job: "Job", scope: Scope, ranks: "pl.DataFrame") -> tuple
         if late and late.rank in ranks["rank"]:
             return late.rank, "which the others wait for"
     return ranks["rank"][ranks["compute_ns"].arg_max() or 0], "which computes longest"
-
-
-def _say_what_is_covered(trace: "RankTrace", scope: Scope, shows_steps: bool, out: Output) -> None:
-    from et_engine.analysis.gpu.lag import lag_of, outlasts_steps
-    from et_tui.subjects.gpu import text as gpu_text
-
-    lag = lag_of(trace, scope)
-    notes = [f"window: {gpu_text.window_words(lag)}"] if lag else []
-    if shows_steps and (lag or outlasts_steps(trace, scope)):
-        notes.append("step: what ran during its time on the host, whichever step launched it")
-    if notes:
-        out.line()
-        out.line(" The GPU runs behind the host, so the figures cover different work.")
-    for note in notes:
-        out.line(f"   {note}")
 
 
 def _draw(gpu: "GpuTime", by: str | None, out: Output) -> None:

@@ -7,7 +7,6 @@ import polars as pl
 
 from et_engine.analysis.gpu import GpuTime, gpu_time, queue_depth
 from et_engine.analysis.gpu.breakdown import step_split
-from et_engine.analysis.gpu.lag import lag_of, outlasts_steps
 from et_engine.analysis.gpu.work import has_device
 from et_engine.arrays.types import Ints
 from et_engine.model.scope import Scope
@@ -21,7 +20,7 @@ from et_tui.toolkit import theme
 from et_tui.toolkit.keys import key
 from et_tui.toolkit.tasks import Task
 from et_tui.toolkit.widgets import bars
-from et_tui.toolkit.widgets.lines import Line, fit, joined, paragraph
+from et_tui.toolkit.widgets.lines import Line, fit, joined
 from et_tui.toolkit.widgets.rows import Rows
 
 feature = Feature(order=60)
@@ -34,15 +33,12 @@ class _Answer(NamedTuple):
     gpu: GpuTime
     steps: pl.DataFrame
     """All of the rank's, whatever the scope, since a step stands out only beside the others."""
-    note: str
-    """Empty unless the GPU runs behind the host."""
 
 
 def _measure(trace: RankTrace, scope: Scope) -> _Answer:
     gpu = gpu_time(trace, scope)
     steps = trace.cached_on_disk("step split", lambda: step_split(trace))
-    lag = lag_of(trace, scope)
-    return _Answer(gpu, steps, gpu_text.behind(lag) if lag or outlasts_steps(trace, scope) else "")
+    return _Answer(gpu, steps)
 
 
 class _Tables(Rows):
@@ -90,8 +86,8 @@ class _Tables(Rows):
 
     def draw(self, width: int, height: int) -> Sequence[Line]:
         first, *others = (self._section(table, width) for table in self._order())
-        gpu, _, note = self._answer
-        lines = [*gpu_text.overview(gpu, width), *paragraph(note, width, theme.DIM), first.heading]
+        gpu = self._answer.gpu
+        lines = [*gpu_text.overview(gpu, width), first.heading]
         self.heading = len(lines)
         wanted = sum(1 + len(section.rows) for section in others[:1])
         spare = height - self.heading - min(self.count, max(_FEWEST_ROWS, height // 3))
@@ -128,7 +124,7 @@ class _Tables(Rows):
         return [table for table in _TABLES[at:] + _TABLES[:at] if len(self._frames[table])]
 
     def _section(self, table: str, width: int) -> GpuSection:
-        gpu, steps, _ = self._answer
+        gpu, steps = self._answer
         if table == "steps":
             return gpu_text.steps(steps, width)
         return gpu_text.streams(gpu, width) if table == "streams" else gpu_text.delays(gpu, width)

@@ -15,7 +15,6 @@ if TYPE_CHECKING:
     import polars as pl
 
     from et_engine.analysis.gpu import GpuTime
-    from et_engine.analysis.gpu.lag import Lag
 
 Row = dict[str, Any]
 
@@ -68,23 +67,6 @@ def overview(gpu: "GpuTime", width: int) -> list[Line]:
         hidden = _COMPUTE._replace(key="hidden_ns", word="overlaps compute")
         lines.append(split("comm", comm, (hidden, _COMM._replace(word="exposed"))))
     return lines
-
-
-def window_words(lag: "Lag") -> str:
-    """What a window holds, when that is not just the scope's own work in its own time."""
-    own, other = units.duration(lag.own_ns), units.duration(lag.other_ns)
-    busy = f"{own} busy with that" + (f", {other} with other work" if lag.other_ns else "")
-    return f"from its start to the end of its work: {busy}"
-
-
-def behind(lag: "Lag | None") -> str:
-    """Why the window and the steps disagree, in the two lines that a pane can spare."""
-    step = "whatever ran during its time on the host"
-    if lag is None:
-        return f"The GPU runs behind the host. A step holds {step}."
-    own, other = units.duration(lag.own_ns), units.duration(lag.other_ns)
-    held = f"{own} of this scope's work" + (f" and {other} of other work" if lag.other_ns else "")
-    return f"The GPU runs behind the host. The window holds {held}; a step, {step}."
 
 
 def streams(gpu: "GpuTime", width: int) -> GpuSection:

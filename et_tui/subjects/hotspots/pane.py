@@ -151,7 +151,7 @@ class _HotspotCalls(AnalysisPane[Ints]):
 
     def show(self, result: Ints) -> None:
         trace = self.state.trace
-        origin = self.state.scope.window(trace)[0] if trace.has_times else 0
+        origin = self.state.scope.extent(trace)[0] if trace.has_times else 0
         self._table.show(
             Nodes(trace, result, origin),
             columns=with_job_ids(_call_columns(trace), trace),

@@ -2,20 +2,17 @@
 
 from typing import Any
 
-from et_engine.analysis.gpu.lag import lag_of, outlasts_steps
 from et_engine.analysis.link_coverage import LinkCoverage
 from et_engine.base import units
 from et_engine.base.words import spell
 from et_engine.model.scope import Scope
 from et_engine.model.trace import RankTrace
-from et_tui.subjects.gpu.text import window_words
 
 _MOST_STEPS = 8
 
 
 def overview(facts: dict[str, Any], trace: RankTrace, scope: Scope) -> dict[str, str]:
     """A line for each title, from what `summary` gives."""
-    lag = lag_of(trace, scope)
     counts, steps, device = facts["counts"], facts["steps"], facts["device"]
     lines = {
         "counts": ", ".join(
@@ -27,7 +24,7 @@ def overview(facts: dict[str, Any], trace: RankTrace, scope: Scope) -> dict[str,
     if facts["link"]:
         lines["linked"] = str(LinkCoverage(**facts["link"]))
     if len(steps):
-        lengths = steps["dur_ns"].drop_nulls()
+        lengths = steps.filter("is_finished")["period_ns"].drop_nulls()
         lines["steps"] = spell("step", sorted(set(steps["step"])))
         if len(lengths) > (_MOST_STEPS if len(facts["ranks"]) == 1 else 0):
             low, middle, high = map(
@@ -36,19 +33,13 @@ def overview(facts: dict[str, Any], trace: RankTrace, scope: Scope) -> dict[str,
             lines["steps"] += f": median {middle}, from {low} to {high}"
         elif len(lengths):
             lines["steps"] += ": " + ", ".join(map(units.duration, lengths))
-        if len(lengths) and (lag or outlasts_steps(trace, scope)):
-            lines["steps"] += " on the host, which the GPU runs behind"
     if device:
-        whose = "of the work that it launched" if lag else "event"
         parts = ("compute", "exposed_comm", "exposed_memory", "idle")
-        lines["GPU"] = f"{units.duration(device['span_ns'])}, first to last {whose}: " + ", ".join(
+        lines["GPU"] = f"{units.duration(device['span_ns'])}, first to last event: " + ", ".join(
             f"{units.share(device[f'{part}_ns'] / device['span_ns'])} {part.replace('_', ' ')}"
             for part in parts
             if device[f"{part}_ns"]
         )
-    if lag:
-        where = f" on rank {trace.rank}" if len(facts["ranks"]) > 1 else ""
-        lines["window"] = f"{units.duration(lag.window_ns)}{where}, {window_words(lag)}"
     if not facts["has_times"]:
         lines["times"] = "none in this file: add its Kineto trace, or replay it"
     return lines

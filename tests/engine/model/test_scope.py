@@ -48,7 +48,8 @@ def test_a_step_covers_other_threads_and_the_kernels_that_it_launched(trace):
 
 def test_a_window_runs_on_to_the_end_of_the_device_work(trace):
     assert Scope(step=1).window(trace) == (0, 120)
-    assert Scope(step=2).window(trace) == (100, 200)
+    assert Scope(step=2).extent(trace) == (100, 200)
+    assert Scope(step=2).window(trace) == (120, 200)
 
 
 def test_an_annotation_covers_what_other_threads_began_meanwhile(trace):

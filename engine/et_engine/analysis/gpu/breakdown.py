@@ -60,7 +60,8 @@ class GpuTime:
 
 def gpu_time(trace: RankTrace, scope: Scope) -> GpuTime:
     """Measure a scope's window, whoever launched the work in it. Raises if there is none."""
-    window, streams = scope.window(trace), work_by_stream(trace, scope)
+    window = scope.window(trace)
+    streams = work_by_stream(trace, window)
     if not streams:
         raise no_work(trace)
     work = joined(trace, streams)
@@ -93,7 +94,7 @@ def gpu_time(trace: RankTrace, scope: Scope) -> GpuTime:
 def step_split(trace: RankTrace) -> pl.DataFrame:
     """`GpuTime.steps` for all of a rank's steps, without the rest."""
     steps = step_times(trace)
-    work = work_during(trace, WHOLE)
+    work = work_during(trace, WHOLE.window(trace))
     starts = steps["start_ns"].to_numpy()
     return steps.hstack(_split(work, starts, starts + steps["dur_ns"].to_numpy()))
 

@@ -34,8 +34,9 @@ class QueueDepth:
 
 
 def queue_depth(trace: RankTrace, scope: Scope) -> QueueDepth:
-    """The queues of all streams of one rank, added up."""
-    return QueueDepth.of(work_during(trace, scope), scope.window(trace))
+    """The queues of all streams of one rank, added up, over all that a timeline shows."""
+    extent = scope.extent(trace)
+    return QueueDepth.of(work_during(trace, extent), extent)
 
 
 def _peaks(times: Ints, depths: Ints, edges: Ints) -> Ints:

@@ -10,7 +10,6 @@ from et_engine.arrays.coverage import Coverage
 from et_engine.arrays.types import Ints, Mask
 from et_engine.base.errors import NotRecorded
 from et_engine.model.schema import DEVICE_WORK, Kind, among
-from et_engine.model.scope import Scope
 from et_engine.model.trace import RankTrace
 
 COMPUTE = DEVICE_WORK - {Kind.COMM, Kind.MEMCPY, Kind.MEMSET}
@@ -66,9 +65,9 @@ class DeviceWork:
         return Coverage(self.start, self.end)
 
 
-def work_by_stream(trace: RankTrace, scope: Scope) -> dict[int, DeviceWork]:
+def work_by_stream(trace: RankTrace, window: tuple[int, int]) -> dict[int, DeviceWork]:
     """For each track of one rank, what ran or was queued in the window, whoever launched it."""
-    start, end = scope.window(trace)
+    start, end = window
     found = {}
     for track in trace.tracks.filter(is_stream=True)["track"]:
         work = DeviceWork(trace, _near(trace, trace.stream_events(track), start, end))
@@ -84,9 +83,9 @@ def joined(trace: RankTrace, streams: dict[int, DeviceWork]) -> DeviceWork:
     return DeviceWork.by_start(trace, ids)
 
 
-def work_during(trace: RankTrace, scope: Scope) -> DeviceWork:
+def work_during(trace: RankTrace, window: tuple[int, int]) -> DeviceWork:
     """As `work_by_stream`, with all streams in one order."""
-    return joined(trace, work_by_stream(trace, scope))
+    return joined(trace, work_by_stream(trace, window))
 
 
 def has_device(trace: RankTrace) -> bool:

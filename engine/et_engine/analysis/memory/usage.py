@@ -134,7 +134,7 @@ def _window(trace: RankTrace, scope: Scope, found: list[MemoryPool]) -> tuple[in
     if anchor is not None and trace.kind_of(anchor) not in ROOTS | DEVICE:
         start = trace.col.start.item(anchor)
         return start, start + max(1, trace.col.dur.item(anchor))
-    start, end = scope.window(trace)
+    start, end = scope.extent(trace)
     if scope.is_whole:
         start = min(start, *(int(pool.time[0]) for pool in found))
         end = max(end, *(int(pool.time[-1]) + 1 for pool in found))

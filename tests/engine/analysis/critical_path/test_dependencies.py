@@ -296,9 +296,8 @@ BACKLOG = (
 )
 
 
-def test_a_step_lasts_until_its_kernels_end_and_inherits_the_backlog():
+def test_a_step_lasts_until_its_kernels_end_and_begins_when_the_backlog_has():
     assert walked(path_of(*BACKLOG, step=2)) == [
-        ("gpu_compute", "of step 1", 20, 50),
         ("kernel_gap", "of step 2", 50, 51),
         ("gpu_compute", "of step 2", 51, 90),
     ]

@@ -14,7 +14,6 @@ from tests.engine.analysis.critical_path.events import (
     path_of,
     predicted,
     slacks,
-    step,
 )
 
 
@@ -74,5 +73,5 @@ def test_slack_is_zero_on_the_path_and_the_spare_time_off_it(path):
 
 def test_work_that_the_window_does_not_wait_for_has_unlimited_slack():
     before = launch(0, 5, 1), kernel("earlier", 8, 50, 1)
-    path = path_of(*before, step(1, 10, 100), op("work", 10, 100), step=1)
+    path = path_of(*before, annotation("part", 10, 100), op("work", 10, 100), annotation="part")
     assert (path.length_ns, slacks(path)["earlier"]) == (90 * US, None)

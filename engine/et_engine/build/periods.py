@@ -1,0 +1,86 @@
+"""What each step costs, and whether the last one ran to its end."""
+
+import numpy as np
+from msgspec.structs import replace
+
+from et_engine.arrays.types import NONE, Ints, Mask
+from et_engine.build.tree import ArrangedTree
+from et_engine.model.schema import DEVICE_WORK, Kind, among
+from et_engine.model.tracks import Step
+
+
+def with_periods(tree: ArrangedTree, steps: list[Step], index: Ints, by_stream: Ints) -> list[Step]:
+    """Give each step its period. `index` is each node's place in `steps`, or NONE."""
+    if not steps or not tree.times:
+        return steps
+    times = tree.times
+    work = by_stream[among(tree.kind[by_stream], DEVICE_WORK)]
+    starts = np.array([each.start_ns for each in steps])
+    is_earlier = _queued_before(tree, work, int(starts[0]))
+    earlier, own = work[is_earlier], work[~is_earlier & (index[work] != NONE)]
+    ends = starts + [each.dur_ns for each in steps]
+    # Threads or processes may each mark the same step, which has one period.
+    numbers = np.array([each.step for each in steps])
+    is_new = np.append(True, (numbers[1:] != numbers[:-1]) | (starts[1:] >= ends[:-1]))
+    np.maximum.at(ends, index[own], times.start[own] + times.dur[own])
+    firsts = np.flatnonzero(is_new)
+    before = (times.start[earlier] + times.dur[earlier]).max(initial=starts[0])
+    reach = np.maximum.accumulate(np.append(before, np.maximum.reduceat(ends, firsts)))
+    begins = np.maximum(starts[firsts], reach[:-1])
+    which = np.cumsum(is_new) - 1
+    periods = zip(steps, begins[which].tolist(), (reach[1:] - begins)[which].tolist(), strict=True)
+    return [replace(each, period_start_ns=at, period_ns=length) for each, at, length in periods]
+
+
+def _queued_before(tree: ArrangedTree, work: Ints, moment: int) -> Mask:
+    """Which of this device work was queued before `moment`.
+
+    What was launched before the recording began has no call. Streams run in order, so it is
+    known by running ahead of all that has one.
+    """
+    assert tree.times
+    start, call = tree.times.start, tree.parent[work]
+    has_call = tree.kind[call] > Kind.STREAM
+    is_earlier: Mask = np.where(has_call, start[call], start[work]) < moment
+    if has_call.any() and not has_call.all():
+        tracks, never = tree.track[work], np.iinfo(np.int64).max
+        first = np.full(len(tree.tracks), never)
+        np.minimum.at(first, tracks[has_call], start[work[has_call]])
+        first[first == never] = first.min()
+        is_earlier |= ~has_call & (start[work] < first[tracks])
+    return is_earlier
+
+
+def is_last_finished(tree: ArrangedTree, steps: list[Step], index: Ints) -> bool:
+    """Whether the last `ProfilerStep` holds a whole pass of the loop.
+
+    The profiler opens one after each `prof.step()` and closes it when it stops, whatever ran in
+    between. So it is judged by the others: it is empty, or breaks off, or does far less.
+    """
+    if len({each.step for each in steps[-2:]}) < 2:
+        return True
+    ops = np.flatnonzero(tree.kind == Kind.OP)
+    if not len(ops):
+        ops = np.flatnonzero(among(tree.kind, DEVICE_WORK))
+    where = index[ops]
+    counts = np.bincount(where + 1, minlength=len(steps) + 1)[1:]
+    last, fewest = counts[-1], counts[:-1].min()
+    if last >= fewest:
+        return True
+    if not last:
+        return False
+    if tree.times and _working_time(tree, steps[-1]) >= min(s.dur_ns or 0 for s in steps[:-1]):
+        return True
+    own, previous = (tree.name[ops[where == len(steps) - back]] for back in (1, 2))
+    breaks_off = np.array_equal(own, previous[: len(own)])
+    # One other step is a poor measure: it may be the warm-up.
+    has_measure, is_far_less = len(steps) > 2, 2 * last < fewest
+    return not (breaks_off or is_far_less if has_measure else breaks_off and is_far_less)
+
+
+def _working_time(tree: ArrangedTree, step: Step) -> int:
+    """Its time on the host, less the wait for the device with which the profiler stops."""
+    assert tree.times and step.id is not None
+    below = slice(step.id, step.id + tree.size[step.id])
+    waited = tree.times.dur[below][tree.kind[below] == Kind.SYNC].sum()
+    return (step.dur_ns or 0) - int(waited)
