@@ -94,7 +94,7 @@ def gpu_time(trace: RankTrace, scope: Scope) -> GpuTime:
 def step_split(trace: RankTrace) -> pl.DataFrame:
     """`GpuTime.steps` for all of a rank's steps, without the rest."""
     steps = step_times(trace)
-    work = work_during(trace, WHOLE.window(trace))
+    work = work_during(trace, WHOLE)
     starts = steps["start_ns"].to_numpy()
     return steps.hstack(_split(work, starts, starts + steps["dur_ns"].to_numpy()))
 

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from et_engine.analysis.gpu.work import DeviceWork, work_during
+from et_engine.analysis.gpu.work import DeviceWork, joined, work_by_stream
 from et_engine.arrays.types import Ints
 from et_engine.model.scope import Scope
 from et_engine.model.trace import RankTrace
@@ -36,7 +36,7 @@ class QueueDepth:
 def queue_depth(trace: RankTrace, scope: Scope) -> QueueDepth:
     """The queues of all streams of one rank, added up, over all that a timeline shows."""
     extent = scope.extent(trace)
-    return QueueDepth.of(work_during(trace, extent), extent)
+    return QueueDepth.of(joined(trace, work_by_stream(trace, extent)), extent)
 
 
 def _peaks(times: Ints, depths: Ints, edges: Ints) -> Ints:

@@ -10,6 +10,7 @@ from et_engine.arrays.coverage import Coverage
 from et_engine.arrays.types import Ints, Mask
 from et_engine.base.errors import NotRecorded
 from et_engine.model.schema import DEVICE_WORK, Kind, among
+from et_engine.model.scope import Scope
 from et_engine.model.trace import RankTrace
 
 COMPUTE = DEVICE_WORK - {Kind.COMM, Kind.MEMCPY, Kind.MEMSET}
@@ -83,9 +84,9 @@ def joined(trace: RankTrace, streams: dict[int, DeviceWork]) -> DeviceWork:
     return DeviceWork.by_start(trace, ids)
 
 
-def work_during(trace: RankTrace, window: tuple[int, int]) -> DeviceWork:
+def work_during(trace: RankTrace, scope: Scope) -> DeviceWork:
     """As `work_by_stream`, with all streams in one order."""
-    return joined(trace, work_by_stream(trace, window))
+    return joined(trace, work_by_stream(trace, scope.window(trace)))
 
 
 def has_device(trace: RankTrace) -> bool:

@@ -8,6 +8,7 @@ from tests.build import id_of, trace_of
 from tests.engine.analysis.critical_path.events import (
     TWO_STREAMS,
     US,
+    annotation,
     kernel,
     launch,
     op,
