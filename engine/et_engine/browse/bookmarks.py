@@ -5,7 +5,7 @@ handed out with those of the open rank.
 """
 
 import fcntl
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
@@ -22,6 +22,8 @@ from et_engine.browse import migration
 from et_engine.job.across import split
 from et_engine.job.job import Job
 from et_engine.model.keys import RankKeys, StoredFile
+from et_engine.model.landmarks import thread_of
+from et_engine.model.schema import ROOTS, among
 from et_engine.model.scope import Scope
 from et_engine.model.trace import RankTrace
 
@@ -40,6 +42,8 @@ class Bookmark(msgspec.Struct, frozen=True):
     start_ns: int | None
     source_id: int | None
     note: str = ""
+    thread: str | None = None
+    dur_ns: int | None = None
 
 
 class _BookmarkVersion(msgspec.Struct):
@@ -208,7 +212,9 @@ def _describe(trace: RankTrace, node: int, note: str) -> Bookmark:
     start = trace.col.start.item(node) if trace.has_times else None
     source = trace.col.source_id.item(node)
     source_id = None if source == NONE else source
-    return Bookmark(node, trace.rank, trace.name(node), start, source_id, note)
+    dur = trace.col.dur.item(node) if trace.has_times else None
+    thread = thread_of(trace, node)
+    return Bookmark(node, trace.rank, trace.name(node), start, source_id, note, thread, dur)
 
 
 def _in_file(mark: Bookmark, file: StoredFile) -> Bookmark:
@@ -223,18 +229,29 @@ def _in_rank(trace: RankTrace, key: str, mark: Bookmark) -> Bookmark:
         mark = replace(mark, node=NONE, start_ns=None)
     elif mark.start_ns is not None:
         mark = replace(mark, start_ns=mark.start_ns + file.shift_ns)
-    # Where there are times they tell the node, whichever ET node it is linked to.
-    if mark.start_ns is not None:
-        column, value = trace.col.start, mark.start_ns
-    else:
-        column, value = trace.col.source_id, NONE if mark.source_id is None else mark.source_id
-    node = file.first_id + mark.node
-    if not (node in file.ids and column[node] == value and trace.name(node) == mark.name):
-        fitting = [
-            n for n in np.flatnonzero(column == value).tolist() if trace.name(n) == mark.name
-        ]
-        is_told = mark.start_ns is not None or mark.source_id is not None
-        node = min(fitting if is_told else [], key=lambda n: n not in file.ids, default=NONE)
+    node = _find(trace, mark, file)
     if node == NONE:
         return replace(mark, node=NONE, rank=trace.rank)
     return _describe(trace, node, mark.note)
+
+
+def _find(trace: RankTrace, mark: Bookmark, file: StoredFile) -> int:
+    """The node that the bookmark describes. Its stored id only decides between equals."""
+    col, former = trace.col, file.first_id + mark.node
+
+    def named(ids: Iterable[int]) -> list[int]:
+        return [node for node in ids if trace.name(node) == mark.name]
+
+    def unlikeness(node: int) -> tuple[bool, bool, bool, int]:
+        is_elsewhere = thread_of(trace, node) != mark.thread
+        return node not in file.ids, is_elsewhere, col.dur[node] != mark.dur_ns, abs(node - former)
+
+    fitting = []
+    if mark.start_ns is not None:  # Times tell the node, whichever ET node it is linked to.
+        fitting = named(np.flatnonzero(col.start == mark.start_ns).tolist())
+    elif mark.source_id is not None:
+        fitting = named(np.flatnonzero(col.source_id == mark.source_id).tolist())
+    if not fitting and (mark.thread is not None or mark.start_ns is None):
+        # A process or a thread is no event: it starts with whatever a reader puts on it.
+        fitting = named(np.flatnonzero(among(col.kind, ROOTS)).tolist())
+    return min(fitting, key=unlikeness, default=NONE)

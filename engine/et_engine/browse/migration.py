@@ -2,7 +2,8 @@
 
 Its identity was that of one joined table: of all ranks, with the job's ids and clock, or of one
 rank with ids from 0 if the job had over 64 ranks or a million nodes. A digest cannot be taken
-apart, so this works out the identities of the companies that a rank is likely to have had.
+apart, so this works out the identities of the companies that a rank is likely to have had. That
+fails for a file of which today's reader builds another tree, so there the events' times must tell.
 """
 
 import hashlib
@@ -43,6 +44,8 @@ def was_of_one_rank(keys: RankKeys, identity: str, rank: int) -> bool:
 
 def could_have_been(keys: RankKeys, file: KeyedFile, rank: int) -> bool:
     """Whether a file of this rank could have been opened as `rank`."""
+    if file.is_fused and rank == 0:  # It may have been read as one rank.
+        return True
     if file.stated_rank is not None:
         return file.stated_rank == rank
     if not file.has_times and file.named_rank is not None:  # The ranks' ETs are often equal.

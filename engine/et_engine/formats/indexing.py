@@ -87,6 +87,7 @@ def _index_stream(
         part.format, part.kind = file_format.name, part.kind or file_format.name
         part.role, part.member, part.metadata = file_format.role, stream.member, metadata
         part.rank = metadata.rank if part.rank is None else part.rank
+        part.key = checksum if len(parts) == 1 else f"{checksum}-rank{part.rank}"
     parts[0].problems = [*content.problems.all(), *parts[0].problems]
     return parts
 

@@ -1,6 +1,5 @@
 """Work out the keys of a job's files, without opening any table."""
 
-import hashlib
 from collections import defaultdict
 
 from et_engine.job.sources import Recording, Source
@@ -27,14 +26,9 @@ def rank_keys(recordings: dict[int, list[Recording]], base_ns: int) -> dict[int,
 
 
 def _keyed(source: Source, is_capture: bool, ets: list[Source]) -> KeyedFile:
-    """Two ranks can have equal tables, so a key also takes in the stated rank and the pids.
-
-    What users have stored hangs on this key: changing it takes a migration.
-    """
     part = source.part
-    process = " ".join([str(part.rank), *sorted(source.pids)])
     return KeyedFile(
-        key=f"{part.identity}_{hashlib.blake2b(process.encode(), digest_size=4).hexdigest()}",
+        key=part.key,
         identity=part.identity,
         path=source.indexed.path,
         stated_rank=part.rank,
@@ -44,6 +38,7 @@ def _keyed(source: Source, is_capture: bool, ets: list[Source]) -> KeyedFile:
         span=part.span,
         base_ns=part.metadata.base_ns,
         is_capture=is_capture,
+        is_fused=sum(each.member == part.member for each in source.indexed.catalogue.parts) > 1,
         ets=tuple(_keyed(et, False, []) for et in ets),
     )
 

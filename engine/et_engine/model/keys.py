@@ -1,6 +1,7 @@
 """The keys under which users' bookmarks, runs and paths are stored: one for each trace file.
 
-A key depends on the file's content alone, so what is stored follows the file into any company.
+A key depends on the file's bytes alone, so what is stored follows the file into any company, and
+outlasts a reader that builds another tree of it.
 """
 
 from __future__ import annotations
@@ -18,7 +19,7 @@ class KeyedFile:
 
     key: str
     identity: str
-    """Of its table, which the file of another rank can share."""
+    """Of its table as it is built today. Only version 1 of the formats was keyed on this."""
     path: Path
     stated_rank: int | None
     named_rank: int | None
@@ -29,6 +30,8 @@ class KeyedFile:
     base_ns: int
     """The moment from which it counts its times."""
     is_capture: bool = False
+    is_fused: bool = False
+    """Whether the file holds other ranks too."""
     ets: tuple[KeyedFile, ...] = ()
     """The Execution Traces that were opened with it."""
 

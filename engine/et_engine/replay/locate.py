@@ -5,6 +5,7 @@ import polars as pl
 
 from et_engine.job.job import Job
 from et_engine.model.keys import RankKeys, StoredFile
+from et_engine.model.landmarks import find_again
 from et_engine.model.trace import RankTrace
 from et_engine.replay import migration
 from et_engine.replay.run import Run, RunHeading
@@ -20,15 +21,8 @@ def pairs_by_key(keys: RankKeys, run: RunHeading) -> list[FilePair]:
     return [(then, now) for then, now in _pairs(keys, run.files) if _is_own(keys, then, now)]
 
 
-def pairs_of(trace: RankTrace, run: Run) -> list[FilePair]:
-    pairs = pairs_by_key(trace.keys, run)
-    if not pairs and needs_ops(trace.keys, run):
-        return _pairs(trace.keys, migration.files_by_ops(trace, run))
-    return pairs
-
-
 def needs_ops(keys: RankKeys, run: RunHeading) -> bool:
-    """Whether `pairs_of` may find what `pairs_by_key` did not."""
+    """Whether `located` may find ops though `pairs_by_key` finds no file."""
     return not run.files and migration.names_a_file(keys, run)
 
 
@@ -37,30 +31,47 @@ def located(trace: RankTrace, run: Run, rows: pl.DataFrame) -> pl.Series:
 
     An index may be numbered otherwise by a later release, so a stored id is never taken on trust.
     """
+    pairs = pairs_by_key(trace.keys, run)
+    if not pairs and needs_ops(trace.keys, run):
+        return _for_rows(rows, migration.nodes_by_ops(trace, run))["found"].alias("node")
     nodes = pl.Series("node", dtype=pl.Int64).extend_constant(None, len(rows))
-    for then, now in pairs_of(trace, run):
+    for then, now in pairs:
         found = by_source_id(trace, rows, now.ids)
-        if then.key == now.key:
-            found = by_id(trace, rows, now.first_id - then.first_id).fill_null(found)
+        offset = now.first_id - then.first_id
+        if then.key == now.key and not run.files:  # Version 1 was keyed on this very table.
+            found = by_id(trace, rows, offset).fill_null(found)
+        elif then.key == now.key and trace.has_times:
+            wanted = _for_rows(rows, _landmarks(run)).with_columns(
+                pl.col("node") + offset, pl.col("start_ns") + (now.shift_ns - then.shift_ns)
+            )
+            found = find_again(trace, wanted).fill_null(found)
         nodes = found.zip_with(_are_in(rows, then), nodes).fill_null(nodes)
     return nodes
 
 
-def rows_in_job(job: Job, trace: RankTrace, run: Run) -> pl.DataFrame:
-    """A run's rows with this job's ids and ranks. Those outside `trace` are placed by key alone."""
-    rows = stored = run.rows
-    rows = rows.with_columns(node=pl.lit(None, pl.Int64))
+def rows_in_job(job: Job, run: Run) -> pl.DataFrame:
+    """A run's rows with this job's ids and ranks. It opens the ranks that the run was of."""
+    stored = run.rows
+    rows = stored.with_columns(node=pl.lit(None, pl.Int64))
     for rank, files in job.files.items():
-        is_open = rank == trace.rank
-        own = located(trace, run, stored) if is_open else None
-        for then, now in pairs_of(trace, run) if is_open else pairs_by_key(files.keys, run):
-            is_in = _are_in(stored, then)
-            rows = rows.with_columns(rank=pl.when(is_in).then(rank).otherwise("rank"))
-            if is_open or then.key == now.key:
-                nodes = stored["node"] + (now.first_id - then.first_id) if own is None else own
-                in_job = nodes + files.place.first_id
-                rows = rows.with_columns(node=pl.when(is_in).then(in_job).otherwise("node"))
+        if pairs_by_key(files.keys, run) or needs_ops(files.keys, run):
+            nodes = located(job.trace(rank), run, stored) + files.place.first_id
+            rows = rows.with_columns(
+                rank=pl.when(nodes.is_not_null()).then(rank).otherwise("rank"),
+                node=pl.coalesce(nodes, "node"),
+            )
     return rows.cast({"rank": pl.Int64})
+
+
+def _landmarks(run: Run) -> pl.DataFrame:
+    ops = [(op.rank, op.node, *op.landmark) for op in run.calls + run.left_out if op.landmark]
+    schema = dict.fromkeys(("rank", "node", "start_ns", "dur_ns"), int) | {"thread": str}
+    return pl.DataFrame(ops, schema, orient="row")
+
+
+def _for_rows(rows: pl.DataFrame, facts: pl.DataFrame) -> pl.DataFrame:
+    keys = ["rank", "node"]
+    return rows.select(*keys, "name").join(facts.unique(keys), keys, "left", maintain_order="left")
 
 
 def by_id(trace: RankTrace, rows: pl.DataFrame, offset: int) -> pl.Series:

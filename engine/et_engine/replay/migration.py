@@ -1,9 +1,11 @@
 """Tell which files a run of version 1 was of. It names them only by their paths."""
 
+from collections import defaultdict
 from contextlib import suppress
 from pathlib import PurePath
 
 import numpy as np
+import polars as pl
 
 from et_engine.browse import migration
 from et_engine.model.keys import RankKeys, StoredFile
@@ -12,6 +14,8 @@ from et_engine.replay.run import OpResult, Run, RunHeading
 
 _TELLING_TIMES = 3
 """So many recorded times, each on the right op, are no coincidence."""
+_MOST = 0.75
+"""The share of the times that must be found. A better reader may have corrected the others."""
 
 
 def files_by_identity(keys: RankKeys, run: RunHeading) -> list[StoredFile]:
@@ -26,24 +30,40 @@ def files_by_identity(keys: RankKeys, run: RunHeading) -> list[StoredFile]:
 
 
 def names_a_file(keys: RankKeys, run: RunHeading) -> bool:
-    """Whether `files_by_ops` is worth trying. With the very same files, the identity has told."""
+    """Whether `nodes_by_ops` is worth trying."""
     names = {PurePath(path).name for path in run.paths}
-    here = {each.path.name for _, files in keys.company for f in files for each in (f, *f.ets)}
-    return names != here and any(file.path.name in names for file in keys.files)
+    return any(file.path.name in names for file in keys.files) and bool(_ranks_then(keys, run))
 
 
-def files_by_ops(trace: RankTrace, run: Run) -> list[StoredFile]:
-    """As `files_by_identity`, by finding the run's ops in the rank at one distance in ids."""
+def nodes_by_ops(trace: RankTrace, run: Run) -> pl.DataFrame:
+    """For a table that is gone: each op's stored `rank` and `node`, and where it is `found` now.
+
+    It is empty unless the file is unchanged, or the ops' recorded times show that it is the same.
+    """
     keys = trace.keys
     is_unchanged = _is_unchanged(keys, run)
-    for rank in [keys.rank] if is_unchanged or keys.files[0].stated_rank is not None else run.ranks:
-        ops = [op for op in run.calls if op.rank == rank]
-        times = {op.recorded_ns for op in ops if op.recorded_ns}
-        if ops and (is_unchanged or len(times) >= _TELLING_TIMES):
-            first_id = _first_id(trace, ops)
-            if first_id is not None and migration.could_have_been(keys, keys.files[0], rank):
-                return migration.placed_as(keys, rank, first_id)
-    return []
+    schema = dict.fromkeys(("rank", "node", "found"), int)
+    for rank in _ranks_then(keys, run):
+        ops = [op for op in run.calls + run.left_out if op.rank == rank]
+        exact, found = _nodes(trace, ops)
+        timed = [op for op in ops if op.recorded_ns]
+        times = [op.recorded_ns for op in timed if op.node in exact]
+        # The other ranks of a fused file have the same ops, so there only times can tell.
+        if keys.files[0].is_fused:
+            is_own = bool(times) and (is_unchanged or len(set(times)) >= _TELLING_TIMES)
+            found = exact
+        else:
+            is_own = len(times) >= _MOST * len(timed) and (
+                len(set(times)) >= _TELLING_TIMES or (is_unchanged and rank == keys.rank)
+            )
+        if is_own and found:
+            return pl.DataFrame([(rank, *pair) for pair in found.items()], schema, orient="row")
+    return pl.DataFrame(schema=schema)
+
+
+def _ranks_then(keys: RankKeys, run: RunHeading) -> list[int]:
+    ranks = sorted(run.ranks, key=lambda rank: rank != keys.rank)
+    return [rank for rank in ranks if migration.could_have_been(keys, keys.files[0], rank)]
 
 
 def _is_unchanged(keys: RankKeys, run: RunHeading) -> bool:
@@ -54,19 +74,38 @@ def _is_unchanged(keys: RankKeys, run: RunHeading) -> bool:
     return False
 
 
-def _first_id(trace: RankTrace, ops: list[OpResult]) -> int | None:
-    """The id that the rank's node 0 had in the run."""
+def _nodes(trace: RankTrace, ops: list[OpResult]) -> tuple[dict[int, int], dict[int, int]]:
+    """From stored ids to nodes: of the ops found with their recorded time, and of all found.
+
+    Calls that are alike are paired in order if there are as many as then. Any other takes the one
+    that has moved about as far as its neighbours have.
+    """
+    alike = defaultdict(list)
+    for op in sorted(ops, key=lambda op: op.node):
+        alike[op.name, op.recorded_ns, op.source_id].append(op.node)
     col, codes = trace.col, {name: code for code, name in enumerate(trace.names)}
-    stored = np.array([op.node for op in ops])
-    first_ids = stored[0] - np.flatnonzero(col.name == codes.get(ops[0].name, -1))
-    first_ids = first_ids[(first_ids <= stored.min()) & (stored.max() - first_ids < len(trace))]
-    for op in ops:
-        nodes = op.node - first_ids
-        fits = col.name[nodes] == codes.get(op.name, -1)
-        if op.recorded_ns is not None and trace.has_times:
-            fits &= (col.dur[nodes] == op.recorded_ns) | (col.device_total[nodes] == op.recorded_ns)
-        elif op.source_id is not None and trace.has_et:
-            fits &= col.source_id[nodes] == op.source_id
-        if not len(first_ids := first_ids[fits]):
-            return None
-    return int(first_ids[0]) if len(first_ids) == 1 else None
+    by_name = {n: np.flatnonzero(col.name == codes.get(n, -1)) for n in {op.name for op in ops}}
+    found: dict[int, int] = {}
+    exact, doubtful = set[int](), []
+    for (name, recorded, source_id), stored in alike.items():
+        ids = by_name[name]
+        if recorded is not None and trace.has_times:
+            fits = (col.dur[ids] == recorded) | (col.device_total[ids] == recorded)
+            if fits.any():
+                ids = ids[fits]
+                exact.update(stored)
+        if source_id is not None and (fits := col.source_id[ids] == source_id).any():
+            ids = ids[fits]
+        if len(ids) == len(stored):
+            found.update(zip(stored, ids.tolist(), strict=True))
+        elif len(ids):
+            doubtful += [(node, ids) for node in stored]
+    anchors = np.array(sorted(found.items()) or [(trace.place.first_id, 0)])
+    taken = set(found.values())
+    for node, ids in doubtful:
+        then, now = anchors[np.abs(anchors[:, 0] - node).argmin()]
+        nearest = ids[np.argsort(np.abs(ids - (node + now - then)), kind="stable")].tolist()
+        if (free := next((each for each in nearest if each not in taken), None)) is not None:
+            found[node] = free
+            taken.add(free)
+    return {node: now for node, now in found.items() if node in exact}, found

@@ -65,7 +65,7 @@ def assemble(
         id=secrets.token_hex(4),
         created=datetime.now(UTC),
         trace=trace.label,
-        identity=trace.keys.files[0].identity,
+        identity=trace.keys.files[0].key,
         files=[file for draft in drafts for file in draft.share.files],
         paths=[str(path) for path in selection.paths],
         selection=selection.label,

@@ -2,6 +2,7 @@
 
 from dataclasses import asdict
 from datetime import datetime
+from operator import attrgetter
 from typing import Any
 
 import msgspec
@@ -27,6 +28,8 @@ class OpResult(msgspec.Struct, omit_defaults=True):
     shapes_match: bool | None = None
     finite: bool = True
     source_id: int | None = None
+    landmark: tuple[int, int, str] | None = None
+    """Its recorded start, length and thread, by which it is found again. It is no column."""
 
 
 class Counts(msgspec.Struct):
@@ -57,7 +60,7 @@ class RunHeading(msgspec.Struct, kw_only=True):
     created: datetime
     trace: str
     identity: str
-    """Of the first file's table. In version 1, of all that was opened."""
+    """The key of the first file. In version 1, a digest of the table of all that was opened."""
     files: list[StoredFile] = []
     """Where the files of its ranks lay among the ids of its ops. Version 1 has none."""
     paths: list[str]
@@ -104,7 +107,7 @@ _SCHEMA: dict[str, Any] = {
 
 
 def frame_of(ops: list[OpResult]) -> pl.DataFrame:
-    return pl.DataFrame([msgspec.structs.astuple(op) for op in ops], _SCHEMA, orient="row")
+    return pl.DataFrame(list(map(attrgetter(*_SCHEMA), ops)), _SCHEMA, orient="row")
 
 
 class Run(RunHeading, kw_only=True):

@@ -18,6 +18,7 @@ from et_engine.job.across import split
 from et_engine.job.job import Job
 from et_engine.model.collective_names import ON_DEVICE, ON_HOST, PARAMS
 from et_engine.model.keys import StoredFile
+from et_engine.model.landmarks import landmarks
 from et_engine.model.nodes import named, outermost
 from et_engine.model.schema import CALLS, DEVICE, Kind
 from et_engine.model.scope import Scope
@@ -55,9 +56,15 @@ class RankSelection:
         return self.trace.keys.placed(self.trace.place.first_id)
 
     def in_job(self, ops: list[OpResult]) -> list[OpResult]:
-        """Its results, with the job's ids."""
-        first_id = self.trace.place.first_id
-        return [msgspec.structs.replace(op, node=op.node + first_id) for op in ops]
+        """Its results, with the job's ids and with what it takes to find them again."""
+        first_id, ids = self.trace.place.first_id, np.array([op.node for op in ops], np.int64)
+        marks = landmarks(self.trace, ids).select("start_ns", "dur_ns", "thread").rows()
+        return [
+            msgspec.structs.replace(
+                op, node=op.node + first_id, landmark=mark if self.trace.has_times else None
+            )
+            for op, mark in zip(ops, marks, strict=True)
+        ]
 
 
 @dataclass(frozen=True)

@@ -21,7 +21,7 @@ from et_engine.browse.replayed import ReplayedTimes
 from et_engine.job.job import Job
 from et_engine.model.keys import RankKeys
 from et_engine.model.trace import RankTrace
-from et_engine.replay import locate
+from et_engine.replay import locate, migration
 from et_engine.replay.run import VERSION, Run, RunHeading
 
 T = TypeVar("T", bound=RunHeading)
@@ -138,12 +138,12 @@ def latest_times(trace: RankTrace) -> ReplayedTimes | None:
 
 
 def _has_ops(trace: RankTrace, run: RunHeading) -> bool:
-    return bool(locate.pairs_of(trace, load(run.id)))
+    return migration.nodes_by_ops(trace, load(run.id)).height > 0
 
 
 def _listing(wanted: Callable[[RunHeading], bool], ranks: list[RankKeys] | None) -> RunListing:
     """With `ranks`, only a file in one of their folders is worth a warning."""
-    folders = {file.identity for keys in ranks or () for file in keys.with_ets}
+    folders = {name for keys in ranks or () for f in keys.with_ets for name in (f.key, f.identity)}
     runs, warnings = [], []
     for file in _root().glob("*/*.json"):
         try:

@@ -198,5 +198,5 @@ def _stored(job: Job) -> "RunListing":
 def _ready(job: Job, trace: RankTrace, run: "Run") -> Shown:
     from et_engine.replay import locate, store
 
-    calls = locate.rows_in_job(job, trace, run)
+    calls = locate.rows_in_job(job, run)
     return Shown(run, calls, run.by_name(calls), store.times_of(trace, run))

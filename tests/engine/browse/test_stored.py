@@ -121,7 +121,7 @@ def test_version_1_of_a_large_job_gets_the_jobs_ids_in_its_own_rank_only(tmp_pat
         [],
     )
     whole, stored = open_job([job]), store.load("many")
-    rows = locate.rows_in_job(whole, whole.trace(0), stored)
+    rows = locate.rows_in_job(whole, stored)
     assert rows["node"].to_list() == [3, 4, 5, 243, 244, 245]
     assert [share.rank for share in selection.of_run(whole, stored).shares] == [0, 40]
 

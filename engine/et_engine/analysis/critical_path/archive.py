@@ -12,7 +12,7 @@ import msgspec
 import numpy as np
 import polars as pl
 
-from et_engine.analysis.critical_path.graph import SCHEMAS, Graph
+from et_engine.analysis.critical_path.graph import LANDMARKS, SCHEMAS, Graph
 from et_engine.analysis.critical_path.pieces import SEGMENT_KINDS
 from et_engine.base.errors import TraceError
 from et_engine.base.files import whole_file
@@ -158,8 +158,12 @@ def _read_table(archive: zipfile.ZipFile, key: str) -> pl.DataFrame:
     scan = pl.scan_parquet(io.BytesIO(_read(archive, f"{key}.parquet")))
     if scan.select(pl.len()).collect().item() > MOST_ROWS:
         raise ValueError(f"{key} has over {MOST_ROWS:,} rows")
+    may_be_empty = {"segments": {"node"}, "events": {"node", *LANDMARKS}}.get(key, set())
+    if key == "events":  # Version 1 has no landmarks.
+        held = scan.collect_schema()
+        scan = scan.with_columns(pl.lit(None).alias(c) for c in LANDMARKS if c not in held)
     table = scan.select(_TABLES[key].names()).cast(_TABLES[key]).collect()
-    if any(c.has_nulls() and (key, c.name) != ("segments", "node") for c in table):
+    if any(c.has_nulls() and c.name not in may_be_empty for c in table):
         raise ValueError(f"{key} has empty cells")
     return table
 

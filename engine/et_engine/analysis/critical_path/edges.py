@@ -17,6 +17,7 @@ from et_engine.analysis.critical_path.ordering import dependency_order
 from et_engine.analysis.critical_path.schedule import Schedule
 from et_engine.arrays.types import NONE, Ints, Mask
 from et_engine.arrays.vectors import joined
+from et_engine.model.landmarks import landmarks
 from et_engine.model.schema import DEVICE_WORK, HOST, among
 
 _START = 0
@@ -206,12 +207,14 @@ class _Builder:
         self.shares.clear()
         nodes, parent = self._events(node)
         col = self.schedule.trace.col
-        names = self.schedule.trace.name_series.gather(col.name[nodes])
+        marks = landmarks(self.schedule.trace, nodes)
+        places = marks["start_ns"] - self.schedule.start, marks["dur_ns"], marks["thread"]
+        on_device = among(col.kind[nodes], DEVICE_WORK)
         edge, event = number[edge], np.searchsorted(nodes, node).astype(np.int32)
         return Graph(
             points,
             edges,
-            _table("events", nodes, parent, names, among(col.kind[nodes], DEVICE_WORK)),
+            _table("events", nodes, parent, marks["name"], on_device, *places),
             _table("shares", edge, event, share).filter(edge != NONE),
         )
 

@@ -30,11 +30,17 @@ class Graph:
     edges: pl.DataFrame
     """`source`, `target`, `kind`, `weight_ns`, by target: a point is at least that long after."""
     events: pl.DataFrame
-    """`node`, `parent` (a row, or -1), `name`, `on_device`, by node."""
+    """`node`, `parent` (a row, or -1), `name`, `on_device`, by node; and what finds the node
+    again: `start_ns` from the window's start, `dur_ns` and `thread`."""
     shares: pl.DataFrame
     """`edge`, `event`, `weight_ns`: how much of an edge's weight is that event's own time."""
 
 
+LANDMARKS: dict[str, pl.DataType] = {
+    "start_ns": pl.Int64(),
+    "dur_ns": pl.Int64(),
+    "thread": pl.String(),
+}
 SCHEMAS = {
     "points": pl.Schema({"time_ns": pl.Int64()}),
     "edges": pl.Schema(
@@ -42,6 +48,7 @@ SCHEMAS = {
     ),
     "events": pl.Schema(
         {"node": pl.Int64(), "parent": pl.Int32(), "name": pl.String(), "on_device": pl.Boolean()}
+        | LANDMARKS
     ),
     "shares": pl.Schema({"edge": pl.Int32(), "event": pl.Int32(), "weight_ns": pl.Int64()}),
 }

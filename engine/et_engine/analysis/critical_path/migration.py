@@ -4,9 +4,14 @@ import numpy as np
 import polars as pl
 
 from et_engine.analysis.critical_path.path import CriticalPath
+from et_engine.arrays.types import NONE, Ints
 from et_engine.browse import migration
 from et_engine.model.keys import RankKeys, StoredFile
 from et_engine.model.trace import RankTrace
+
+_MOST = 0.9
+"""The share of the path's work that must be found. A better reader may have mended the rest."""
+_ANY_TIME = 1 << 62
 
 
 def files_by_identity(keys: RankKeys, path: CriticalPath) -> list[StoredFile]:
@@ -14,26 +19,66 @@ def files_by_identity(keys: RankKeys, path: CriticalPath) -> list[StoredFile]:
 
 
 def may_be_of(keys: RankKeys, path: CriticalPath) -> bool:
-    """Whether `files_by_segments` is worth trying."""
-    return any(migration.was_recording_at(keys, path.origin.scope.rank or 0, path.start_ns))
+    """Whether `nodes_by_times` is worth trying."""
+    rank = path.origin.scope.rank or 0
+    return any(
+        file.span[0] < path.end_ns and path.start_ns < file.span[1]
+        for file in keys.files
+        if file.span and migration.could_have_been(keys, file, rank)
+    )
 
 
-def files_by_segments(trace: RankTrace, path: CriticalPath) -> list[StoredFile]:
-    """For a company that is gone: find the ids at which each segment of work lies in its event."""
+def nodes_by_times(trace: RankTrace, path: CriticalPath, names: pl.Series) -> pl.Series | None:
+    """For a table that is gone: the node of each event of the graph, or None if it is another's.
+
+    Version 1 has no start for an event, but its segments and edges tell a time that it covered.
+    Events of one name are taken in order, each to the next node that covers its time.
+    """
+    events, col = path.graph.events, trace.col
+    shift = trace.keys.placed()[0].shift_ns
     is_work = pl.col("kind").cast(pl.String).str.contains("^(cpu$|gpu_)")
     work = path.segments.drop_nulls("node").filter(is_work)
-    if work.is_empty() or not may_be_of(trace.keys, path):
-        return []
-    shift = trace.keys.placed()[0].shift_ns
-    stored = work["node"].to_numpy()
-    start, end = (work[key].to_numpy() + shift for key in ("start_ns", "end_ns"))
-    begins, ends = trace.col.start, trace.col.start + trace.col.dur
-    name = work["name"][0].rpartition("~")[2]  # What follows a home folder, if it had one.
-    for node in np.flatnonzero((begins <= start[0]) & (ends >= end[0]))[::-1].tolist():
-        if not trace.name(node).endswith(name):
-            continue
-        nodes = stored - (first_id := int(stored[0]) - node)
-        are_ids = nodes.min() >= 0 and nodes.max() < len(trace)
-        if are_ids and ((begins[nodes] <= start) & (ends[nodes] >= end)).all():
-            return migration.placed_as(trace.keys, path.origin.scope.rank or 0, first_id)
-    return []
+    on_path = np.searchsorted(events["node"].to_numpy(), work["node"].to_numpy())
+    begun_by, lasts_to = _covered(path, work, on_path)
+    found = np.full(len(events), NONE)
+    codes = {name: code for code, name in enumerate(trace.names)}
+    timed = pl.DataFrame({"name": names}).with_row_index().filter(begun_by < _ANY_TIME)
+    for name, rows in timed.group_by("name").agg("index").iter_rows():
+        ids = np.flatnonzero(col.name == codes.get(name, NONE))
+        start = col.start[ids].astype(np.int64) - shift
+        end = start + col.dur[ids]
+        at, is_free = 0, np.ones(len(ids), np.bool_)
+        for row in rows:
+            first, last = begun_by[row], lasts_to[row]
+            if not (at < len(ids) and is_free[at] and start[at] <= first and end[at] >= last):
+                fitting = np.flatnonzero(is_free & (start <= first) & (end >= last))
+                if not len(fitting):
+                    continue
+                at = int(fitting[np.searchsorted(fitting, at) % len(fitting)])
+            found[row], is_free[at] = ids[at], False
+            at += 1
+    # Events that today's reader leaves out altogether say nothing either way.
+    known = np.unique(on_path[names.is_in(trace.names).to_numpy()[on_path]])
+    if 2 * len(known) <= len(np.unique(on_path)) or np.mean(found[known] != NONE) < _MOST:
+        return None
+    parents = events["parent"].to_numpy()
+    for row in np.flatnonzero(parents != NONE)[::-1].tolist():  # Those with no time of their own.
+        if found[row] != NONE and found[parent := int(parents[row])] == NONE:
+            above = reversed(trace.ancestors(found[row]))
+            found[parent] = next((n for n in above if trace.name(n) == names[parent]), NONE)
+    return pl.Series(found).set(pl.Series(found == NONE), None)
+
+
+def _covered(path: CriticalPath, work: pl.DataFrame, on_path: Ints) -> tuple[Ints, Ints]:
+    """For each event, a time by which it had begun, and one until which it lasted."""
+    graph = path.graph
+    time = graph.points["time_ns"].to_numpy() + path.start_ns
+    edges, event = graph.edges[graph.shares["edge"]], graph.shares["event"].to_numpy()
+    source, target = (time[edges[key].to_numpy()] for key in ("source", "target"))
+    own = graph.shares["weight_ns"].to_numpy()
+    begun_by, lasts_to = (np.full(len(graph.events), t) for t in (_ANY_TIME, -_ANY_TIME))
+    np.minimum.at(begun_by, event, target - own)
+    np.maximum.at(lasts_to, event, source + own)
+    np.minimum.at(begun_by, on_path, work["start_ns"].to_numpy())
+    np.maximum.at(lasts_to, on_path, work["end_ns"].to_numpy())
+    return begun_by, lasts_to

@@ -13,10 +13,18 @@ from et_engine.model.trace import RankTrace
 
 
 class MovedPath(CriticalPath):
-    """`moves` has each file that the path touches: where it lies in `path`, and where it is to."""
+    """`moves` has each file that the path touches: where it lies in `path`, and where it is to.
 
-    def __init__(self, path: CriticalPath, moves: Sequence[tuple[StoredFile, StoredFile]]) -> None:
-        self._path, self._moves = path, moves
+    Ids move with their file, unless `ids` has the new id, `found`, of each `node`.
+    """
+
+    def __init__(
+        self,
+        path: CriticalPath,
+        moves: Sequence[tuple[StoredFile, StoredFile]],
+        ids: pl.DataFrame | None = None,
+    ) -> None:
+        self._path, self._moves, self._ids = path, moves, ids
         then, now = moves[0]
         self._shift_ns = now.shift_ns - then.shift_ns
         scope = replace(path.origin.scope, rank=now.rank)
@@ -45,7 +53,7 @@ class MovedPath(CriticalPath):
 
     @cached_property
     def by_node(self) -> pl.DataFrame:
-        return self._with_ids(self._path.by_node)
+        return self._with_ids(self._path.by_node).drop_nulls("node").sort("node")
 
     def batches(self) -> Iterator[pl.DataFrame]:
         return map(self._moved, self._path.batches())
@@ -59,6 +67,9 @@ class MovedPath(CriticalPath):
 
     def _with_ids(self, frame: pl.DataFrame) -> pl.DataFrame:
         node = pl.col("node").cast(pl.Int64)
+        if self._ids is not None:
+            old, new = self._ids["node"], self._ids["found"]
+            return frame.with_columns(node.replace_strict(old, new, default=None))
         each = (
             pl.when(node.is_between(then.ids.start, then.ids.stop, "left")).then(
                 node + (now.first_id - then.first_id)

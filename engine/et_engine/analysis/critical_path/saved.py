@@ -4,7 +4,7 @@ import os
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
-import numpy as np
+import msgspec
 import polars as pl
 
 from et_engine.analysis.critical_path import archive, migration
@@ -16,6 +16,7 @@ from et_engine.analysis.critical_path.pieces import SEGMENT_KINDS
 from et_engine.base.errors import TraceError
 from et_engine.job.job import Job
 from et_engine.model.keys import RankKeys, StoredFile
+from et_engine.model.landmarks import find_again
 from et_engine.model.trace import RankTrace
 
 
@@ -66,9 +67,8 @@ def restore_in(job: Job, file: str | os.PathLike[str]) -> tuple[RankTrace, Criti
     for rank in sorted(job.ranks, key=lambda rank: rank != path.origin.scope.rank):
         keys = job.files[rank].keys
         files = _files_in(keys, path)
-        if not files and not path.origin.files and migration.may_be_of(keys, path):
-            files = migration.files_by_segments(job.trace(rank), path)
-        if files and (moved := _moved(job.trace(rank), path, files)):
+        is_likely = files or (not path.origin.files and migration.may_be_of(keys, path))
+        if is_likely and (moved := _moved(job.trace(rank), path, files)):
             return job.trace(rank), moved
     raise TraceError(
         f"{file} was saved from another trace, {path.origin.label}.",
@@ -89,29 +89,58 @@ def _files_in(keys: RankKeys, path: CriticalPath) -> list[StoredFile]:
 def _moved(
     trace: RankTrace, path: CriticalPath, files: Sequence[StoredFile]
 ) -> CriticalPath | None:
-    """None unless the trace has all of the path's events."""
-    moves = [(then, now) for then in files for now in trace.keys.placed() if then.key == now.key]
-    if not moves:
+    """None if the path is not of these files. Without `files`, its times must tell."""
+    events, placed = path.graph.events, trace.keys.placed()
+    names = _as_recorded(trace, events["name"])
+    moves = [(then, now) for then in files for now in placed if then.key == now.key]
+    if not files:
+        moves = [(msgspec.structs.replace(placed[0], shift_ns=0), placed[0])]
+        found = migration.nodes_by_times(trace, path, names)
+    elif moves:
+        found = _nodes(trace, MovedPath(path, moves), names, events["node"])
+    else:
         return None
-    moved = MovedPath(path, moves)
-    events, scope = moved.graph.events, moved.origin.scope
-    if events["node"].has_nulls() or (scope.node is None) != (path.origin.scope.node is None):
+    if found is None:
         return None
-    nodes = events["node"].to_numpy()
-    if not np.all(nodes < len(trace)):
-        return None
-    if not _same_names(trace.name_series.gather(trace.col.name[nodes]), events["name"]):
-        return None
+    ids = events.select("node", found=found).drop_nulls()
+    if (node := path.origin.scope.node) is not None and node not in ids["node"]:
+        root = pl.DataFrame([(node, _root_near(trace, ids, node))], ids.schema, orient="row")
+        ids = ids.vstack(root)
+    moved = MovedPath(path, moves, ids)
+    scope = moved.origin.scope
     if (saved := scope.annotation) and saved not in trace.names:
-        name = next((name for name in trace.names if _stands_for(saved, name)), saved)
-        scope = replace(scope, annotation=name)
+        scope = replace(scope, annotation=_as_recorded(trace, pl.Series([saved])).item())
     moved.origin = replace(moved.origin, scope=scope, title=scope.describe(trace))
     return moved
 
 
-def _same_names(recorded: pl.Series, saved: pl.Series) -> bool:
-    pairs = pl.DataFrame({"recorded": recorded, "saved": saved}).filter(recorded != saved)
-    return all(_stands_for(short, name) for name, short in pairs.unique().iter_rows())
+def _nodes(
+    trace: RankTrace, shifted: CriticalPath, names: pl.Series, stored: pl.Series
+) -> pl.Series | None:
+    """Each event's node, or null for one that today's reader leaves out. None if files lack."""
+    events = shifted.graph.events
+    if events["node"].null_count() > stored.null_count():
+        return None
+    if events["start_ns"].has_nulls():  # Version 1 was keyed on this very table.
+        return events["node"]
+    start = pl.col("start_ns") + shifted.start_ns
+    return find_again(trace, events.with_columns(start, name=names))
+
+
+def _root_near(trace: RankTrace, ids: pl.DataFrame, node: int) -> int | None:
+    """For a scope that is no event of the graph, such as a thread: go by the next event."""
+    if ids.is_empty():
+        return None
+    then, now = ids.row(min(ids["node"].search_sorted(node), len(ids) - 1))
+    above: list[int] = trace.ancestors(now)
+    return min(above, key=lambda each: abs(each - (node + now - then)))
+
+
+def _as_recorded(trace: RankTrace, saved: pl.Series) -> pl.Series:
+    """Saved names with the home folders that saving took out of them."""
+    lacking = [name for name in set(saved.unique()) - set(trace.names) if "~" in name]
+    whole = {n: next((name for name in trace.names if _stands_for(n, name)), n) for n in lacking}
+    return saved.replace(whole) if whole else saved
 
 
 def _stands_for(saved: str, name: str) -> bool:
