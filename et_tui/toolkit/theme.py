@@ -48,6 +48,7 @@ _KINDS = {
     "memset": MEMORY,
     "wait": DIM,
     "marker": DIM,
+    "overhead": DIM,
 }
 
 

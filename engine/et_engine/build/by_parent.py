@@ -6,6 +6,7 @@ import numpy as np
 
 from et_engine.arrays import forest
 from et_engine.arrays.types import NONE, Ints
+from et_engine.build import communication
 from et_engine.build.tree import CATEGORY_OF, ArrangedTree, Put, StepRule, Times, TrackLabel
 from et_engine.model.schema import Kind, among
 
@@ -58,7 +59,7 @@ def arrange(
     categories = list(dict.fromkeys(["", *category_of.values()]))
     category = np.array([categories.index(category_of.get(each, "")) for each in Kind], np.int8)
     put("et_event", rows.position[order])
-    return ArrangedTree(
+    tree = ArrangedTree(
         parent=parent,
         size=forest.sizes_in_preorder(parent),
         track=track,
@@ -74,6 +75,7 @@ def arrange(
         entries=int((rows.position != NONE).sum()),
         options=put.options,
     )
+    return communication.mark(tree)
 
 
 def _inverse(order: Ints) -> Ints:

@@ -6,7 +6,7 @@ import numpy as np
 
 from et_engine.arrays.types import NONE, Ints
 from et_engine.base.problems import Problems, damage, oddity
-from et_engine.build import launches, nesting
+from et_engine.build import communication, launches, nesting
 from et_engine.build.events import Events, note
 from et_engine.build.layout import Layout
 from et_engine.build.tree import ArrangedTree, Put, Times
@@ -58,7 +58,7 @@ def arrange(
     kind, name, category = layout.kind[label], layout.name[label], layout.category[label]
     del label, shape.row
     names, categories = _name_roots(shape, layout, kind, name, category)
-    return ArrangedTree(
+    tree = ArrangedTree(
         parent=shape.parent,
         size=shape.size,
         track=shape.track,
@@ -71,6 +71,7 @@ def arrange(
         times=Times(start, dur, shape.self_time),
         options=put.options,
     )
+    return communication.mark(tree)
 
 
 def _shape_of(events: Events, layout: Layout, problems: Problems) -> _Shape:
@@ -88,6 +89,7 @@ def _shape_of(events: Events, layout: Layout, problems: Problems) -> _Shape:
     free = np.flatnonzero(~has_call)
     bounds = np.append(0, np.cumsum(np.bincount(track[free], minlength=len(layout.tracks))))
     free = free[np.argsort(track[free], kind="stable")].astype(np.int32)
+    manner = nesting.manners(layout.names, layout.name)
     node_of = np.empty(len(kind), np.int32)
     at = 0
     for number, lane in enumerate(layout.tracks):
@@ -103,7 +105,8 @@ def _shape_of(events: Events, layout: Layout, problems: Problems) -> _Shape:
         if lane.is_stream:
             parent[own], size[own], shape.self_time[own] = root, 1, events.dur[rows]
         else:
-            nested = nesting.nest(events.start[rows], events.dur[rows], kind[rows])
+            own_manner = None if manner is None else manner.take(events.label[rows])
+            nested = nesting.nest(events.start[rows], events.dur[rows], kind[rows], own_manner)
             parent[own] = np.append(own, root).take(nested.parent)
             size[own] = ids[np.arange(len(own)) + nested.size] - own
             shape.self_time[own] = nested.self_time
@@ -122,7 +125,7 @@ def _shape_of(events: Events, layout: Layout, problems: Problems) -> _Shape:
 
 def _launched(events: Events, kind: Ints, problems: Problems) -> tuple[Ints, Ints]:
     """The rows of device events whose call is known, and of those calls; by call, then start."""
-    rows = np.flatnonzero(among(kind, DEVICE))
+    rows = np.flatnonzero(among(kind, DEVICE - {Kind.OVERHEAD}))
     calls = launches.find_calls(
         np.flatnonzero(among(kind, CALLS)), rows, events.correlation, events.start
     )

@@ -37,6 +37,13 @@ class Events:
     def take(self, rows: Ints) -> "Events":
         return Events(self.labels, *(getattr(self, column)[rows] for column in _COLUMNS))
 
+    def extend(self, more: "Events") -> None:
+        """Append rows, whose label codes run on from these."""
+        self.labels += more.labels
+        for column in _COLUMNS:
+            old = getattr(self, column)
+            setattr(self, column, np.append(old, getattr(more, column).astype(old.dtype)))
+
     def keep(self, wanted: Mask) -> None:
         """Drop the other rows, one column at a time to spare memory."""
         if not wanted.all():

@@ -1,16 +1,28 @@
 """Nest the host events of one thread by their times."""
 
+from enum import IntEnum
 from typing import NamedTuple
 
 import numpy as np
 
 from et_engine.arrays.forest import sizes_in_preorder
 from et_engine.arrays.types import NONE, Ints
-from et_engine.model.schema import ANNOTATIONS, CALLS, FRAMES, among
+from et_engine.model.collective_names import ON_HOST, TRANSFERS
+from et_engine.model.schema import ANNOTATIONS, CALLS, FRAMES, Kind, among
 
 ROUNDING_NS = 1000
 """Older traces have whole microseconds, so a child can stick out of its parent by one."""
 _AT_ONCE = 1 << 15  # Events. So few stay in the processor's cache.
+_INTO_PYTHON = ("PythonDispatchMode", "PythonSubclass")
+
+
+class Manner(IntEnum):
+    """What a span's name says about how it nests."""
+
+    USUAL = 0
+    COLLECTIVE = 1  # may go on after the op that began it
+    TRANSFER = 2  # stays open on the calling thread until `wait()`
+    INTO_PYTHON = 3  # an op that is a call of Python code, and so crosses annotations as frames do
 
 
 class Nested(NamedTuple):
@@ -33,10 +45,28 @@ def start_order(start: Ints, dur: Ints, kind: Ints) -> Ints:
     return order
 
 
-def nest(start: Ints, dur: Ints, kind: Ints) -> Nested:
-    """Give each event, in `start_order`, the last earlier one still open at its start."""
+def manners(names: list[str], name: Ints) -> Ints | None:
+    """The `Manner` of each of these codes into `names`; None if all are usual."""
+    manner = np.zeros(len(names), np.int8)
+    for code, text in enumerate(names):
+        if text.startswith(ON_HOST):
+            manner[code] = Manner.TRANSFER if text.startswith(TRANSFERS) else Manner.COLLECTIVE
+        elif text in _INTO_PYTHON:
+            manner[code] = Manner.INTO_PYTHON
+    return manner[name] if manner.any() else None
+
+
+def nest(start: Ints, dur: Ints, kind: Ints, manner: Ints | None = None) -> Nested:
+    """Give each event, in `start_order`, the last earlier one still open at its start.
+
+    A transfer in flight is a leaf with no self time, since the thread goes on to other things.
+    """
     end = start + dur
     is_frame = among(kind, FRAMES)
+    if manner is not None:
+        is_frame |= manner == Manner.INTO_PYTHON
+        in_flight = _in_flight(start, end, kind, manner)
+        end[in_flight] = start[in_flight]
     if is_frame.any():
         _cut_frames(start, end, kind, np.flatnonzero(is_frame), np.flatnonzero(~is_frame))
     parent = _parents(start, end)
@@ -48,6 +78,20 @@ def nest(start: Ints, dur: Ints, kind: Ints) -> Nested:
     crossing = children[excess > ROUNDING_NS]
     crossing = crossing[~is_frame[crossing] & ~is_frame[parent[crossing]]]
     return Nested(parent, sizes_in_preorder(parent), self_time, crossing)
+
+
+def _in_flight(start: Ints, end: Ints, kind: Ints, manner: Ints) -> Ints:
+    """The collectives that outlast the op that began them, and transfers that others overlap."""
+    spans = np.flatnonzero((manner == Manner.COLLECTIVE) | (manner == Manner.TRANSFER))
+    if not len(spans):
+        return spans
+    closed = end.copy()
+    closed[spans] = start[spans]
+    op = _parents(start, closed)[spans]
+    outlasts = (op != NONE) & (kind[op] == Kind.OP) & (end[spans] > end[op])
+    following = np.append(start[1:], end.max())[spans]
+    found: Ints = spans[outlasts | ((manner[spans] == Manner.TRANSFER) & (following < end[spans]))]
+    return found
 
 
 def _parents(start: Ints, end: Ints) -> Ints:

@@ -31,6 +31,7 @@ class Kind(IntEnum):
     RANGE = 16  # a CUPTI counter range, standing in for a kernel
     WAIT = 17  # a wait drawn on the device (`cuda_sync`): not work
     MARKER = 18  # the device's copy of an annotation: not work
+    OVERHEAD = 19  # a stall that the profiler reports, on a track of its own: not work
 
     @property
     def label(self) -> str:
@@ -52,7 +53,7 @@ CALLS = frozenset({Kind.LAUNCH, Kind.SYNC})
 HOST = FRAMES | ANNOTATIONS | CALLS | {Kind.OP, Kind.OTHER}
 GPU_WORK = frozenset({Kind.KERNEL, Kind.COMM, Kind.MEMCPY, Kind.MEMSET})
 DEVICE_WORK = GPU_WORK | {Kind.ACCEL, Kind.RANGE}
-DEVICE = DEVICE_WORK | {Kind.WAIT, Kind.MARKER}
+DEVICE = DEVICE_WORK | {Kind.WAIT, Kind.MARKER, Kind.OVERHEAD}
 
 
 def among(kinds: Ints, wanted: Iterable[Kind]) -> Mask:

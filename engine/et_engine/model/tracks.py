@@ -2,6 +2,9 @@
 
 import msgspec
 
+OVERHEAD_PID = "-1"
+"""That of the profiler's own track, which is laid out as a stream and is on no device."""
+
 
 class Track(msgspec.Struct, array_like=True):
     """A thread or a stream."""

@@ -8,14 +8,14 @@ import json
 import re
 from collections.abc import Iterator
 from contextlib import suppress
-from itertools import islice
+from itertools import chain, islice
 from typing import Any, TypeVar
 
 import msgspec
 
 from et_engine.base import limits
 from et_engine.base.problems import CUT_OFF, ProblemKind, Problems, damage
-from et_engine.formats.json import pieces, repair
+from et_engine.formats.json import lines, pieces, repair
 from et_engine.formats.json.pieces import BOUNDARY, Block, Decoder
 
 T = TypeVar("T")
@@ -38,7 +38,7 @@ _TRAILING = re.compile(r"trailing characters \(byte (\d+)\)")
 
 
 class Document:
-    """A JSON object with a `traceEvents` or `nodes` array, or a bare array."""
+    """A JSON object with a `traceEvents` or `nodes` array, a bare array, or one event a line."""
 
     def __init__(self, chunks: Iterator[bytes], problems: Problems) -> None:
         self.header: dict[str, Any] = {}
@@ -137,6 +137,11 @@ class Document:
         first = self.peek(1 << 16).lstrip()[:1]
         if first == b"[":
             self._at = self._buffer.index(b"[") + 1
+            return ""
+        if found := lines.START.match(self.peek(1 << 16)):
+            self.header = (found["header"] and self._read_fields(found["header"], 0)) or {}
+            self._chunks = lines.as_entries(chain([self._buffer[found.end() :]], self._chunks))
+            self._buffer, self._dropped = b"", found.end()
             return ""
         tried = 0
         while first == b"{" and tried < 100:

@@ -22,7 +22,7 @@ _HEAD = re.compile(rb'"traceEvents"|"schemaVersion"|"ph": *"')
 class KinetoFormat(Format):
     name = "kineto"
     description = "a Kineto trace"
-    suffixes = (".json",)
+    suffixes = (".json", ".jsonl")
     reads_document = True
 
     def resembles(self, head: bytes) -> bool:

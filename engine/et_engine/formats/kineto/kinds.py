@@ -1,6 +1,12 @@
 """What a Kineto event is, from its category and name."""
 
-from et_engine.model.categories import ANNOTATION_CATEGORY, KERNEL_CATEGORY, OP_CATEGORY, STEP_NAME
+from et_engine.model.categories import (
+    ANNOTATION_CATEGORY,
+    KERNEL_CATEGORY,
+    OP_CATEGORY,
+    OVERHEAD_CATEGORY,
+    STEP_NAME,
+)
 from et_engine.model.schema import Kind
 
 _OLD_SPELLINGS = {
@@ -18,10 +24,12 @@ _KINDS = {
     "gpu_memcpy": Kind.MEMCPY,
     "gpu_memset": Kind.MEMSET,
     "cuda_sync": Kind.WAIT,
+    "xpu_scope_profiler": Kind.MARKER,
+    OVERHEAD_CATEGORY: Kind.OVERHEAD,
     "gpu_user_annotation": Kind.MARKER,
     "cuda_profiler_range": Kind.RANGE,
 }
-_COMMUNICATION = ("nccl", "rccl", "cross_device_reduce")
+_XPU_SYNCS = ("urEventWait", "urQueueFinish", "piEventsWait", "piQueueFinish")
 
 
 def classify(category: str, name: str) -> tuple[str, Kind]:
@@ -41,7 +49,7 @@ def _kind(category: str, name: str) -> Kind:
     if category == "python_function":
         return Kind.MODULE if name.startswith("nn.Module: ") else Kind.PYTHON
     if category.endswith(("_runtime", "_driver")):
-        return Kind.SYNC if "synchronize" in name.lower() else Kind.LAUNCH
+        return Kind.SYNC if "synchronize" in name.lower() or name in _XPU_SYNCS else Kind.LAUNCH
     if category == "mtia_ccp_events":
         return Kind.WAIT if name in ("event_wait", "event_record") else Kind.ACCEL
     return _KINDS.get(category, Kind.OTHER)
@@ -52,5 +60,4 @@ def _kernel_kind(name: str) -> Kind:
         return Kind.MEMCPY
     if name.startswith("__amd_rocclr_fillBuffer"):
         return Kind.MEMSET
-    lowered = name.lower()
-    return Kind.COMM if any(word in lowered for word in _COMMUNICATION) else Kind.KERNEL
+    return Kind.KERNEL

@@ -5,16 +5,16 @@ from collections.abc import Iterator
 import numpy as np
 
 from et_engine.arrays.types import NONE, Ints
-from et_engine.base.problems import Problems, oddity
+from et_engine.base.problems import UNREAD_DEVICE_WORK, Problems, oddity
 from et_engine.build import by_time
 from et_engine.build.events import Events, Label, note
 from et_engine.build.finish import finish
-from et_engine.build.layout import lay_out
+from et_engine.build.layout import Layout, lay_out
 from et_engine.build.tree import BuiltPart, Put
-from et_engine.formats.kineto import clock, tracks
+from et_engine.formats.kineto import ascend, clock, fused, quirks, tracks
 from et_engine.formats.kineto.kinds import classify
 from et_engine.model.entries import Entries
-from et_engine.model.schema import Kind
+from et_engine.model.schema import DEVICE, Kind, among
 from et_engine.store.index import Part
 
 SKIPPED = oddity(
@@ -25,18 +25,19 @@ _SHOWN_OR_SPARE = ("X", "B", "E", "i", "I", "M")
 
 def build(events: Events, text: Entries, problems: Problems, put: Put) -> Iterator[BuiltPart]:
     """Store each rank's columns, then yield its description and names. Uses up `events`."""
-    if not (labels := events.labels):
+    if not events.labels:
         return
+    fused.mark_ranks(events, text)
+    titles = _titles(events, text)
+    ascend.translate(events, text, titles)
+    quirks.relabel(events, text)
+    labels = events.labels
     phase = np.array([label.phase[:2] for label in labels], "U2")
     is_span = np.isin(phase, ("X", "B")) & [label.category != "Trace" for label in labels]
     others = events.take(np.flatnonzero(~is_span[events.label]))
     unknown = np.flatnonzero(~np.isin(phase, _SHOWN_OR_SPARE)[others.label])
     note(problems, SKIPPED, others, unknown)
     clock.close_begun(events, phase, problems)
-    metadata = others.take(np.flatnonzero((phase == "M")[others.label]))
-    titles = tracks.titles_of(
-        zip([labels[code] for code in metadata.label], text.fields(metadata.position), strict=True)
-    )
 
     marks = tracks.merged_ranks(labels)
     ranks = sorted({marks[code] or 0 for code in np.flatnonzero(is_span)})
@@ -51,19 +52,43 @@ def build(events: Events, text: Entries, problems: Problems, put: Put) -> Iterat
         own.keep(is_placed)
         if not len(own.label):
             continue
-        used = np.zeros(len(labels), np.bool_)
-        used[own.label] = True
-        layout = lay_out(
-            labels, np.flatnonzero(used).tolist(), _classify, tracks.ChromeNaming(titles)
-        )
+        own_problems = Problems()
+        layout = _layout(own, text, titles, own_problems)
         clock.mend_lengths(own, layout.kind[own.label], problems)
         part, names = finish(by_time.arrange(own, layout, problems, put), put)
         is_instant = np.isin(phase, ("i", "I")) & (rank_of == rank)
         instants = others.take(np.flatnonzero(is_instant[others.label]))
         clock.drop_stray_allocations(instants, part.span or (0, 0), problems)
         _put_instants(instants, part, names, put)
+        part.problems = own_problems.all()
         part.rank = rank if any(mark is not None for mark in marks) else None
         yield BuiltPart(part, names)
+
+
+def _titles(events: Events, text: Entries) -> tracks.Titles:
+    is_metadata = np.array([label.phase == "M" for label in events.labels])
+    rows = np.flatnonzero(is_metadata.take(events.label))
+    labels = [events.labels[code] for code in events.label[rows]]
+    return tracks.titles_of(zip(labels, text.fields(events.position[rows]), strict=True))
+
+
+def _layout(events: Events, text: Entries, titles: tracks.Titles, problems: Problems) -> Layout:
+    """Lay out one rank's spans."""
+    is_used = np.zeros(len(events.labels), np.bool_)
+    is_used[events.label] = True
+    used = np.flatnonzero(is_used)
+    layout = lay_out(events.labels, used.tolist(), _classify, tracks.ChromeNaming(titles))
+    kind = layout.kind[used]
+    is_overhead = kind == Kind.OVERHEAD
+    if 0 < is_overhead.sum() == among(kind, DEVICE).sum() < len(used):
+        # The track of these alone would make a run on the CPU look like one with an idle device.
+        events.keep(layout.kind[events.label] != Kind.OVERHEAD)
+        return _layout(events, text, titles, problems)
+    kernels = used[kind == Kind.KERNEL].tolist()
+    layout.kind[quirks.collective_kernels(events, text, kernels)] = Kind.COMM
+    if unread := quirks.unread_device_work(events, text, used.tolist(), titles):
+        note(problems, UNREAD_DEVICE_WORK, events, np.flatnonzero(np.isin(events.label, unread)))
+    return layout
 
 
 def _classify(label: Label) -> tuple[str, Kind]:

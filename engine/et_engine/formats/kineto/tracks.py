@@ -8,6 +8,7 @@ from typing import Any
 from et_engine.build.events import Label
 from et_engine.build.layout import Naming, TrackKey
 from et_engine.build.tree import TrackLabel
+from et_engine.model.tracks import OVERHEAD_PID
 
 # Tools that merge the ranks of a job into one file mark each pid, as in "[TP01-DP00] 4211".
 _MERGED_PID = re.compile(r"\[([A-Za-z]+[-_ ]?\d{1,9}(?:-[A-Za-z]+\d{1,9})*)\] *(.*)")
@@ -48,13 +49,15 @@ class ChromeNaming(Naming):
     def order(self, key: TrackKey) -> tuple[Any, ...]:
         is_stream, pid, tid = key
         # Pid 0 holds the threads of unknown origin, and the main thread's tid is the pid.
-        is_stray = not is_stream and pid == "0"
+        is_stray = unmarked(pid) == (OVERHEAD_PID if is_stream else "0")
         is_main = not is_stream and tid == unmarked(pid)
         process = is_stream, is_stray, _numbers(pid), pid
         return *process, not is_main, tid[:1] == "-", _numbers(tid), tid
 
     def track(self, key: TrackKey) -> TrackLabel:
         is_stream, pid, tid = key
+        if is_stream and unmarked(pid) == OVERHEAD_PID:
+            return TrackLabel(OVERHEAD_PID, tid, "overhead")
         number, title = tid.removeprefix("stream "), self.titles.get(("thread_name", pid, tid))
         # Threads of unknown origin get pid 0 and tid 0, which can be a GPU's stream too.
         if not title or (not is_stream and title.startswith("stream")):
@@ -63,6 +66,8 @@ class ChromeNaming(Naming):
 
     def process(self, is_device: bool, pid: str) -> str:
         label = self.titles.get(("process_labels", pid, ""), "")
+        if is_device and unmarked(pid) == OVERHEAD_PID:
+            return "profiler"
         if is_device:
             return label if label and label != "CPU" else f"device {unmarked(pid)}"
         program = "" if label.startswith("GPU") else self.titles.get(("process_name", pid, ""))
