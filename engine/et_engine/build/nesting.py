@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from et_engine.arrays.forest import sizes_in_preorder
-from et_engine.arrays.types import NONE, Ints
+from et_engine.arrays.types import NONE, Ints, Mask
 from et_engine.model.collective_names import ON_HOST, TRANSFERS
 from et_engine.model.schema import ANNOTATIONS, CALLS, FRAMES, Kind, among
 
@@ -129,7 +129,7 @@ def _cut_frames(start: Ints, end: Ints, kind: Ints, frames: Ints, others: Ints) 
     inside = frames[around >= 0]
     end[inside] = np.minimum(end[inside], ends[around[around >= 0]])
 
-    marks = others[among(kind[others], ANNOTATIONS)]
+    marks = others[among(kind[others], ANNOTATIONS) | _is_left_open(start, end, kind, others)]
     parent = _parents(start[marks], end[marks])
     mark = _still_open(
         parent, end[marks], np.searchsorted(start[marks], end[frames]) - 1, end[frames]
@@ -140,3 +140,11 @@ def _cut_frames(start: Ints, end: Ints, kind: Ints, frames: Ints, others: Ints) 
         frames, mark = frames[opened], mark[opened]
         end[frames] = start[marks[mark]]
         mark = parent[mark]
+
+
+def _is_left_open(start: Ints, end: Ints, kind: Ints, ops: Ints) -> Mask:
+    """Which ops mostly lie past the frame that began them, as torch.compile's own ranges do."""
+    returned = end[ops - 1]
+    inside, past = returned - start[ops], end[ops] - returned
+    is_cut: Mask = (inside > 0) & (past > np.maximum(inside, ROUNDING_NS))
+    return is_cut & (ops > 0) & among(kind[ops - 1], FRAMES)

@@ -183,3 +183,15 @@ def test_any_call_tree_comes_back_whatever_the_order_of_the_file(ops, at_once, m
     for node, size in enumerate(trace.nodes["size"]):
         below = [other for other in range(len(trace)) if node in trace.ancestors(other)]
         assert below == list(range(node + 1, node + size))
+
+
+def test_an_op_that_a_frame_leaves_open_is_lifted_out_of_it():
+    trace = trace_of(
+        frame("a.py(1): compile", 0, 100_000),
+        frame("<built-in method __enter__>", 10_000, 2_000),
+        op("dynamo", 11_000, 80_000),
+        op("aten::mm", 20_000, 30_000),
+    )
+    own = dict(trace.nodes.select("name", "self_ns").rows())
+    assert trace.name(trace.col.parent[id_of(trace, "dynamo")]) == "a.py(1): compile"
+    assert (own["a.py(1): compile"], own["dynamo"]) == (19_000, 50_000)
