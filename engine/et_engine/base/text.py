@@ -18,6 +18,10 @@ _BOILERPLATE = re.compile(
     r"|TensorIterator\w*|\w*OffsetCalculator|(Load|Store)With\w*Cast|gpu_kernel\w*|ReduceOp"
     r"|func_wrapper_t|\w*(Unary|Binary)Functor|enable_if|type|integral_constant|tuple|C)"
 )
+# Inductor names a file by a hash, in whichever folder is its cache. FX compiles from a string.
+_GENERATED = re.compile(
+    r"(?:.*[/\\])?(?:c[a-z2-7]{51}\.py|fx_generated_\w+\.py|<eval_with_key>[^/]*)\(\d+\): (.*)"
+)
 _LONGEST = 2000  # Characters of a name that are searched for what tells it apart.
 
 
@@ -31,12 +35,19 @@ def inert(text: str) -> str:
     return _ACTIVE.sub(lambda match: match[0].encode("unicode_escape").decode(), text)
 
 
+def is_generated(name: str) -> bool:
+    """Whether a Python frame's name is that of code which Inductor or FX wrote."""
+    return _GENERATED.fullmatch(name[:_LONGEST]) is not None
+
+
 @lru_cache(maxsize=8192)
 def short_name(name: str) -> str:
     """An inert name without the parts that all of its kind share: namespaces, parameters, paths."""
     name = inert(name[:_LONGEST])
     if name.startswith(_AUTOGRAD):
         return f"autograd: {name.removeprefix(_AUTOGRAD)}"
+    if generated := _GENERATED.fullmatch(name):
+        return f"generated code: {generated[1]}"
     if frame := _SOURCE_FRAME.fullmatch(name):
         return frame[1]
     if method := _BUILT_IN.fullmatch(name):

@@ -5,10 +5,13 @@ import sys
 from functools import lru_cache
 from typing import NamedTuple
 
+from et_engine.base.text import is_generated
+
 MODULE_PREFIX = "nn.Module: "
 
 _FRAME = re.compile(r"(.+?)\((\d{1,9})\): (.*)")
 _BUILT_IN = re.compile(r"<built-in (?:function|method) (\w+)")
+_RESUMED = re.compile(r"(?:torch_dynamo_resume_in_)+(.+?)(?:_at_\d+)+")
 _INSTANCE = re.compile(r"_\d+$")
 _INSTALLED = re.compile(r".*/(?:site-packages|dist-packages|lib(?:64)?/python3\.\d+t?)/")
 # A checkout or a compiler's cache can lie anywhere, so it is known by the folders within it.
@@ -18,6 +21,7 @@ _FRAMEWORK_FOLDER = re.compile(
     r"|(?:^|/)(?:torchinductor_[^/]*|torch_compile_cache|et_engine/recording)/"
 )
 _PLUMBING = {"torch", "functorch", "triton", "numpy", "tqdm", "typing_extensions", "wrapt"}
+_PLUMBING |= {"sympy", "mpmath", "filelock"}  # The compiler's.
 _LIKELY_SCRIPTS = {"profile", "trace", "code"}  # More often a user's file than Python's own.
 _NOT_THE_USERS = (sys.stdlib_module_names - _LIKELY_SCRIPTS) | _PLUMBING
 _TYPED_IN = ("<stdin>", "<ipython-input-", "<python-input-")
@@ -52,12 +56,18 @@ def short_line(name: str) -> str:
     return f"{where.file.rpartition('/')[2]}:{where.line}" if where else name
 
 
+def written_name(function: str) -> str:
+    """`rest of forward` for the function that Dynamo makes of what follows a graph break."""
+    resumed = _RESUMED.fullmatch(function)
+    return f"rest of {resumed[1]}" if resumed else function
+
+
 def is_user_code(name: str) -> bool:
     """Whether a frame is Python source other than the standard library, PyTorch and its plumbing.
 
     A model library such as transformers counts as the user's: the model's lines are there.
     """
-    if (where := location(name)) is None:
+    if (where := location(name)) is None or is_generated(name):
         return False
     path = where.file.replace("\\", "/")
     if path.startswith("<"):

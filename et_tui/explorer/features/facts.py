@@ -6,10 +6,10 @@ from functools import lru_cache
 
 import numpy as np
 
+from et_engine.analysis.compiles.generated import shown_name
 from et_engine.arrays.types import NONE
 from et_engine.base import units
 from et_engine.base.text import short_name
-from et_engine.browse.tree import title
 from et_engine.model.arguments import Argument, signature
 from et_engine.model.schema import CALLS, DEVICE, DEVICE_WORK, ROOTS, Kind, among
 from et_engine.model.trace import RankTrace
@@ -113,9 +113,11 @@ def _parents(trace: RankTrace, chain: list[int]) -> Iterator[Field]:
     inward = chain[::-1]
     landmarks = np.array(inward, np.int64)[trace.col.kind[inward] != Kind.PYTHON][:12].tolist()
     if landmarks:
-        names = (short_name(title(trace, above)).removeprefix("nn.Module: ") for above in landmarks)
+        names = (
+            short_name(shown_name(trace, above)).removeprefix("nn.Module: ") for above in landmarks
+        )
         yield Field("in", " ‹ ".join(names), 70, full=False)
-        lines = [title(trace, above)[:200] for above in inward[:_MOST_LISTED]]
+        lines = [shown_name(trace, above)[:200] for above in inward[:_MOST_LISTED]]
         if len(inward) > len(lines):
             lines.append(f"and {len(inward) - len(lines):,} more")
         yield Field("inside", "\n".join(lines), 70, brief=False)

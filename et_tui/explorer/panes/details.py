@@ -2,9 +2,9 @@
 
 from collections.abc import Sequence
 
+from et_engine.analysis.compiles.generated import shown_name
 from et_engine.base import units
 from et_engine.base.text import short_name
-from et_engine.browse.tree import title
 from et_tui.explorer.extend import Field, features
 from et_tui.explorer.pane import Pane
 from et_tui.explorer.state import State
@@ -50,7 +50,7 @@ class DetailsPane(Pane):
         kind, fold = trace.kind_of(node).label, self.state.fold
         which = "" if fold is None else f", first of {units.count(len(fold))}"
         note = f"{kind}, id {self.state.id_in_job(node)}{which}"
-        name = cut(short_name(title(trace, node)), width - len(note) - 16)
+        name = cut(short_name(shown_name(trace, node)), width - len(note) - 16)
         heading: Line = [(name, theme.BOLD), "  ", (note, theme.DIM)]
         return [rule(heading, width, [("i", theme.TITLE), (" more", theme.DIM)]), *lines]
 

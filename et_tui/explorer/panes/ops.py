@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from et_engine.analysis.compiles.generated import shown_name
 from et_engine.base import units
 from et_engine.browse.level import Level
 from et_engine.browse.tree import Order, OutlineRow
@@ -207,7 +208,7 @@ class OpsPane(Pane):
 
     def _values_of(self, entry: OutlineRow) -> dict[str, Any]:
         state, trace = self.state, self.state.trace
-        values = state.outline.totals(entry)
+        values = state.outline.totals(entry) | {"name": shown_name(trace, entry.node)}
         kind = trace.kind_of(entry.node)
         ids = np.array([entry.node]) if entry.fold is None else entry.fold
         if state.replayed:

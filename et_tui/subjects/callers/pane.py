@@ -3,9 +3,10 @@
 from collections.abc import Sequence
 from functools import lru_cache
 
+from et_engine.analysis.compiles.generated import shown_name
 from et_engine.analysis.hotspots.callers import Relative, relatives
 from et_engine.analysis.hotspots.flame import Flame, flame
-from et_engine.base.text import short_name
+from et_engine.base.text import is_generated, short_name
 from et_engine.browse.tree import Frames
 from et_engine.model.frames import MODULE_PREFIX, module_class
 from et_engine.model.trace import RankTrace
@@ -80,6 +81,8 @@ class CallersPane(AnalysisPane[Flame]):
             return
         self._followed, self._earlier = (state.trace, node), []
         self._subject, self._needs_all_frames = state.trace.name(node), state.outline.hides(node)
+        if is_generated(self._subject):
+            self._subject = shown_name(state.trace, node)
         # The slowest call of a module or a line can be a backward op, which has another name.
         if state.hotspot and HOTSPOTS in (state.tab, state.previous_tab):
             name = state.hotspot.name

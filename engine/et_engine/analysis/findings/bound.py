@@ -1,5 +1,9 @@
 """The verdict: which resource holds most of the critical path."""
 
+import numpy as np
+
+from et_engine.analysis.compiles.frames import steps_of
+from et_engine.analysis.compiles.history import compilations
 from et_engine.analysis.findings.causes import LONG_NS, Causes
 from et_engine.analysis.findings.finding import Verdict
 from et_engine.base.units import duration, share
@@ -23,6 +27,11 @@ _ADVICE_WITHOUT_GPU = {
     "input": "Feed it faster: more loader workers, or less work for each batch.",
 }
 _ONE_OFF = "Most of that is paid once, in start-up or compilation. Profile again after a warm-up."
+_RECOMPILING = (
+    "Most of that is compiling the same code again, which recurs with each new shape or value. "
+    "Stop that first: it hides the rest."
+)
+_MAY_RECUR = "It compiles in several steps. TORCH_LOGS=recompiles tells whether that will go on."
 _MISSING = "The GPU probably ran work that the trace lacks."
 _SATURATED = (
     "The path runs through the host, which only just keeps up, or waits in a call that the trace "
@@ -70,6 +79,8 @@ def _decide(case: Causes, parts: dict[str, int]) -> tuple[str | None, str, str]:
         reason = f"the GPU computes for {of_window(case.computing_ns)} of {length}"
         return "compute", reason, _SATURATED
     reason = f"{subject} {of_window(sides[first])} of {length}"
+    if first == "host" and 2 * case.compiling.total > sides["host"]:
+        reason = f"compiling takes {of_window(case.compiling.total)} of {length}"
     if case.on_gpu and first in ("host", "input"):
         return (
             chief,
@@ -121,13 +132,24 @@ def _advice(case: Causes, chief: str, sides: dict[str, int]) -> str:
     if chief not in ("host", "launch"):
         return advice
     if 2 * (case.starting_up.total + case.compiling.total) > host_ns:
-        return _ONE_OFF
+        return _on_compiling(case)
     if len(case.find("StreamBeginCapture", CALLS)):
         return _CAPTURE
     if case.on_gpu and 2 * case.idle_ns < host_ns:
         idle = share(case.idle_ns / case.length)
         return f"{advice} The GPU is idle for only {idle}, about the most that the host can gain."
     return advice
+
+
+def _on_compiling(case: Causes) -> str:
+    """The advice where start-up and compilation are most of the host's time."""
+    if 2 * case.recompiling.total > case.starting_up.total + case.compiling.total:
+        return _RECOMPILING
+    unsure = [
+        each.node for each in compilations(case.trace) if each.traces and each.earlier is None
+    ]
+    steps = steps_of(case.trace, np.intersect1d(case.compiling.ids, np.array(unsure, int)))
+    return _MAY_RECUR if len(steps) > 1 else _ONE_OFF
 
 
 def _caveats(case: Causes, chief: str | None) -> list[str]:

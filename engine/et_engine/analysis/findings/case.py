@@ -7,6 +7,7 @@ from typing import NamedTuple
 import numpy as np
 import polars as pl
 
+from et_engine.analysis.compiles.generated import shown_name
 from et_engine.analysis.critical_path import critical_path, time_on_path
 from et_engine.analysis.gpu.steps import step_times
 from et_engine.analysis.gpu.work import (
@@ -52,7 +53,7 @@ class Costs(NamedTuple):
 
 def label(trace: RankTrace, node: int) -> str:
     """A node's name, short enough for a sentence."""
-    name = short_name(trace.name(node))
+    name = short_name(shown_name(trace, node))
     return name if len(name) <= _LONGEST_NAME else name[: _LONGEST_NAME - 3] + "..."
 
 

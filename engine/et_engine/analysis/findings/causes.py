@@ -4,6 +4,8 @@ from functools import cached_property
 
 import numpy as np
 
+from et_engine.analysis.compiler_spans import compiler_spans
+from et_engine.analysis.compiles.history import compilations
 from et_engine.analysis.critical_path.collectives import is_span_name
 from et_engine.analysis.findings.case import Case, Costs
 from et_engine.arrays.coverage import Coverage
@@ -22,11 +24,6 @@ _LOADER = (
     r"|_dataloader_next$"
     r"|(?i)^\W*(data[_ ]?load(ing|er)?|load[_ ]?(data|batch)|(get|next|fetch)[_ ]batch)\W*$"
 )
-_COMPILER = (
-    r"\(dynamo_timed\)|^(entire_frame_compile|backend_compile|_compile\.compile_inner)$"
-    r"|_dynamo/convert_frame\.py\(\d+\): _compile$|CachingAutotuner\.|^compile_fx"
-    r"|triton/compiler/compiler\.py\(\d+\): compile$"
-)
 _WAIT_FRAME = r"^<built-in .*\bwait\b"
 _SLOW_CALL_NS = 2_000_000
 _FIRST_ALLOCATION_NS = 100_000_000  # Longer than any allocation, so it is making a context.
@@ -42,7 +39,13 @@ class Causes(Case):
 
     @cached_property
     def compiling(self) -> Costs:
-        return self.host_time(self.outermost(self.find(_COMPILER)))
+        return self.host_time(compiler_spans(self.trace, self.scope))
+
+    @cached_property
+    def recompiling(self) -> Costs:
+        """The part of `compiling` that is for frames which were compiled before."""
+        again = np.array([each.node for each in compilations(self.trace) if each.earlier], int)
+        return self.compiling.only(self.is_within(self.compiling.ids, again))
 
     @cached_property
     def starting_up(self) -> Costs:

@@ -6,14 +6,16 @@ from functools import lru_cache
 import numpy as np
 
 from et_engine.analysis import call_paths
+from et_engine.analysis.compiles.generated import generated_names
 from et_engine.arrays.forest import nearest
 from et_engine.arrays.types import NONE, Ints
 from et_engine.arrays.vectors import add_up, ranges
-from et_engine.base.text import short_name
+from et_engine.base.text import is_generated, short_name
 from et_engine.browse.tree import Frames, Outline
 from et_engine.model.categories import STEP_NAME
 from et_engine.model.frames import module_class
-from et_engine.model.schema import DEVICE_WORK, HOST, ROOTS, among
+from et_engine.model.nodes import named
+from et_engine.model.schema import DEVICE_WORK, HOST, ROOTS, Kind, among
 from et_engine.model.scope import Scope, require_times
 from et_engine.model.selection import of_kinds
 from et_engine.model.trace import RankTrace
@@ -114,7 +116,12 @@ def flame(trace: RankTrace, scope: Scope, frames: Frames, instances: bool = Fals
     merged = np.zeros(len(trace.names), np.int32)
     for code in np.flatnonzero(np.bincount(col.name[shown])).tolist():
         merged[code] = known.setdefault(merged_name(trace.names[code], instances), len(known))
-    paths = call_paths.merge(parent, merged[col.name[shown]])
+    codes = merged[col.name[shown]]
+    generated = (col.kind[shown] == Kind.PYTHON) & named(trace, shown, is_generated)
+    if generated.any():
+        names = generated_names(trace, shown[generated])
+        codes[generated] = [known.setdefault(name, len(known)) for name in names]
+    paths = call_paths.merge(parent, codes)
 
     count = len(paths.parent)
     of_id = paths.of_node[place[np.where(hidden, above, ids)]]

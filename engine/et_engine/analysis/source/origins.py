@@ -11,6 +11,7 @@ from typing import Literal, NamedTuple
 import numpy as np
 import polars as pl
 
+from et_engine.analysis.compiler_spans import compiler_spans, holder
 from et_engine.analysis.source import autograd
 from et_engine.analysis.source.cuda_graphs import captured_calls
 from et_engine.analysis.source.enclosing import NestedSpans, named
@@ -42,6 +43,8 @@ class Owners:
             ids = named(trace, [Kind.MODULE], lambda name: name.startswith(MODULE_PREFIX))
         else:
             ids = named(trace, [Kind.PYTHON], is_user_code)
+            # The libraries that the compiler calls are not the program's code.
+            ids = ids[holder(trace, ids, compiler_spans(trace)) == NONE] if len(ids) else ids
         self.spans = NestedSpans(trace, ids)
 
     def charge(self, ids: Ints) -> Charge:

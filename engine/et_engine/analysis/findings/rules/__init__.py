@@ -24,6 +24,7 @@ RULES: tuple[Callable[[Causes], Iterator[Finding]], ...] = (
     collectives.exposed_collectives,
     collectives.host_collectives,
     compiler.compilation,
+    compiler.recompilation,
     compiler.graph_breaks,
     steps.warm_up,
     steps.slow_steps,
