@@ -8,9 +8,10 @@ from dataclasses import replace
 from et_engine.base.errors import TraceError
 from et_engine.base.words import some, spell
 from et_engine.job.consistency import rival_worlds
+from et_engine.job.serving import are_other_processes
 from et_engine.job.sources import Recording, Source
 from et_engine.model.metadata import MOST_RANKS
-from et_engine.store.index import Part, Role
+from et_engine.store.index import Role
 
 
 def pair_up(sources: Sequence[Source], warnings: list[str]) -> list[Recording]:
@@ -61,22 +62,28 @@ def by_rank(recordings: Sequence[Recording], warnings: list[str]) -> dict[int, l
         for pid in each.et.pids
         for step in each.et.part.steps
     }
-    for recording in recordings:
+    # A rank that a file states outweighs one that its name suggests.
+    for recording in sorted(recordings, key=lambda each: each.main.part.rank is None):
         rank = recording.main.rank
         if rank is None and recording.et:
             rank = recording.et.rank
         elif rank is None:
             places = itertools.product(recording.main.pids, recording.main.part.steps)
             rank = next((spanning[p, s.step] for p, s in places if (p, s.step) in spanning), None)
+        if rank is not None:
+            rank += recording.first_rank
         group = (
             unranked.setdefault(frozenset(recording.main.pids), [])
             if rank is None
             else ranks.setdefault(rank, [])
         )
         if twin := next((r for r in group if _clash(r.main, recording.main)), None):
+            why = " as a duplicate"
+            if are_other_processes(twin.main, recording.main):
+                why = ". It is of another process: open it alone, or put each replica in a folder"
             warnings.append(
                 f"{recording.main.label} covers the same rank{'' if rank is None else f' ({rank})'}"
-                f" and time as {twin.main.label}, and was left out as a duplicate."
+                f" and time as {twin.main.label}, and was left out{why}."
             )
         else:
             group.append(recording)
@@ -86,7 +93,7 @@ def by_rank(recordings: Sequence[Recording], warnings: list[str]) -> dict[int, l
     if guessed and len(ranks) > 1:
         warnings.insert(0, _say_guessed(guessed))
     for rank, group in ranks.items():
-        group.sort(key=lambda recording: _span(recording.main.part))
+        group.sort(key=lambda recording: recording.main.span)
         if not set.intersection(*(recording.main.pids for recording in group)) and len(group) > 1:
             labels = ", ".join(recording.main.label for recording in group)
             warnings.append(f"Rank {rank} joins files from different processes: {labels}.")
@@ -109,6 +116,12 @@ def add_captures(
     added = 0
     for source in captures:
         rank = min(ranks) if source.rank is None and len(ranks) == 1 else source.rank
+        own = (
+            number
+            for number, group in ranks.items()
+            if (group[0].main.rank, group[0].main.replica) == (rank, source.replica)
+        )
+        rank = rank if rank is None or source.replica is None else next(own, rank)
         if rank in ranks and source.part.role is ranks[rank][0].main.part.role is Role.TIMELINE:
             ranks[rank].append(Recording(source, is_capture=True))
             added += 1
@@ -125,6 +138,7 @@ def missing_ranks(recordings: dict[int, list[Recording]]) -> tuple[list[int], in
     world = max(sizes)
     if rival_worlds(sizes):
         return [], world
+    world += max(group[0].first_rank for group in recordings.values())
     if len(recordings) > 1:
         world = max(world, min(max(recordings) + 1, MOST_RANKS))
     return [rank for rank in range(world) if rank not in recordings], world
@@ -159,14 +173,7 @@ def _one_form(sources: list[Source], warnings: list[str], *, to_link: bool) -> l
 
 
 def _clash(a: Source, b: Source) -> bool:
-    (a_start, a_end), (b_start, b_end) = _span(a.part), _span(b.part)
-    return a.part.identity == b.part.identity or (a_start < b_end and b_start < a_end)
-
-
-def _span(part: Part) -> tuple[int, int]:
-    start, end = part.span or (0, 0)
-    base = part.metadata.base_ns
-    return base + start, base + end
+    return a.part.identity == b.part.identity or a.overlaps(b)
 
 
 def _a_pid(pids: set[str]) -> str:

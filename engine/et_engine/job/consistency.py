@@ -2,15 +2,20 @@
 
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
+from itertools import accumulate
 from typing import TYPE_CHECKING
 
+from et_engine.base import units
 from et_engine.base.words import some, spell
 from et_engine.model.metadata import Metadata
+from et_engine.store.index import Role
 
 if TYPE_CHECKING:
     from et_engine.job.sources import Source
 
 _MOST_NAMED = 4
+_MOST_SKEW_NS = 2 * 10**9
+"""The clocks of two machines differ by less than this, and starting a job again takes longer."""
 
 
 def rival_worlds(sizes: Iterable[int]) -> list[int]:
@@ -43,6 +48,26 @@ def unlike_devices(ranks: Mapping[int, Sequence["Source"]]) -> str | None:
         return None
     which = [f"{names} on {spell('rank', numbers)}" for names, numbers in having.items()]
     return f"The devices differ, so these may be different runs: {some(which, between='; ')}."
+
+
+def apart_in_time(ranks: Mapping[int, Sequence["Source"]]) -> str | None:
+    """Which ranks were recorded after others had ended, if any were."""
+    spans = sorted(
+        (sources[0].span[0], max(each.span[1] for each in sources), rank)
+        for rank, sources in ranks.items()
+        if sources[0].part.has_times and sources[0].part.role is Role.TIMELINE
+    )
+    hosts = {each.part.metadata.host for sources in ranks.values() for each in sources}
+    skew = 0 if len(hosts) == 1 and None not in hosts else _MOST_SKEW_NS
+    ends = list(accumulate((end for _, end, _ in spans), max))
+    for at in range(1, len(spans)):
+        if (gap := spans[at][0] - ends[at - 1]) > skew:
+            early, late = (sorted(span[2] for span in part) for part in (spans[:at], spans[at:]))
+            return (
+                f"These may be different runs: by their clocks, {spell('rank', late)} began "
+                f"{units.duration(gap)} after {spell('rank', early)} had ended."
+            )
+    return None
 
 
 def _device_names(metadata: Metadata) -> str:

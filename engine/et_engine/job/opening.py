@@ -15,10 +15,11 @@ from et_engine.base.reading_options import AS_RECORDED, ReadingOptions
 from et_engine.base.words import some
 from et_engine.formats.registry import format_named
 from et_engine.job.assign import add_captures, by_rank, missing_ranks, pair_up, say_missing
-from et_engine.job.consistency import not_one_job, unlike_devices
+from et_engine.job.consistency import apart_in_time, not_one_job, unlike_devices
 from et_engine.job.discover import discover
 from et_engine.job.job import Job
 from et_engine.job.reading import MakeDigest, read_all
+from et_engine.job.serving import number_replicas, without_front_ends
 from et_engine.job.sources import Source
 from et_engine.store import cache
 
@@ -64,11 +65,13 @@ def open_job(
     warnings += problem_warnings(sources + captures)
     label = " + ".join(path.absolute().name for path in inputs[:2])
     label += f" + {len(inputs) - 2} more" if len(inputs) > 2 else ""
-    recordings = by_rank(pair_up(sources, warnings), warnings)
+    paired = pair_up(without_front_ends(sources, warnings), warnings)
+    recordings = by_rank(number_replicas(paired, warnings), warnings)
     mains = {rank: [each.main for each in group] for rank, group in recordings.items()}
     doubts = (
         not_one_job([each for group in mains.values() for each in group]),
         unlike_devices(mains),
+        apart_in_time(mains),
     )
     warnings[:0] = filter(None, doubts)
     add_captures(recordings, captures, warnings)

@@ -17,6 +17,8 @@ from et_engine.store.tables import open_table
 _RANK_IN_NAME = re.compile(
     r"(?:rank|worker|_eg|_et|\bTP)[-_.]?(\d{1,6})(?!\d)|\.(\d{1,6})\.et\b", re.IGNORECASE
 )
+_REPLICA_IN_NAME = re.compile(r"(?<![a-z0-9])dp[-_]?(\d{1,4})(?![a-z0-9])", re.IGNORECASE)
+_FRONT_END = ".async_llm."  # vLLM's, after the name of the host and the pid.
 
 
 @dataclass(frozen=True)
@@ -41,7 +43,36 @@ class Source:
         """The rank that the file states, or else that its name or folder suggests."""
         if self.part.rank is not None:
             return self.part.rank
-        return rank_in_name(self.part.member or self.indexed.path)
+        return None if self.is_front_end else rank_in_name(self.part.member or self.indexed.path)
+
+    @property
+    def replica(self) -> int | None:
+        """The data-parallel replica that its name gives, as a server writes it."""
+        found = _REPLICA_IN_NAME.search(self.label)
+        return int(found[1]) if found else None
+
+    @property
+    def folder(self) -> str:
+        return str((self.indexed.path.absolute() / self.part.member).parent)
+
+    @property
+    def has_streams(self) -> bool:
+        return any(track.is_stream for track in self.part.tracks)
+
+    @property
+    def is_front_end(self) -> bool:
+        """Whether it is named as the process of a server that only takes requests."""
+        return _FRONT_END in self.label and not self.has_streams
+
+    @property
+    def span(self) -> tuple[int, int]:
+        """Its first start and last end, on the clock of its machine."""
+        start, end = self.part.span or (0, 0)
+        base = self.part.metadata.base_ns
+        return base + start, base + end
+
+    def overlaps(self, other: "Source") -> bool:
+        return self.span[0] < other.span[1] and other.span[0] < self.span[1]
 
     @property
     def world_size(self) -> int:
@@ -84,6 +115,8 @@ class Recording:
     """It shows the run's CUDA graphs being captured, and is no part of the run itself."""
     more_ets: tuple[Source, ...] = ()
     """Where the process left more ETs than traces."""
+    first_rank: int = 0
+    """The job's number for the rank that its replica calls 0."""
 
     @property
     def sources(self) -> list[Source]:
