@@ -18,6 +18,8 @@ from et_engine.model.side_tables import of_et_nodes, op_inputs
 from et_engine.model.trace import RankTrace
 from et_engine.model.whole_numbers import integer, integers
 
+PACKED_F4 = "f4e2m1x2"
+"""An element of this type is a byte that holds two values."""
 DTYPES = {
     "float": ("f32", 4),
     "double": ("f64", 8),
@@ -35,6 +37,9 @@ DTYPES = {
     "c10::complex<float>": ("c64", 8),
     "c10::complex<double>": ("c128", 16),
     **{f"c10::Float8_{f}": (f"f8{f}", 1) for f in ("e4m3fn", "e4m3fnuz", "e5m2", "e5m2fnuz")},
+    **{f"bits{8 * size}": (f"bits{8 * size}", size) for size in (1, 2, 4, 8, 16)},  # Of any type.
+    "c10::Float8_e8m0fnu": ("f8e8m0fnu", 1),
+    "c10::Float4_e2m1fn_x2": (PACKED_F4, 1),
 }
 """From the C++ name in a trace to our short name and the bytes in an element."""
 MOST_BYTES = 1 << 44  # More than any tensor, and few enough to add up in 64 bits.
@@ -102,14 +107,17 @@ def tensor_bytes(trace: RankTrace, ids: Ints | Sequence[int]) -> Ints:
     return total
 
 
-def event_arguments(inputs: OpInputs) -> list[Argument]:
-    """The inputs that `record_shapes` put on a timed event."""
+def event_arguments(inputs: OpInputs, listed: str = "") -> list[Argument]:
+    """The inputs that `record_shapes` put on a timed event.
+
+    It gives the tensors of a list no type. `listed` is their C++ type, where that is known.
+    """
     found = []
     lists = inputs.types or [], inputs.shapes, inputs.strides, inputs.literals
     for kind, shape, strides, literal in zip_longest(*lists):
         if kind == "TensorList":
             pairs = zip_longest(as_list(shape), as_list(strides))
-            found.append(_list([_tensor("", *pair) for pair in pairs], "[...]"))
+            found.append(_list([_tensor(listed, *pair) for pair in pairs], "[...]"))
         elif isinstance(kind, str) and kind not in ("", "Scalar", "ScalarList", "GenericList"):
             found.append(_tensor(kind, shape, strides))
         else:

@@ -209,7 +209,7 @@ def _precision(trace: RankTrace, row: Row, peaks: Peaks) -> str:
     """A trace does not say whether TF32 was allowed, but the kernel's name or its speed can."""
     node, family, dtype, rate = (row[key] for key in ("node", "family", "dtype", "tflops_per_s"))
     if family not in MATRIX_FAMILIES or dtype != "f32" or not peaks.tflops_in("tf32"):
-        return "f8" if dtype.startswith("f8") else str(dtype)
+        return str(dtype[:2] if dtype.startswith(("f8", "f4")) else dtype)
     rows = slice(node, node + int(trace.col.size[node]))
     kernels = trace.col.name[rows][trace.col.kind[rows] == Kind.KERNEL]
     if any(_TF32_KERNEL.search(trace.names[code]) for code in kernels):

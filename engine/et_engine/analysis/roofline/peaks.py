@@ -8,7 +8,7 @@ from et_engine.base.errors import TraceError
 from et_engine.model.metadata import Device
 from et_engine.model.trace import RankTrace
 
-PRECISIONS = ("f64", "f32", "tf32", "f16", "bf16", "f8", "i8")
+PRECISIONS = ("f64", "f32", "tf32", "f16", "bf16", "f8", "i8", "f4")
 
 
 @dataclass(frozen=True)
@@ -60,35 +60,50 @@ class _KnownDevice:
         )
 
 
-_VOLTA = (7.8, 15.7, None, 125, None, None, None)
-_AMPERE = (19.5, 19.5, 156, 312, 312, None, 624)
-_HOPPER = (67, 67, 494.5, 989, 989, 1979, 1979)
-_CDNA2 = (45.3, 45.3, None, 181, 181, None, 181)
-_CDNA2_X = (None, 47.9, None, 191.5, 191.5, None, 191.5)
-_CDNA3 = (163.4, 163.4, 653.7, 1307.4, 1307.4, 2614.9, 2614.9)
+_VOLTA = (7.8, 15.7, None, 125, None, None, None, None)
+_AMPERE = (19.5, 19.5, 156, 312, 312, None, 624, None)
+_HOPPER = (67, 67, 494.5, 989, 989, 1979, 1979, None)
+_H20 = (None, None, None, 148, 148, 296, 296, None)
+_CDNA2 = (45.3, 45.3, None, 181, 181, None, 181, None)
+_CDNA2_X = (None, 47.9, None, 191.5, 191.5, None, 191.5, None)
+_CDNA3 = (163.4, 163.4, 653.7, 1307.4, 1307.4, 2614.9, 2614.9, None)
+_CDNA3_A = (122.6, 122.6, 490.3, 980.6, 980.6, 1961.2, 1961.2, None)
+_CDNA4 = (72.1, 144.2, None, 2309.6, 2309.6, 4614, 4614, 9225)
+_CDNA4_LIQUID = (None, None, None, 2500, 2500, 5000, None, 10100)
 _DEVICES = (
-    _KnownDevice(Peaks("T4", 0.3, (None, 8.1, None, 65, None, None, 130)), r"\bT4\b", 40),
+    _KnownDevice(Peaks("T4", 0.3, (None, 8.1, None, 65, None, None, 130, None)), r"\bT4\b", 40),
     _KnownDevice(Peaks("V100-SXM", 0.9, _VOLTA), r"V100-SXM", 80),
     _KnownDevice(Peaks("A100-40GB", 1.555, _AMPERE), r"\bA100\b", 108, range(36, 41)),
     _KnownDevice(Peaks("A100-PCIe-80GB", 1.94, _AMPERE), r"\bA100\b.*PCI", 108, range(76, 81)),
     _KnownDevice(Peaks("A100-80GB", 2.039, _AMPERE), r"\bA100\b", 108, range(76, 81)),
-    _KnownDevice(Peaks("L4", 0.3, (None, 30.3, 60, 121, 121, 242, 242)), r"\bL4\b", None),
-    _KnownDevice(Peaks("L40S", 0.86, (None, 91.6, 183, 362, 362, 733, 733)), r"\bL40S\b", None),
+    _KnownDevice(Peaks("L4", 0.3, (None, 30.3, 60, 121, 121, 242, 242, None)), r"\bL4\b", None),
     _KnownDevice(
-        Peaks("H100-PCIe", 2.0, (None, 51, 378, 756, 756, 1513, 1513)), r"H100 PCIe", None
+        Peaks("L40S", 0.86, (None, 91.6, 183, 362, 362, 733, 733, None)), r"\bL40S\b", None
+    ),
+    _KnownDevice(
+        Peaks("H100-PCIe", 2.0, (None, 51, 378, 756, 756, 1513, 1513, None)), r"H100 PCIe", None
     ),
     _KnownDevice(Peaks("H100-SXM", 3.35, _HOPPER), r"\bH100\b(?! NVL)", 132, range(76, 81)),
     _KnownDevice(Peaks("H200", 4.8, _HOPPER), r"\bH200\b(?! NVL)", 132),
-    _KnownDevice(Peaks("B200", 8.0, (None, 80, 1125, 2250, 2250, 4500, 4500)), r"\bB200\b", None),
-    _KnownDevice(Peaks("GB200", 8.0, (None, 80, 1250, 2500, 2500, 5000, 5000)), r"\bGB200\b", None),
+    _KnownDevice(Peaks("H800-SXM", 3.35, (None, *_HOPPER[1:])), r"\bH800\b(?! (NVL|PCI))", 132),
+    _KnownDevice(Peaks("H20", 4.0, _H20), r"\bH20\b", None, range(90, 98)),
+    _KnownDevice(Peaks("H20-141GB", 4.8, _H20), r"\bH20\b", None, range(135, 145)),
+    _KnownDevice(Peaks("GH200-96GB", 4.0, _HOPPER), r"\bGH200\b", 132, range(90, 98)),
+    _KnownDevice(Peaks("GH200-144GB", 4.8, _HOPPER), r"\bGH200\b", 132, range(135, 145)),
+    _KnownDevice(
+        Peaks("B200", 8.0, (None, 80, 1125, 2250, 2250, 4500, 4500, 9000)), r"\bB200\b", None
+    ),
+    _KnownDevice(
+        Peaks("GB200", 8.0, (None, 80, 1250, 2500, 2500, 5000, 5000, 10000)), r"\bGB200\b", None
+    ),
     # Each of an MI250's two dies is a device of its own, and the same as an MI210.
     _KnownDevice(Peaks("MI210", 1.6, _CDNA2), r"MI2[15]0", 104, None, (9, 0)),
     _KnownDevice(Peaks("MI250X", 1.64, _CDNA2_X), r"MI250", 110, None, (9, 0)),
+    _KnownDevice(Peaks("MI300A", 5.3, _CDNA3_A), r"MI300A", 228, None, (9, 4)),
     _KnownDevice(Peaks("MI300X", 5.3, _CDNA3), r"MI300X", 304, range(186, 193), (9, 4)),
     _KnownDevice(Peaks("MI325X", 6.0, _CDNA3), r"MI325X", 304, range(250, 257), (9, 4)),
-    _KnownDevice(
-        Peaks("MI350X", 8.0, (72.1, 144.2, None, 2309.6, 2309.6, 4614, 4614)), r"MI350X", None
-    ),
+    _KnownDevice(Peaks("MI350X", 8.0, _CDNA4), r"MI350X", None),
+    _KnownDevice(Peaks("MI355X", 8.0, _CDNA4_LIQUID), r"MI355X", None),
 )
 KNOWN = {device.peaks.name: device.peaks for device in _DEVICES}
 

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from et_engine.analysis.roofline.costs import OPS, OpCost, work_of
+from et_engine.analysis.roofline.lists import list_types
 from et_engine.arrays.types import NONE, Ints, Mask
 from et_engine.model.arguments import Argument, event_arguments, signatures
 from et_engine.model.details import InputKey
@@ -73,8 +74,9 @@ def _keys(trace: RankTrace, ids: Ints) -> list[Hashable]:
         keys[row] = key
     names = trace.col.name[ids].tolist()
     modelled = {name for name in set(names) if trace.names[name] in OPS}
+    listed = list_types(trace, ids)
     return [
-        (name, key.shapes, key.rest if name in modelled else b"") if key else own
+        (name, key.shapes, key.rest if name in modelled else b"", listed.get(own)) if key else own
         for own, name, key in zip(ids.tolist(), names, keys, strict=True)
     ]
 
@@ -88,5 +90,9 @@ def _inputs(trace: RankTrace, ids: Ints) -> Iterator[list[Argument]]:
     for batch in np.split(ids, range(_BATCH, len(ids), _BATCH)):
         own = _are_complete(of_events(trace, batch, lambda file, at: file.input_keys(at)))
         stated, others = iter(op_inputs(trace, batch[own])), signatures(trace, batch[~own])
-        for is_own in own.tolist():
-            yield event_arguments(next(stated)) if is_own else next(others).inputs
+        listed = list_types(trace, batch)
+        for node, is_own in zip(batch.tolist(), own.tolist(), strict=True):
+            if is_own:
+                yield event_arguments(next(stated), listed.get(node, ""))
+            else:
+                yield next(others).inputs

@@ -134,7 +134,7 @@ def test_flags_override_the_peaks(two_ops, flags, shares):
 
 
 @pytest.mark.parametrize(
-    "flags", ["--device Z80", "--peak-tbps 0", "--peak-tflops nan", "--peak-tflops f4=1"]
+    "flags", ["--device Z80", "--peak-tbps 0", "--peak-tflops nan", "--peak-tflops f3=1"]
 )
 def test_a_wrong_peak_is_refused(two_ops, flags):
     result = run("roofline", two_ops, *flags.split())
