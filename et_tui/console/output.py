@@ -91,7 +91,9 @@ class Output:
 
     def table(self, frame: "pl.DataFrame", columns: Iterable[Column]) -> None:
         """Print those of `columns` that the frame has. The flexible ones are cut to fit."""
-        from rich.cells import cell_len, set_cell_size
+        from rich.cells import cell_len
+
+        from et_tui.toolkit.widgets.lines import cut
 
         shown = present(columns, frame.columns)
         cells = [[c.title, *map(c.format, frame[c.key].to_list())] for c in shown]
@@ -105,7 +107,7 @@ class Output:
         def fitted(cell: str, column: Column, width: int) -> str:
             spare = width - cell_len(cell)
             if spare < 0:
-                return set_cell_size(cell, width - 1) + "…"
+                return cut(cell, width)
             return cell + " " * spare if column.align == "left" else " " * spare + cell
 
         for number, row in enumerate(zip(*cells, strict=True)):

@@ -24,7 +24,7 @@ from et_tui.subjects.roofline.chart import Chart
 from et_tui.subjects.roofline.plot import LEGEND, plot
 from et_tui.toolkit import theme
 from et_tui.toolkit.widgets.bars import sparkline, stacked
-from et_tui.toolkit.widgets.lines import plain
+from et_tui.toolkit.widgets.lines import cut, plain
 
 MOST_TRACKS = 12
 PATH_COLOURS = {
@@ -202,8 +202,7 @@ def _legend(colours: dict[str, str], left: float, top: float) -> Iterator[str]:
 
 
 def _fitted(text: str, width: float) -> str:
-    room = int(width / _LETTER)
-    return text if len(text) <= room else f"{text[: room - 1]}…"
+    return cut(text, int(width / _LETTER))
 
 
 def _svg(height: int, about: str, marks: list[str]) -> str:

@@ -1,6 +1,7 @@
 """Text from a trace, made fit for a terminal."""
 
 import re
+import zlib
 from functools import lru_cache
 
 # Control codes, line separators, the marks that reorder text, and halves of surrogate pairs.
@@ -10,7 +11,9 @@ _ACTIVE = re.compile(
 _IDENTIFIER = re.compile(r"(?:\w+::)*([A-Za-z_]\w*)")
 _SOURCE_FRAME = re.compile(r"(?:.*?/)??((?:[^/]+/__init__\.py|[^/]+)\(\d+\): .*)")
 _BUILT_IN = re.compile(r"<built-in method (\w+) of (\S+) object at 0x\w+>")
-_SIGNATURE = re.compile(r"[\w:]+[<(](?!\d+\)$).*\)$")  # Not an op with a number, as in `mm(3)`.
+_SIGNATURE = re.compile(r"[\w:]+(<|\((?!\d)).*\)$")  # Not a name with a number, as in `mm(3)`.
+_TAG = re.compile(r" #[0-9a-f]{4}$")
+_SYMBOL = re.compile(r"[A-Za-z_]\w+")
 _SIZE = re.compile(r"(?<=[< ])\d\d+(?=u?l?[,>])")
 _AUTOGRAD = "autograd::engine::evaluate_function: "
 _BOILERPLATE = re.compile(
@@ -42,8 +45,11 @@ def is_generated(name: str) -> bool:
 
 @lru_cache(maxsize=8192)
 def short_name(name: str) -> str:
-    """An inert name without the parts that all of its kind share: namespaces, parameters, paths."""
-    name = inert(name[:_LONGEST])
+    """An inert name without the parts that all of its kind share: namespaces, parameters, paths.
+
+    Two kernels can differ in just those parts, so a C++ name ends in a tag made from all of it.
+    """
+    whole, name = name, inert(name[:_LONGEST])
     if name.startswith(_AUTOGRAD):
         return f"autograd: {name.removeprefix(_AUTOGRAD)}"
     if generated := _GENERATED.fullmatch(name):
@@ -55,11 +61,22 @@ def short_name(name: str) -> str:
     if name.startswith("<built-in function "):
         return name.replace(" function", "", 1)
     if name.startswith("_ZN"):
-        return _mangled_words(name)
+        return _mangled_words(name) + _tag(whole)
     plain = name.replace("(anonymous namespace)::", "")
     if plain.startswith(("void ", "std::enable_if")) or _SIGNATURE.match(plain):
-        return _function_words(plain) or name
-    return name
+        return (_function_words(plain) or name) + _tag(whole)
+    return name + _tag(whole) if len(whole) > _LONGEST else name
+
+
+def tag_when_cut(text: str) -> str:
+    """What must follow the start of this short name, for that to name one kernel. Often nothing."""
+    if found := _TAG.search(text):
+        return found[0]
+    return _tag(text) if _SYMBOL.fullmatch(text) else ""
+
+
+def _tag(name: str) -> str:
+    return f" #{zlib.crc32(name.encode(errors='replace')) & 0xFFFF:04x}"
 
 
 def _function_words(signature: str) -> str:

@@ -6,12 +6,14 @@ from itertools import groupby
 from rich.cells import cell_len, chop_cells, set_cell_size
 from rich.style import Style
 
-from et_engine.base.text import inert
+from et_engine.base.text import inert, tag_when_cut
 from et_tui.toolkit import theme
 
 Span = tuple[str, Style]
 Line = Sequence[str | Span]
 """One row of the screen, as in `["plain ", ("bold", theme.BOLD)]`."""
+
+_LEAST_FOR_TAG = 14
 
 
 def cells(text: str) -> int:
@@ -29,7 +31,16 @@ def width_of(line: Line) -> int:
 
 
 def cut(text: str, width: int) -> str:
-    """`text` in at most `width` cells, ending in an ellipsis if it lost any."""
+    """`text` in at most `width` cells, ending in an ellipsis if it lost any.
+
+    A kernel's name ends in its tag instead, if there is room, so that two do not read alike.
+    """
+    if width >= _LEAST_FOR_TAG and cells(text) > width and (tag := tag_when_cut(text)):
+        return _cut(text, width - len(tag)) + tag
+    return _cut(text, width)
+
+
+def _cut(text: str, width: int) -> str:
     if cells(text) <= width:
         return text
     return set_cell_size(text, width - 1) + "…" if width > 0 else ""
@@ -37,7 +48,7 @@ def cut(text: str, width: int) -> str:
 
 def cut_start(text: str, width: int) -> str:
     """As `cut`, for text whose end tells it apart."""
-    return cut(text[::-1], width)[::-1]
+    return _cut(text[::-1], width)[::-1]
 
 
 def fit(line: Line, width: int) -> list[Span]:

@@ -1,9 +1,11 @@
+import re
+
 import pytest
 
 from et_engine.base import units
 from et_engine.base.text import inert, short_name
 from et_tui.toolkit.widgets.glyphs import to_ascii
-from et_tui.toolkit.widgets.lines import cells, fit, plain, wrap
+from et_tui.toolkit.widgets.lines import cells, cut, fit, plain, wrap
 
 
 @pytest.mark.parametrize(
@@ -62,12 +64,26 @@ def test_control_codes_are_spelled_out_and_brackets_kept():
         ("<built-in method linear of type object at 0x7f00>", "<built-in linear>"),
         ("aten::mm bf16[8,4] bf16[4,2]", "aten::mm bf16[8,4] bf16[4,2]"),
         ("void cudnn::bn_bw<float, 128, true, 1>(float, int)", "bn_bw<float, 128>"),
+        ("execute_context_1(88)_generation_0(0)", "execute_context_1(88)_generation_0(0)"),
         ("aten::conv2d(0)", "aten::conv2d(0)"),
         ("Memcpy DtoD (Device -> Device)", "Memcpy DtoD (Device -> Device)"),
     ],
 )
 def test_a_short_name_keeps_what_tells_it_apart(name, short):
-    assert short_name(name) == short
+    assert re.sub(r" #[0-9a-f]{4}$", "", short_name(name)) == short
+
+
+@pytest.mark.parametrize("width", [18, 30, 200])
+def test_kernels_that_differ_never_read_alike(width):
+    names = [
+        *(f"void moe::GemmKernel<{flag}, 2>(moe::Params)" for flag in ("true", "false")),
+        *(f"void {space}::dispatch(int*)" for space in ("internode", "intranode")),
+        *(f"scan_rows({kind}*)" for kind in ("int", "long")),
+        *(f"sm90_xmma_gemm_bf16bf16_bf16f32_f32_{end}" for end in ("tn_n", "nt_n")),
+        *(f"_ZN3lib4gemmILi{size}EEEvv" for size in (16, 32)),
+    ]
+    shown = {cut(short_name(name), width) for name in names}
+    assert (len(shown), max(map(len, shown)) <= width) == (len(names), True)
 
 
 @pytest.mark.parametrize("width", range(12))

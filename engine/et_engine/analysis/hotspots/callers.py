@@ -180,6 +180,7 @@ def _matches(graph: Flame, wanted: str) -> Iterator[list[str]]:
     for exact in (merged_name(wanted, instances=True), MODULE_PREFIX + wanted):
         yield [exact] if exact in graph.names else []
     yield [name for name in graph.names if short_name(name) == wanted]
+    yield [name for name in graph.names if short_name(name).rpartition(" #")[0] == wanted]
     yield [name for name in graph.names if fnmatch.fnmatchcase(name, wanted)]
 
 
