@@ -41,12 +41,8 @@ def explore(shell: Shell, job: Job, trace: RankTrace, scope: Scope) -> Explorer:
 
 
 def _typical_step(trace: RankTrace) -> int | None:
-    """The step of median length. Never the first, which warms up, nor one that is nearly empty."""
-    size_of = trace.col.size.item
-    steps = sorted((each.step, size_of(each.id), each.dur_ns or 0) for each in trace.table.steps)
-    if not steps:
-        return None
-    least = max(size for _, size, _ in steps) // 10
-    lengths = [(dur, step) for step, size, dur in steps if size >= least]
+    """The step of median period. Never the first, which warms up, nor an unfinished one."""
+    steps = [step for step in trace.table.steps if step.is_finished]
+    lengths = [(step.period_ns or 0, step.step) for step in sorted(steps, key=lambda s: s.step)]
     lengths = sorted(lengths[1:] or lengths)
-    return lengths[len(lengths) // 2][1]
+    return lengths[len(lengths) // 2][1] if lengths else None

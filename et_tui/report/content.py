@@ -6,6 +6,8 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
 
+import polars as pl
+
 from et_engine.analysis.critical_path import critical_path
 from et_engine.analysis.findings import Diagnosis
 from et_engine.analysis.findings.across import job_diagnosis
@@ -55,9 +57,10 @@ _GPU_COLOURS = {
 }
 _STEPS = (
     columns.STEP,
-    columns.DURATION,
+    columns.time("period_ns", "period"),
+    columns.time("dur_ns", "on host"),
     *(columns.time(f"{part}_ns", part.replace("_", " ")) for part in _GPU_COLOURS),
-    columns.text("outlier", "outlier"),
+    columns.text("outlier", "note"),
 )
 _MOST_STEPS = 30
 
@@ -120,7 +123,7 @@ class Report:
                 BarPart(part, ns, _VERDICT_COLOURS[part]) for part, ns in verdict.parts.items()
             ]
             yield pictures.shares(parts, "What the time depends on")
-        yield Facts(overview(summary(self.job, self._asked), self.trace, self.scope))
+        yield Facts(overview(summary(self.job, self._asked), self.trace))
 
     def _findings(self) -> Iterator[Block]:
         found = self._diagnosis.findings
@@ -158,9 +161,10 @@ class Report:
             steps = gpu_time(self.trace, self.scope).steps
         if len(steps) > _MOST_STEPS:
             yield Paragraph(f"The {_MOST_STEPS} slowest of {len(steps):,} steps:")
-            steps = steps.top_k(_MOST_STEPS, by="dur_ns").sort("step")
+            steps = steps.top_k(_MOST_STEPS, by="period_ns").sort("step")
         if len(steps):
-            yield table(steps, _STEPS)
+            note = pl.when("is_finished").then("outlier").otherwise(pl.lit("unfinished"))
+            yield table(steps.with_columns(outlier=note), _STEPS)
 
     def _path(self) -> Iterator[Block]:
         path = critical_path(self.trace, self.scope)

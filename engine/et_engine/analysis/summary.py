@@ -1,7 +1,6 @@
 """The facts that open every look at a trace."""
 
 from functools import reduce
-from operator import add
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -45,6 +44,7 @@ def summary(job: Job, scope: Scope) -> dict[str, Any]:
         "has_times": job.has_times,
         "ranks": job.ranks if scope.rank is None else [scope.rank],
         "steps": facts.steps,
+        "steps_by": next(iter(facts.steps["found_by"]), None),
         "counts": facts.counts,
         "device": facts.device and facts.device._asdict(),
         "link_share": linked / linkable if linkable else None,
@@ -72,7 +72,7 @@ def _facts(trace: RankTrace, scope: Scope, rank_by: str) -> _RankFacts:
 def _added(a: _RankFacts, b: _RankFacts) -> _RankFacts:
     device = a.device or b.device
     if a.device and b.device:
-        device = DeviceTime(*map(add, a.device, b.device))
+        device = DeviceTime.sum((a.device, b.device))
     return _RankFacts(
         pl.concat((a.steps, b.steps)),
         {key: count + b.counts[key] for key, count in a.counts.items()},

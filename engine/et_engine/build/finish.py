@@ -23,7 +23,7 @@ _BUSY = DEVICE_WORK | CALLS | {Kind.OP, Kind.OTHER}
 
 def finish(tree: ArrangedTree, put: Put) -> BuiltPart:
     """Store the columns, and describe the table. Uses up `tree`."""
-    found = steps.mark_steps(tree)
+    spans = steps.find_steps(tree)
     is_op = np.array([text == OP_CATEGORY for text in tree.categories]).take(tree.category)
     put("name", tree.name)
     put("category", tree.category)
@@ -40,7 +40,7 @@ def finish(tree: ArrangedTree, put: Put) -> BuiltPart:
         span = _measure_processes(times, kind, tracks)
         put("self_time", times.self_time)
         del times.self_time
-    found, step = steps.measure(tree, found, by_stream)
+    found, step = steps.measure(tree, spans, by_stream)
     put("step", step)
     del step, tree.name
     if times:
@@ -60,6 +60,7 @@ def finish(tree: ArrangedTree, put: Put) -> BuiltPart:
         span=span,
         tracks=tracks,
         steps=found,
+        problems=steps.problems_of(tree, spans),
         categories=tree.categories,
     )
     return BuiltPart(part, tree.names)

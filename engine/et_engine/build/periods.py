@@ -52,12 +52,14 @@ def _queued_before(tree: ArrangedTree, work: Ints, moment: int) -> Mask:
 
 
 def is_last_finished(tree: ArrangedTree, steps: list[Step], index: Ints) -> bool:
-    """Whether the last `ProfilerStep` holds a whole pass of the loop.
+    """Whether the last step holds a whole pass of the loop.
 
     The profiler opens one after each `prof.step()` and closes it when it stops, whatever ran in
     between. So it is judged by the others: it is empty, or breaks off, or does far less.
     """
-    if len({each.step for each in steps[-2:]}) < 2:
+    if len(steps) == 1:
+        return bool(np.count_nonzero(tree.kind[index == 0] != Kind.SYNC) > 1)
+    if steps[-1].step == steps[-2].step:
         return True
     ops = np.flatnonzero(tree.kind == Kind.OP)
     if not len(ops):

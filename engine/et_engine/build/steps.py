@@ -1,67 +1,116 @@
-"""Find the steps among the annotations, and the step that each node belongs to."""
+"""Find the steps, and the step that each node belongs to. docs/steps.md gives the rules."""
+
+import fnmatch
+import re
 
 import numpy as np
 
 from et_engine.arrays.types import NONE, Ints
-from et_engine.build import periods
+from et_engine.base.problems import Problem, oddity
+from et_engine.build import periods, repetition
+from et_engine.build.step_spans import StepSpans, ends_of, in_order, moments, named, outermost
 from et_engine.build.tree import ArrangedTree, StepRule
 from et_engine.model.categories import STEP_NAME
-from et_engine.model.schema import Kind
-from et_engine.model.tracks import Step
+from et_engine.model.schema import HOST, Kind, among
+from et_engine.model.serving import iteration_of
+from et_engine.model.tracks import Step, StepsBy
+
+NO_SUCH_STEPS = oddity("no-such-steps", "No name fits --steps-by, so there are no steps")
 
 
-def mark_steps(tree: ArrangedTree) -> list[Step]:
-    """The steps in the order that they began. Their nodes become `Kind.STEP`."""
-    annotations = np.flatnonzero(tree.kind == Kind.ANNOTATION)
-    codes = np.flatnonzero(np.bincount(tree.name[annotations])).tolist()
-    found = {code: STEP_NAME.fullmatch(tree.names[code]) for code in codes}
-    numbers = {code: int(match[1]) for code, match in found.items() if match}
-    marks = annotations[np.isin(tree.name[annotations], list(numbers))]
-    marks = marks[np.argsort(_moments(tree)[marks], kind="stable")]
+def find_steps(tree: ArrangedTree) -> StepSpans | None:
+    """By the first rule that finds any. The profiler's and servers' marks become `Kind.STEP`."""
+    marked = _profiler_steps(tree)
+    if tree.options.steps_by is not None:
+        return _named_by_user(tree, tree.options.steps_by)
+    return (
+        marked
+        or _server_iterations(tree)
+        or repetition.between_optimizer_steps(tree)
+        or repetition.repeated_annotations(tree)
+        or repetition.repeated_modules(tree)
+        or repetition.runs_of_kernels(tree)
+    )
+
+
+def problems_of(tree: ArrangedTree, spans: StepSpans | None) -> list[Problem]:
+    glob = tree.options.steps_by
+    return [] if spans or glob is None else [Problem(NO_SUCH_STEPS, 1, f"for {glob!r}")]
+
+
+def _profiler_steps(tree: ArrangedTree) -> StepSpans | None:
+    marks = in_order(tree, named(tree, tree.kind == Kind.ANNOTATION, STEP_NAME.fullmatch))
+    if not len(marks):
+        return None
     tree.kind[marks] = Kind.STEP
-    steps = []
-    for mark in marks.tolist():
-        start = dur = None
-        if tree.times:
-            start, dur = int(tree.times.start[mark]), int(tree.times.dur[mark])
-        steps.append(Step(numbers[int(tree.name[mark])], mark, start, dur))
-    return steps
+    numbers = [int(tree.names[code].partition("#")[2]) for code in tree.name[marks].tolist()]
+    return StepSpans.of_nodes(StepsBy.PROFILER, tree, marks)._replace(numbers=numbers)
 
 
-def measure(tree: ArrangedTree, steps: list[Step], by_stream: Ints) -> tuple[list[Step], Ints]:
+def _server_iterations(tree: ArrangedTree) -> StepSpans | None:
+    marks = _apart(tree, named(tree, tree.kind == Kind.ANNOTATION, iteration_of))
+    if not len(marks):
+        return None
+    tree.kind[marks] = Kind.STEP
+    said = (iteration_of(tree.names[code]) for code in tree.name[marks].tolist())
+    own = [each.number for each in said if each and each.number is not None]
+    numbers = own if len(set(own)) == len(marks) else None
+    return StepSpans.of_nodes(StepsBy.SERVER, tree, marks)._replace(numbers=numbers)
+
+
+def _named_by_user(tree: ArrangedTree, glob: str) -> StepSpans | None:
+    fits = re.compile(fnmatch.translate(glob)).match
+    marks = _apart(tree, named(tree, among(tree.kind, HOST), lambda n: n == glob or fits(n)))
+    return StepSpans.of_nodes(StepsBy.GLOB, tree, marks) if len(marks) else None
+
+
+def _apart(tree: ArrangedTree, marks: Ints) -> Ints:
+    """These marks in order, less any that begins within another and so covers the same step."""
+    marks = in_order(tree, outermost(tree, marks))
+    kept, reach = [], np.iinfo(np.int64).min
+    bounds = zip(moments(tree)[marks].tolist(), ends_of(tree, marks).tolist(), strict=True)
+    for at, (start, end) in enumerate(bounds):
+        if start >= reach:
+            kept.append(at)
+            reach = end
+    return marks[kept]
+
+
+def measure(
+    tree: ArrangedTree, spans: StepSpans | None, by_stream: Ints
+) -> tuple[list[Step], Ints]:
     """The steps with their periods, and the `step` column."""
-    if not steps:
-        return steps, np.full(len(tree.kind), NONE, np.int32)
-    index = _index_of_step(tree, steps, by_stream)
+    if spans is None:
+        return [], np.full(len(tree.kind), NONE, np.int32)
+    numbers = spans.numbers or range(len(spans.starts))
+    steps = [_step(tree, spans, at, number) for at, number in enumerate(numbers)]
+    index = _index_of_step(tree, spans, by_stream)
     steps = periods.with_periods(tree, steps, index, by_stream)
-    steps[-1].is_finished = periods.is_last_finished(tree, steps, index)
-    return steps, np.array([*(each.step for each in steps), NONE], np.int32)[index]
+    if spans.ids is not None and spans.by is not StepsBy.SERVER:  # Batches differ by nature.
+        steps[-1].is_finished = periods.is_last_finished(tree, steps, index)
+    return steps, np.array([*numbers, NONE], np.int32)[index]
 
 
-def _index_of_step(tree: ArrangedTree, steps: list[Step], on_device: Ints) -> Ints:
-    """For each node, the place of its step in `steps`, or NONE."""
-    numbers, marks = np.arange(len(steps)), np.array([each.id for each in steps])
-    moments = _moments(tree)
-    if tree.step_rule is StepRule.SOURCE_ID:
-        ends = np.array([moments[mark : mark + tree.size[mark]].max() + 1 for mark in marks])
-    else:
-        ends = moments[marks] + [each.dur_ns or 0 for each in steps]
-    step = _steps_at(moments, numbers, moments[marks], ends)
-    if tree.step_rule is StepRule.START_OR_ANCESTOR:
-        for at, mark in enumerate(marks.tolist()):
+def _step(tree: ArrangedTree, spans: StepSpans, at: int, number: int) -> Step:
+    node = None if spans.ids is None else int(spans.ids[at])
+    start = dur = None
+    if tree.times and node is not None:
+        start, dur = int(tree.times.start[node]), int(tree.times.dur[node])
+    elif tree.times:
+        start, dur = int(spans.starts[at]), int(spans.ends[at] - spans.starts[at])
+    return Step(number, node, start, dur, found_by=spans.by)
+
+
+def _index_of_step(tree: ArrangedTree, spans: StepSpans, on_device: Ints) -> Ints:
+    """For each node, the place of its step among the steps, or NONE."""
+    step = _steps_at(moments(tree), np.arange(len(spans.starts)), spans.starts, spans.ends)
+    if tree.step_rule is StepRule.START_OR_ANCESTOR and spans.ids is not None:
+        for at, mark in enumerate(spans.ids.tolist()):
             step[mark : mark + tree.size[mark]] = at
     launched = on_device[tree.kind[tree.parent[on_device]] > Kind.STREAM]
     step[launched] = step[tree.parent[launched]]
     step[tree.kind <= Kind.STREAM] = NONE
     return step
-
-
-def _moments(tree: ArrangedTree) -> Ints:
-    """When each node began, as far as is known."""
-    if tree.step_rule is StepRule.SOURCE_ID:
-        assert tree.source_id is not None
-        return tree.source_id
-    return tree.times.start if tree.times else np.zeros(len(tree.kind), np.int64)
 
 
 def _steps_at(moments: Ints, numbers: Ints, starts: Ints, ends: Ints) -> Ints:

@@ -5,18 +5,15 @@ from __future__ import annotations
 from dataclasses import dataclass, replace
 from functools import cached_property
 
-import msgspec
-
 from et_engine.base.lazy import pl
-from et_engine.base.problems import CUT_OFF
 from et_engine.job.join import join_tables
 from et_engine.job.link.linking import link
 from et_engine.job.sources import Recording, Source
+from et_engine.job.steps import FileSteps, steps_of_files, with_marked_steps
 from et_engine.model.keys import RankKeys
 from et_engine.model.place import RankPlace
 from et_engine.model.table import RankTables, step_frame, track_frame
 from et_engine.model.trace import RankTrace
-from et_engine.model.tracks import Step
 from et_engine.store.index import IndexFile
 from et_engine.store.results import cached_frame
 
@@ -42,7 +39,11 @@ class RankFiles:
 
     @cached_property
     def steps(self) -> set[int]:
-        return {step.step for each in self.recordings for step in each.main.part.steps}
+        return {step.step for file in self._file_steps for step in file.steps}
+
+    @cached_property
+    def _file_steps(self) -> list[FileSteps]:
+        return steps_of_files(self.recordings)
 
     def shift_of(self, source: Source) -> int:
         """What puts a file's times on the job's clock."""
@@ -51,10 +52,10 @@ class RankFiles:
     def step_frame(self) -> pl.DataFrame:
         """`RankTrace.steps` with the job's ids, without opening the rank."""
         frames = [
-            place.in_job(step_frame(_steps_of(source), place.rank)).with_columns(
+            place.in_job(step_frame(file.steps, place.rank)).with_columns(
                 pl.col("start_ns", "period_start_ns") + self.shift_of(source)
             )
-            for source, place in self._placed()
+            for (source, place), file in zip(self._placed(), self._file_steps, strict=True)
         ]
         return pl.concat(frames)
 
@@ -80,17 +81,22 @@ class RankFiles:
         def table(source: Source) -> RankTables:
             if id(source.indexed) not in indexes:
                 indexes[id(source.indexed)] = source.store()
-            opened = source.table(self.place.rank, indexes[id(source.indexed)])
-            return replace(opened, steps=_steps_of(source))
+            return source.table(self.place.rank, indexes[id(source.indexed)])
 
         runs = [each for each in self.recordings if not each.is_capture]
-        tables, doubts = [table(each.main) for each in runs], list[str]()
-        if ets := {id(et): table(et) for each in runs for et in each.sources[1:]}:
+        captures = [each for each in self.recordings if each.is_capture]
+        indexed = [table(each.main) for each in runs + captures]
+        tables, doubts = indexed[: len(runs)], list[str]()
+        if ets := {
+            id(et): with_marked_steps(table(et)) for each in runs for et in each.sources[1:]
+        }:
             namesakes = [ets.get(id(each.et)) for each in runs]
-            tables, doubts = link(tables, list(ets.values()), namesakes)
-        for capture in (table(each.main) for each in self.recordings if each.is_capture):
+            tables, doubts = link([*map(with_marked_steps, tables)], list(ets.values()), namesakes)
+        for capture in indexed[len(runs) :]:
             tables.append(replace(capture, files=[replace(capture.files[0], is_capture=True)]))
-        return tables, doubts
+        steps = dict(zip(map(id, self.recordings), self._file_steps, strict=True))
+        pairs = zip(runs + captures, tables, indexed, strict=True)
+        return [steps[id(each)].put_into(own, bare) for each, own, bare in pairs], doubts
 
     def _placed(self) -> list[tuple[Source, RankPlace]]:
         """Each file, with the place at which its own ids begin."""
@@ -99,15 +105,3 @@ class RankFiles:
             placed.append((recording.main, place))
             place = place.after(recording.main.part.size, len(recording.main.part.tracks))
         return placed
-
-
-def _steps_of(source: Source) -> list[Step]:
-    """A file's steps. The last is unfinished if the file ends before it did."""
-    part = source.part
-    if not part.steps or not part.problems:
-        return part.steps
-    codes, last = {problem.kind.code for problem in part.problems}, part.steps[-1]
-    ends_with_file = part.span and (last.start_ns or 0) + (last.dur_ns or 0) >= part.span[1]
-    if CUT_OFF.code in codes or ("left-open" in codes and ends_with_file):
-        return [*part.steps[:-1], msgspec.structs.replace(last, is_finished=False)]
-    return part.steps

@@ -9,6 +9,7 @@ from et_engine.base.words import spell
 if TYPE_CHECKING:
     from et_engine.arrays.types import Ints
     from et_engine.model.trace import RankTrace
+    from et_engine.model.tracks import Step
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -41,6 +42,10 @@ class Scope:
     def anchor(self, trace: "RankTrace") -> int | None:
         """The id of the annotation, node or step that defines the scope, if it is one."""
         return trace.selection(self).anchor
+
+    def steps(self, trace: "RankTrace") -> "list[Step]":
+        """The step that the scope is, if it is one. Several files may each hold its number."""
+        return trace.selection(self).steps
 
     def window(self, trace: "RankTrace") -> tuple[int, int]:
         """The time that it accounts for: a step's period, and otherwise its `extent`."""

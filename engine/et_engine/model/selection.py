@@ -88,7 +88,8 @@ class Selection:
             rows = begun_during(self._trace, marks[0])
         work = where(rows, among(col.kind[rows], DEVICE_WORK))
         ends = np.concatenate((marks, work))
-        return int(col.start[marks].min()), int((col.start[ends] + col.dur[ends]).max())
+        end = int((col.start[ends] + col.dur[ends]).max())
+        return int(col.start[marks].min()), max(end, self.window[1]) if self.steps else end
 
     def _numbered(self, number: int) -> list[Step]:
         steps = self._trace.table.steps
@@ -131,7 +132,7 @@ def no_such_step(label: str, step: int, steps: set[int]) -> TraceError:
         f"{label} has no step {step}.",
         f"It holds {spell('step', sorted(steps))}: pass one, or none for the whole trace."
         if steps
-        else "It marks no steps: those come from a profiler schedule and prof.step().",
+        else "It marks no steps: call prof.step() under a schedule, or pass --steps-by.",
     )
 
 

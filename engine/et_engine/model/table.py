@@ -99,7 +99,7 @@ def track_frame(tracks: Sequence[Track], rank: int) -> pl.DataFrame:
 
 def step_frame(steps: Sequence[Step], rank: int) -> pl.DataFrame:
     """Steps, in the form of `Trace.steps`."""
-    return _frame(steps, rank, Step, is_finished=bool)
+    return _frame(steps, rank, Step, is_finished=bool, found_by=str)
 
 
 def _frame(rows: Sequence[Row], rank: int, row: type[Row], **not_int: type) -> pl.DataFrame:

@@ -1,5 +1,7 @@
 """A rank's threads, streams and steps."""
 
+from enum import StrEnum
+
 import msgspec
 
 OVERHEAD_PID = "-1"
@@ -21,12 +23,24 @@ class Track(msgspec.Struct, array_like=True):
     busy_ns: int | None
 
 
+class StepsBy(StrEnum):
+    """What a trace's steps were found by."""
+
+    PROFILER = "ProfilerStep"
+    SERVER = "server"
+    OPTIMIZER = "optimizer"
+    ANNOTATION = "annotation"
+    MODULE = "module"
+    KERNELS = "kernels"
+    GLOB = "glob"
+
+
 class Step(msgspec.Struct, array_like=True):
     """One pass of the program's loop. docs/steps.md says how they are found and measured."""
 
     step: int
     id: int | None
-    """Its node. One that was found between optimizer steps or in a run of kernels has none."""
+    """Its node. None if no one node covers it, as between optimizer steps."""
     start_ns: int | None
     dur_ns: int | None
     """Its time on the host."""
@@ -36,3 +50,4 @@ class Step(msgspec.Struct, array_like=True):
     """What it costs: from then until it and all the device work that it launched have ended."""
     is_finished: bool = True
     """False for a last step that is empty or partial, which belongs in no mean."""
+    found_by: StepsBy = StepsBy.PROFILER

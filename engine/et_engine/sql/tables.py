@@ -121,7 +121,7 @@ TABLES = {
         ),
         SqlTable(
             "steps",
-            "profiler steps",
+            "steps and their periods",
             lambda trace: trace.steps.clear(),
             _steps,
             lambda scope: Scope(rank=scope.rank, step=scope.step),

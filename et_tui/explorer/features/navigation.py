@@ -67,9 +67,11 @@ def choose_step(state: State) -> None:
         Choice(
             f"step {step}",
             partial(state.set_scope, Scope(step=step)),
-            units.duration(length),
+            units.duration(length) + ("" if is_finished else ", unfinished"),
         )
-        for step, length in state.trace.steps["step", "dur_ns"].rows()
+        for step, length, is_finished in state.trace.steps[
+            "step", "period_ns", "is_finished"
+        ].rows()
     ]
     state.shell.choose("Steps", choices)
 

@@ -57,9 +57,14 @@ class Header:
 
 
 def _figures(trace: RankTrace, scope: Scope) -> tuple[str, DeviceTime | None]:
-    """The scope's length, and how much longer its kernels ran if that is much; the GPU's time."""
+    """The scope's length, with its time on the host or the GPU if that differs; the GPU's time."""
     (start, end), anchor = scope.window(trace), scope.anchor(trace)
     own = end - start
+    if steps := scope.steps(trace):
+        host = sum(step.dur_ns or 0 for step in steps)
+        tail = f", host {units.duration(host)}" if abs(host - own) > own / 100 else ""
+        tail = tail if steps[-1].is_finished else ", unfinished"
+        return units.duration(own) + tail, device_during(trace, scope)
     if anchor is not None and trace.kind_of(anchor) not in ROOTS:
         own = trace.col.dur.item(anchor)
     tail = f", GPU to {units.duration(end - start)}" if end - start > 1.01 * own else ""

@@ -147,7 +147,7 @@ class OpsPane(Pane):
         roots = state.outline.roots(state.scope)
         if not roots:
             return
-        stepping = set(col.track[state.trace.steps["id"].to_numpy()].tolist())
+        stepping = set(col.track[state.trace.steps["id"].drop_nulls().to_numpy()].tolist())
 
         def importance(at: int) -> tuple[bool, bool, int]:
             root = roots[at].node

@@ -1,7 +1,7 @@
 import math
 import sys
-from collections.abc import Callable
-from contextlib import nullcontext
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, nullcontext
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -10,7 +10,16 @@ from typing import Any
 import click
 import polars as pl
 
-from et_engine.analysis.diff import WAYS, Side, changes, left_out, step_change, tallies, unlike
+from et_engine.analysis.diff import (
+    WAYS,
+    Side,
+    cannot_judge,
+    changes,
+    left_out,
+    step_change,
+    tallies,
+    unlike,
+)
 from et_engine.analysis.diff.opening import open_sides, warnings_of
 from et_engine.base.errors import TraceError
 from et_engine.base.privacy import frame_without_home, shareable
@@ -43,7 +52,7 @@ _OVERVIEW_ROWS, _ROWS = 8, 20
     "--fail-above",
     type=float,
     metavar="PERCENT",
-    help="Exit 1 if the step got more than this much slower. Prints Markdown.",
+    help="Exit 1 if the step got over this much slower, 2 if unknown. Prints Markdown.",
 )
 @scope_options
 @click.option("--rank-b", type=int, metavar="N", help="B's rank, if not that of --rank.")
@@ -94,7 +103,10 @@ def command(
     paths, scopes = (a, b or a), (scope, replace(scope, **other))
     markdown |= fail_above is not None and out.as_text and not text
     ways = [by or "op"] if by or not out.as_text else _OVERVIEW
-    with nullcontext() if scheduler is None else cluster_executor(scheduler) as cluster:
+    with (
+        _errors_in_markdown(out) if markdown and fail_above is not None else nullcontext(),
+        nullcontext() if scheduler is None else cluster_executor(scheduler) as cluster,
+    ):
         opened = partial(open_sides, paths, scopes, strict, cluster, options=options)
         if out.as_text and sys.stdout.isatty() and not (markdown or text):
             sys.exit(_show_screen(f"{a.name} → {(b or a).name}", opened, by, out))
@@ -108,12 +120,18 @@ def command(
         finally:  # A warning may explain an error.
             for warning in warnings_of(*sides):  # A CI job may post these with the comment.
                 warn(warning if hosts is None else shareable(warning, hosts))
-    failed = fail_above is not None and _is_slower(*sides, fail_above)
+    doubts = [] if fail_above is None else cannot_judge(*sides)
+    failed = None if doubts else fail_above is not None and _is_slower(*sides, fail_above)
     if not out.as_text:
-        _print_data(*sides, by or "op", top, failed, out)
+        _print_data(*sides, by or "op", top, failed, doubts, out)
     else:
-        gate = "" if fail_above is None else _gate_line(failed, fail_above)
+        gate = "" if fail_above is None else _gate_line(failed, doubts, fail_above)
         _print_report(*sides, by, top, gate, markdown, hosts, out)
+    if doubts:
+        raise TraceError(
+            f"--fail-above cannot judge: {'; '.join(doubts)}.",
+            "Give two whole Kineto traces that were recorded alike, or pass --steps-by.",
+        )
     if failed:
         click.echo(f"et-tui: {diff_text.headline(*sides)} The limit is {fail_above:g}%.", err=True)
         sys.exit(1)
@@ -130,23 +148,30 @@ def _show_screen(
     )
 
 
+@contextmanager
+def _errors_in_markdown(out: Output) -> Iterator[None]:
+    """So that no empty comment is posted. The error itself may name a host, so it stays out."""
+    try:
+        yield
+    except TraceError:
+        out.line("**Cannot judge: a trace could not be read, or lacks what was asked for.**")
+        raise
+
+
 def _is_slower(a: Side, b: Side, percent: float) -> bool:
     change = step_change(a, b)
-    if change is None or change.percent is None:
-        raise TraceError("--fail-above needs times on both sides.", "Give the Kineto traces.")
-    if bool(a.steady_steps) != bool(b.steady_steps):
-        raise TraceError(
-            "Only one of the traces marks steps, so there is no like pair for --fail-above.",
-            "Record both with a schedule, or pass --annotation.",
-        )
-    return change.percent > percent
+    return change is not None and (change.percent or 0) > percent
 
 
-def _gate_line(failed: bool, percent: float) -> str:
+def _gate_line(failed: bool | None, doubts: list[str], percent: float) -> str:
+    if doubts:
+        return f"Cannot judge: {'; '.join(doubts)}."
     return f"{'Failed' if failed else 'Passed'}: the limit is {percent:+g}%."
 
 
-def _print_data(a: Side, b: Side, by: str, top: int | None, failed: bool, out: Output) -> None:
+def _print_data(
+    a: Side, b: Side, by: str, top: int | None, failed: bool | None, doubts: list[str], out: Output
+) -> None:
     rows, change = changes(a, b, by), step_change(a, b)
     out.rows(
         rows.head(top) if top else rows,
@@ -159,6 +184,7 @@ def _print_data(a: Side, b: Side, by: str, top: int | None, failed: bool, out: O
         notes=left_out(a, b),
         by=by,
         failed=failed,
+        cannot_judge=doubts,
     )
 
 
@@ -174,7 +200,8 @@ def _print_report(
 ) -> None:
     """Unless `hosts` is None, those and home folders are left out."""
     caution = diff_text.caution(a, b)
-    bold = [line for line in (caution, diff_text.headline(a, b), gate) if line]
+    lead = [caution, diff_text.headline(a, b)]
+    bold = [line for line in ([gate, *lead] if cannot_judge(a, b) else [*lead, gate]) if line]
     plain = [f"A: {a.describe()}", f"B: {b.describe()}", *left_out(a, b)]
     if hosts is not None:
         bold = [shareable(line) for line in bold]

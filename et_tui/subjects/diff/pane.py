@@ -25,7 +25,7 @@ def choose_other(state: State) -> None:
     ask = partial(state.shell.ask, "the trace before:", partial(_with_trace, state))
     choices = [Choice("another trace…", ask)]
     steps = state.trace.steps if here.step is not None else None
-    for step, length in () if steps is None else steps["step", "dur_ns"].rows():
+    for step, length in () if steps is None else steps["step", "period_ns"].rows():
         if step != here.step:
             other = partial(compare, state, replace(here, step=step), here)
             choices.append(Choice(f"step {step}", other, units.duration(length)))

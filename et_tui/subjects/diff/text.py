@@ -76,7 +76,14 @@ def facts(row: Mapping[str, Any]) -> str:
 def caution(a: Side, b: Side) -> str:
     """Why the two may not be comparable; empty if nothing says so."""
     found = "; ".join(f"{each['what']} {each['a']} → {each['b']}" for each in unlike(a, b))
-    return found and f"The runs are not alike, so the change may not be the code's: {found}."
+    unalike = found and f"The runs are not alike, so the change may not be the code's: {found}."
+    doubts = [
+        f"{name} {doubt}, so its times are in doubt."
+        for name, side in (("A", a), ("B", b))
+        for doubt in side.doubts
+        if side.has_times
+    ]
+    return " ".join([*doubts, unalike]).strip()
 
 
 def headline(a: Side, b: Side) -> str:

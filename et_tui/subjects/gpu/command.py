@@ -53,7 +53,9 @@ def command(request: Request, by: str | None, out: Output) -> None:
     tables = {"stream": gpu.streams, "step": gpu.steps, "delay": gpu.delays}
     if out.as_json:
         chosen = {f"{name}s": rows for name, rows in tables.items() if by in (None, name)}
-        out.json({"rank": gpu.rank, "total": gpu.total, **chosen, "ranks": ranks})
+        out.json(
+            {"rank": gpu.rank, "total": gpu.total, **chosen, "devices": gpu.devices, "ranks": ranks}
+        )
     elif out.as_csv:
         out.csv(tables[by or "stream"])
     else:

@@ -53,19 +53,26 @@ def overview(gpu: "GpuTime", width: int) -> list[Line]:
     """The window by use, its idle time by cause, and the overlap of its communication."""
     total, cells = gpu.total, _bar_cells(width)
 
-    def split(label: str, ns: int, parts: tuple[_TimeUse, ...]) -> Line:
-        left: Line = [_lead(label, ns), *_bar(total, parts, ns, cells), " "]
-        words = {p: f" {units.share(total[p.key] / ns)} {p.word}" for p in parts if total[p.key]}
+    def split(label: str, ns: int, parts: tuple[_TimeUse, ...], row: Row) -> Line:
+        left: Line = [_lead(label, ns), *_bar(row, parts, ns, cells), " "]
+        words = {p: f" {units.share(row[p.key] / ns)} {p.word}" for p in parts if row[p.key]}
         legend: Line = [s for p, text in words.items() for s in (" ", (p.fill, p.style), text)]
         if width_of([*left, *legend]) > width:  # The parts keep their order in the bar.
             legend = [(text, part.style) for part, text in words.items()]
         return [*left, *legend]
 
-    lines = [split("window", total["span_ns"], _USES), split("idle", total["idle_ns"], _CAUSES)]
+    lines = [
+        split("window", total["span_ns"], _USES, total),
+        split("idle", total["idle_ns"], _CAUSES, total),
+    ]
     if comm := total["comm_ns"]:
         total = total | {"hidden_ns": comm - total["exposed_comm_ns"]}
         hidden = _COMPUTE._replace(key="hidden_ns", word="overlaps compute")
-        lines.append(split("comm", comm, (hidden, _COMM._replace(word="exposed"))))
+        lines.append(split("comm", comm, (hidden, _COMM._replace(word="exposed")), total))
+    if len(gpu.devices) > 1:
+        lines.append([(f" Times are the mean of {len(gpu.devices)} GPUs, each alone:", theme.DIM)])
+        for device in gpu.devices.iter_rows(named=True):
+            lines.append(split(f"GPU {device['device']}", total["span_ns"], _USES, device))
     return lines
 
 
@@ -86,18 +93,19 @@ def streams(gpu: "GpuTime", width: int) -> GpuSection:
 
 def steps(rows: "pl.DataFrame", width: int) -> GpuSection:
     """Each bar is as long as its step, so the slow ones stand out."""
-    cells, longest = _bar_cells(width), int(rows["dur_ns"].to_numpy().max(initial=0))
+    cells, longest = _bar_cells(width), int(rows["period_ns"].to_numpy().max(initial=0))
     titles = ("compute", "comm", "copies", "idle", "host wait", "overlap")
 
     def draw(row: Row) -> Line:
         mark = {"slow": " ▲ slow", "fast": " ▼ fast"}.get(row["outlier"], "")
-        lead = _lead(f"{row['step']}{mark}", row["dur_ns"])
-        shares = (row[part.key] / max(1, row["dur_ns"]) for part in (*_USES, _CAUSES[0]))
+        mark = mark if row["is_finished"] else " partial"
+        lead = _lead(f"{row['step']}{mark}", row["period_ns"])
+        shares = (row[part.key] / max(1, row["period_ns"]) for part in (*_USES, _CAUSES[0]))
         figures = tuple(map(units.share, (*shares, row["overlap"])))
         left = [(lead, theme.WARNING if mark else theme.PLAIN), *_bar(row, _USES, longest, cells)]
         return _with_figures(left, figures, titles, width)
 
-    return GpuSection(_heading("step", "time", titles, cells, width), rows, draw)
+    return GpuSection(_heading("step", "period", titles, cells, width), rows, draw)
 
 
 def delays(gpu: "GpuTime", width: int) -> GpuSection:

@@ -63,7 +63,7 @@ def summarise(request: Request, out: Output) -> None:
         out.line()
         out.line(f"`et-tui findings` lists {more} more.")
     out.line()
-    for title, text in overview(facts, trace, scope).items():
+    for title, text in overview(facts, trace).items():
         out.line(f"{title:<8}{text}")
     if len(ops := facts["top_ops"]):
         out.line()

@@ -2,16 +2,30 @@
 
 from typing import Any
 
+import numpy as np
+import polars as pl
+
+from et_engine.analysis.gpu.device import devices_in_use
 from et_engine.analysis.link_coverage import LinkCoverage
 from et_engine.base import units
 from et_engine.base.words import spell
-from et_engine.model.scope import Scope
 from et_engine.model.trace import RankTrace
+from et_engine.model.tracks import StepsBy
 
 _MOST_STEPS = 8
+_NOTABLE = 0.05
+_FOUND_BY = {
+    StepsBy.SERVER: "by the server's own marks",
+    StepsBy.OPTIMIZER: "by the optimizer's steps",
+    StepsBy.ANNOTATION: "by an annotation that repeats",
+    StepsBy.MODULE: "by a module call that repeats",
+    StepsBy.KERNELS: "by a run of kernels that repeats",
+    StepsBy.GLOB: "by --steps-by",
+    StepsBy.PROFILER: "by ProfilerStep",
+}
 
 
-def overview(facts: dict[str, Any], trace: RankTrace, scope: Scope) -> dict[str, str]:
+def overview(facts: dict[str, Any], trace: RankTrace) -> dict[str, str]:
     """A line for each title, from what `summary` gives."""
     counts, steps, device = facts["counts"], facts["steps"], facts["device"]
     lines = {
@@ -24,15 +38,9 @@ def overview(facts: dict[str, Any], trace: RankTrace, scope: Scope) -> dict[str,
     if facts["link"]:
         lines["linked"] = str(LinkCoverage(**facts["link"]))
     if len(steps):
-        lengths = steps.filter("is_finished")["period_ns"].drop_nulls()
-        lines["steps"] = spell("step", sorted(set(steps["step"])))
-        if len(lengths) > (_MOST_STEPS if len(facts["ranks"]) == 1 else 0):
-            low, middle, high = map(
-                units.duration, (lengths.min(), lengths.median(), lengths.max())
-            )
-            lines["steps"] += f": median {middle}, from {low} to {high}"
-        elif len(lengths):
-            lines["steps"] += ": " + ", ".join(map(units.duration, lengths))
+        lines["steps"] = (
+            f"{_steps(steps, len(facts['ranks']))}; found {_FOUND_BY[facts['steps_by']]}"
+        )
     if device:
         parts = ("compute", "exposed_comm", "exposed_memory", "idle")
         lines["GPU"] = f"{units.duration(device['span_ns'])}, first to last event: " + ", ".join(
@@ -40,6 +48,29 @@ def overview(facts: dict[str, Any], trace: RankTrace, scope: Scope) -> dict[str,
             for part in parts
             if device[f"{part}_ns"]
         )
+        if (count := len(devices_in_use(trace))) > 1:
+            lines["GPUs"] = f"{count} in one process, each judged alone; times are summed over them"
     if not facts["has_times"]:
         lines["times"] = "none in this file: add its Kineto trace, or replay it"
     return lines
+
+
+def _steps(steps: pl.DataFrame, ranks: int) -> str:
+    """Their periods. A step that any rank left unfinished is named apart, unless all are."""
+    is_whole = pl.col("is_finished").all().over("step")
+    finished, partial = steps.filter(is_whole), steps.filter(~is_whole)
+    shown = finished if len(finished) else partial
+    text, lengths = spell("step", sorted(set(shown["step"]))), shown["period_ns"].drop_nulls()
+    if len(lengths) > (_MOST_STEPS if ranks == 1 else 0):
+        low, middle, high = map(units.duration, np.percentile(lengths, (0, 50, 100)))
+        text += f": median {middle}, from {low} to {high}"
+    elif len(lengths):
+        text += ": " + ", ".join(map(units.duration, lengths))
+    if len(lengths):
+        host, period = float(np.median(shown["dur_ns"].drop_nulls())), float(np.median(lengths))
+        if abs(host - period) > _NOTABLE * period:
+            text += f" ({units.duration(host)} on the host)"
+    if len(partial):
+        which = f" {spell('step', sorted(set(partial['step'])))}" if len(finished) else ""
+        text += f";{which} unfinished"
+    return text

@@ -39,6 +39,8 @@ class Schedule:
         self.waits = find_waits(trace, self.threads, work, records, window)
 
         self._anchor = scope.anchor(trace)
+        steps = scope.steps(trace)
+        self._nodeless = steps[0] if len(steps) == 1 and self._anchor is None else None
         self._by_time = scope.node is None or scope.annotation is not None
         self._mains = main_threads(trace, self.threads)
         if self._anchor is not None and trace.kind_of(self._anchor) in HOST | {Kind.THREAD}:
@@ -76,6 +78,11 @@ class Schedule:
     def thread_ends(self) -> dict[int, int]:
         """The threads that the window lasts for, and until when."""
         col, anchor = self.trace.col, self._anchor
+        if step := self._nodeless:
+            end = min((step.start_ns or 0) + (step.dur_ns or 0), self.end)
+            return dict.fromkeys(
+                (at for at in self._mains if at in self.recordings[-1].threads), end
+            )
         if anchor is None:
             ids = range(len(self.trace))
         elif self._own != NONE:
@@ -101,7 +108,9 @@ class Schedule:
         trace, work, anchor = self.trace, self.work, self._anchor
         col = trace.col
         inside: Mask
-        if anchor is None:
+        if self._nodeless:
+            inside = col.step[work.id] == self._nodeless.step
+        elif anchor is None:
             inside = np.ones(len(work), np.bool_)
         elif trace.kind_of(anchor) == Kind.STREAM:
             inside = col.track[work.id] == col.track[anchor]

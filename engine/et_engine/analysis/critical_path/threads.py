@@ -94,7 +94,7 @@ class HandOvers(NamedTuple):
 
 def main_threads(trace: RankTrace, threads: list[Thread]) -> list[int]:
     """The thread that drives each of a rank's files, as indexes into `threads`."""
-    stepping = set(trace.col.track[trace.steps["id"].to_numpy()].tolist())
+    stepping = set(trace.col.track[trace.steps["id"].drop_nulls().to_numpy()].tolist())
     busy = trace.tracks["busy_ns"]
 
     def claim(index: int) -> tuple[bool, bool, bool, int]:

@@ -8,6 +8,8 @@ from typing import Concatenate, NamedTuple, ParamSpec, TypeVar
 import numpy as np
 import polars as pl
 
+from et_engine.analysis.diff.doubts import doubts_about_files, lost_kernels
+from et_engine.analysis.gpu.steps import batch_of
 from et_engine.analysis.noise import ENOUGH_STEPS, margin
 from et_engine.base.progress import Progress, silent
 from et_engine.base.words import spell
@@ -22,6 +24,7 @@ P = ParamSpec("P")
 
 _WARM_UP = 1.5
 """A leading step is warm-up if it takes this many times as long as the later ones."""
+_STEPS_BY = "steps by"
 _LARGE = 1.25
 """A step this many times as long as the other is never put down to noise."""
 
@@ -38,7 +41,7 @@ class Side:
         outlines = [each for _, each in self.across(progress, _outline, scope.instance)]
         self.has_times = all(each.has_times for each in outlines)
         self.steps = _mean_steps([step for each in outlines for step in each.steps])
-        """Each `step` in scope, its mean `dur_ns` over the ranks, and `why` it does not count."""
+        """Each `step` in scope, its mean `period_ns` over the ranks, and `why` it does not count."""
         steady = self.steps.filter(pl.col("why").is_null())
         self.steady_steps: list[int] = steady["step"].to_list()
         """The numbers of those that count, ascending. Empty if the scope is no set of steps."""
@@ -46,11 +49,20 @@ class Side:
         """The length of each sample in nanoseconds; none if the trace has no times."""
         if self.has_times:
             spans = [each.span_ns for each in outlines if each.span_ns is not None]
-            self.lengths = steady["dur_ns"].to_list() or [sum(spans) / len(spans)]
+            self.lengths = steady["period_ns"].to_list() or [sum(spans) / len(spans)]
         self.setting = _merged([each.setting for each in outlines])
         """How it was run and recorded, with every value that its ranks have."""
         self.setting["measured over"] = "steps" if self.steady_steps else "the whole span"
         self._part = outlines[0].part
+        lost = (each.lost for each in outlines if each.lost)
+        self.doubts = [*doubts_about_files(job, self.ranks), *lost][:1]
+        """Why its length cannot be relied on, as a clause that follows its name."""
+        if not self.has_times:
+            self.doubts.append("has no times")
+        elif len(self.steps) and not self.steps["is_finished"].any():
+            self.doubts.append("has no finished step")
+        elif not all(self.lengths):
+            self.doubts.append("has a step of no length" if self.steady_steps else "has no length")
         stepless = [rank for rank, each in zip(self.ranks, outlines, strict=True) if not each.steps]
         if stepless and self.steady_steps:
             job.warn(f"The step leaves out {spell('rank', stepless)}, where no step is marked.")
@@ -113,6 +125,17 @@ def step_change(a: Side, b: Side) -> StepChange | None:
     return StepChange(before, after, change, percent, round(noise), too_few)
 
 
+def cannot_judge(a: Side, b: Side) -> list[str]:
+    """Why a gate must neither pass nor fail the two, as clauses. Empty if it can judge."""
+    found = [f"{name} {doubt}" for name, side in (("A", a), ("B", b)) for doubt in side.doubts]
+    by_a, by_b = (side.setting.get(_STEPS_BY) for side in (a, b))
+    if bool(a.steady_steps) != bool(b.steady_steps):
+        found.append(f"only {'A' if a.steady_steps else 'B'} has steps, so there is no like pair")
+    elif by_a != by_b:
+        found.append(f"the steps of A were found by {by_a} and those of B by {by_b}")
+    return found
+
+
 def left_out(a: Side, b: Side) -> list[str]:
     """A sentence for each reason that steps of a side do not count."""
     return [
@@ -136,9 +159,9 @@ def unlike(a: Side, b: Side) -> list[dict[str, str]]:
 
 class _StepLength(NamedTuple):
     step: int
-    dur_ns: int | None
-    size: int
-    """The nodes beneath it."""
+    period_ns: int | None
+    is_finished: bool
+    batch: str
 
 
 class _RankOutline(NamedTuple):
@@ -151,6 +174,7 @@ class _RankOutline(NamedTuple):
     setting: dict[str, str]
     part: str
     """The scope in words, less its rank."""
+    lost: str | None
 
 
 def _outline(trace: RankTrace, scope: Scope, instance_in_job: int) -> _RankOutline:
@@ -159,7 +183,10 @@ def _outline(trace: RankTrace, scope: Scope, instance_in_job: int) -> _RankOutli
         start, end = scope.window(trace)
         span = end - start
     part = replace(scope, rank=None, instance=instance_in_job).describe(trace)
-    return _RankOutline(trace.has_times, steps, span, _setting(trace), part)
+    setting = _setting(trace)
+    if steps:
+        setting[_STEPS_BY] = trace.table.steps[0].found_by
+    return _RankOutline(trace.has_times, steps, span, setting, part, lost_kernels(trace, scope))
 
 
 def _step_lengths(trace: RankTrace, scope: Scope) -> list[_StepLength]:
@@ -167,21 +194,21 @@ def _step_lengths(trace: RankTrace, scope: Scope) -> list[_StepLength]:
     if scope.node is not None or scope.annotation is not None:
         return []
     return [
-        _StepLength(step, length, int(trace.col.size[node]))
-        for step, length, node in trace.steps["step", "dur_ns", "id"].rows()
-        if scope.step in (None, step)
+        _StepLength(step.step, step.period_ns, step.is_finished, batch_of(trace, step))
+        for step in trace.table.steps
+        if scope.step in (None, step.step)
     ]
 
 
 def _mean_steps(of_ranks: list[_StepLength]) -> pl.DataFrame:
+    schema = {"step": int, "period_ns": int, "is_finished": bool, "batch": str}
     steps = (
-        pl.DataFrame(of_ranks, dict.fromkeys(_StepLength._fields, pl.Int64), orient="row")
+        pl.DataFrame(of_ranks, schema, orient="row")
         .group_by("step")
-        .agg(pl.mean("dur_ns", "size"))
+        .agg(pl.mean("period_ns"), pl.all("is_finished"), pl.first("batch"))
         .sort("step")
     )
-    reasons = _why_left_out(steps["dur_ns"].fill_null(0).to_list(), steps["size"].to_list())
-    return steps.drop("size").with_columns(why=pl.Series(reasons, dtype=pl.String))
+    return steps.with_columns(why=pl.Series(_why_left_out(steps), dtype=pl.String))
 
 
 def _merged(settings: list[dict[str, str]]) -> dict[str, str]:
@@ -192,15 +219,18 @@ def _merged(settings: list[dict[str, str]]) -> dict[str, str]:
     return {what: ", ".join(sorted(found)) for what, found in values.items()}
 
 
-def _why_left_out(lengths: list[float], sizes: list[float]) -> list[str | None]:
-    reasons: list[str | None] = [None] * len(lengths)
-    # Leaving the profiler opens one more step, which holds next to nothing.
-    if len(lengths) > 1 and sizes[-1] < np.median(sizes[:-1]) / 10:
-        reasons[-1], lengths = "unfinished", lengths[:-1]
-    for at in range(len(lengths) // 2):
-        if lengths[at] <= _WARM_UP * np.median(lengths[at + 1 :]):
+def _why_left_out(steps: pl.DataFrame) -> list[str | None]:
+    """With no finished step, the unfinished are all that there is to show."""
+    if not steps["is_finished"].any():
+        return [None] * len(steps)
+    reasons = [None if is_finished else "unfinished" for is_finished in steps["is_finished"]]
+    finished = steps.with_row_index().filter("is_finished")
+    lengths, batches = finished["period_ns"].fill_null(0).to_numpy(), finished["batch"].to_numpy()
+    for at in range(len(finished) // 2):
+        later = lengths[at + 1 :][batches[at + 1 :] == batches[at]]
+        if not len(later) or lengths[at] <= _WARM_UP * np.median(later):
             break
-        reasons[at] = "warm-up"
+        reasons[finished["index"][at]] = "warm-up"
     return reasons
 
 

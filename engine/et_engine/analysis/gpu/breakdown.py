@@ -6,8 +6,9 @@ from typing import Any
 import numpy as np
 import polars as pl
 
+from et_engine.analysis.gpu.device import by_device, devices_in_use
 from et_engine.analysis.gpu.queue import QueueDepth
-from et_engine.analysis.gpu.steps import step_times
+from et_engine.analysis.gpu.steps import step_times, steps_in
 from et_engine.analysis.gpu.work import (
     COMPUTE,
     DeviceWork,
@@ -31,17 +32,22 @@ _CAUSES = ("host_wait_ns", "kernel_wait_ns", "other_wait_ns")
 
 @dataclass(frozen=True)
 class GpuTime:
-    """All that one rank's device did during a window. docs/gpu.md defines each column."""
+    """What one rank's GPUs did during a window. docs/gpu.md defines each column.
+
+    With several, each is measured alone, and `total` and `steps` hold their mean.
+    """
 
     rank: int
     total: dict[str, Any]
     """`span_ns`, split as in `steps`; and the launch delays and `peak_queue` of all streams."""
     steps: pl.DataFrame
-    """Each of the rank's steps that is in the scope, over its own time on the host.
+    """Each of the rank's steps that is in the scope, over its period.
 
-    `compute_ns`, `exposed_comm_ns`, `exposed_memory_ns` and `idle_ns` add up to `dur_ns`.
+    `compute_ns`, `exposed_comm_ns`, `exposed_memory_ns` and `idle_ns` add up to `period_ns`.
     `host_wait_ns`, `kernel_wait_ns` and `other_wait_ns` add up to `idle_ns`.
     """
+    devices: pl.DataFrame
+    """Each `device`, and the window split as in `steps`."""
     streams: pl.DataFrame
     """Busiest first. The three waits cover only the gaps between a stream's own events."""
     delays: pl.DataFrame
@@ -65,12 +71,10 @@ def gpu_time(trace: RankTrace, scope: Scope) -> GpuTime:
     if not streams:
         raise no_work(trace)
     work = joined(trace, streams)
-    steps = step_times(trace)
-    if not scope.is_whole:
-        steps = steps.filter(pl.col("node") == (scope.anchor(trace) or -1))
-    starts = np.append(window[0], steps["start_ns"].to_numpy())
-    ends = np.append(window[1], (steps["start_ns"] + steps["dur_ns"]).to_numpy())
-    split = _split(work, starts, ends)
+    steps = steps_in(step_times(trace), trace, scope)
+    starts, ends = map(np.append, window, _periods(steps))
+    devices = _by_device(work, starts, ends)
+    split = _mean(devices, ends - starts)
     total = {"span_ns": window[1] - window[0], **split.row(0, named=True), **_queue(work, window)}
     rows = [_stream(trace, track, own, window) for track, own in streams.items()]
     sizes = np.searchsorted(_DELAY_BOUNDS, _delays(work, window)[1], side="right")
@@ -78,6 +82,12 @@ def gpu_time(trace: RankTrace, scope: Scope) -> GpuTime:
         trace.rank,
         total,
         steps.hstack(split[1:]),
+        pl.concat(
+            _finished(own[:, :1], ends[:1] - starts[:1]).select(
+                pl.lit(pid).alias("device"), pl.all()
+            )
+            for pid, own in devices.items()
+        ),
         pl.DataFrame(rows, infer_schema_length=None).sort(
             "busy_ns", "node", descending=[True, False]
         ),
@@ -94,37 +104,57 @@ def gpu_time(trace: RankTrace, scope: Scope) -> GpuTime:
 def step_split(trace: RankTrace) -> pl.DataFrame:
     """`GpuTime.steps` for all of a rank's steps, without the rest."""
     steps = step_times(trace)
-    work = work_during(trace, WHOLE)
-    starts = steps["start_ns"].to_numpy()
-    return steps.hstack(_split(work, starts, starts + steps["dur_ns"].to_numpy()))
+    starts, ends = _periods(steps)
+    return steps.hstack(_mean(_by_device(work_during(trace, WHOLE), starts, ends), ends - starts))
 
 
-def _split(work: DeviceWork, starts: Ints, ends: Ints) -> pl.DataFrame:
-    """How each of these stretches was spent."""
-    compute, comm, kernels, busy = (
-        part.coverage().during(starts, ends)
-        for part in (
-            work.of_kinds(COMPUTE),
-            work.of_kinds({Kind.COMM}),
-            work.of_kinds(COMPUTE | {Kind.COMM}),
-            work,
-        )
-    )
-    idle, exposed = ends - starts - busy, kernels - compute
-    gaps = _Gaps(work)
-    kernel_wait, other_wait = (gaps.time(cause, starts, ends) for cause in _CAUSES[1:])
+def _periods(steps: pl.DataFrame) -> tuple[Ints, Ints]:
+    starts = steps["period_start_ns"].to_numpy()
+    return starts, starts + steps["period_ns"].to_numpy()
+
+
+def _by_device(work: DeviceWork, starts: Ints, ends: Ints) -> dict[str, Ints]:
+    """`_covered` for each device. One that is in use is idle where it has no work."""
+    found = by_device(work.trace, work.ids)
+    devices = dict.fromkeys([*devices_in_use(work.trace), *found])
+    if len(devices) == 1:
+        return {pid: _covered(work, starts, ends) for pid in devices}
+    return {
+        pid: _covered(DeviceWork(work.trace, found.get(pid, work.ids[:0])), starts, ends)
+        for pid in devices
+    }
+
+
+def _covered(work: DeviceWork, starts: Ints, ends: Ints) -> Ints:
+    """A column for each stretch, and a row for each figure that `_finished` needs."""
+    parts = (COMPUTE, {Kind.COMM}, COMPUTE | {Kind.COMM})
+    compute, comm, kernels = (work.of_kinds(each).coverage().during(starts, ends) for each in parts)
+    busy, gaps = work.coverage().during(starts, ends), _Gaps(work)
+    waits = (gaps.time(cause, starts, ends) for cause in _CAUSES[1:])
+    exposed = kernels - compute
+    return np.array([compute, exposed, comm - exposed, busy - kernels, *waits], np.int64)
+
+
+def _mean(devices: dict[str, Ints], lengths: Ints) -> pl.DataFrame:
+    return _finished(np.sum(list(devices.values()), axis=0) // len(devices), lengths)
+
+
+def _finished(covered: Ints, lengths: Ints) -> pl.DataFrame:
+    """How each stretch was spent."""
+    compute, exposed, hidden, copies, kernel_wait, other_wait = covered
+    busy = compute + exposed + copies
     return pl.DataFrame(
         {
             "busy_ns": busy,
             "compute_ns": compute,
             "exposed_comm_ns": exposed,
-            "exposed_memory_ns": busy - kernels,
-            "idle_ns": idle,
+            "exposed_memory_ns": copies,
+            "idle_ns": lengths - busy,
             # Before the first event and after the last, the host has asked for nothing.
-            "host_wait_ns": idle - kernel_wait - other_wait,
+            "host_wait_ns": lengths - busy - kernel_wait - other_wait,
             "kernel_wait_ns": kernel_wait,
             "other_wait_ns": other_wait,
-            "comm_ns": comm,
+            "comm_ns": exposed + hidden,
         }
     ).with_columns(
         overlap=pl.when(pl.col("comm_ns") > 0).then(

@@ -1,5 +1,10 @@
-"""How a device's time divides between compute, communication, copies and nothing."""
+"""How a device's time divides between compute, communication, copies and nothing.
 
+Each GPU of a process is judged alone: compute on one hides no communication on another.
+"""
+
+from collections import Counter
+from collections.abc import Iterable
 from typing import NamedTuple
 
 import numpy as np
@@ -12,9 +17,12 @@ from et_engine.model.scope import Scope
 from et_engine.model.selection import of_kinds
 from et_engine.model.trace import RankTrace
 
+_COMPUTING = DEVICE_WORK - {Kind.COMM, Kind.MEMCPY, Kind.MEMSET}
+_LEAST_USE = 0.01  # Of the busiest device's time. A rank often touches GPU 0 once as it starts.
+
 
 class DeviceTime(NamedTuple):
-    """Unions over all streams. Compute, the two exposed parts and idle add up to the span."""
+    """Unions over a device's streams. Compute, the two exposed parts and idle make the span."""
 
     span_ns: int
     busy_ns: int
@@ -24,10 +32,45 @@ class DeviceTime(NamedTuple):
     exposed_memory_ns: int
     comm_ns: int
 
+    @classmethod
+    def sum(cls, times: Iterable["DeviceTime"]) -> "DeviceTime":
+        return cls(*map(sum, zip(*times, strict=True)))
+
 
 def gpu_work(trace: RankTrace, scope: Scope) -> Ints:
     """The ids of the kernels, copies and fills in a scope."""
     return of_kinds(trace, scope, GPU_WORK)
+
+
+def devices_in_use(trace: RankTrace) -> list[str]:
+    """The `pid` of each device that does a real part of the rank's work."""
+    busy: Counter[str] = Counter()
+    for track in trace.table.tracks:
+        if track.is_stream:
+            busy[track.pid] += track.busy_ns or 0
+    least = _LEAST_USE * max(busy.values(), default=0)
+    return [pid for pid, ns in busy.items() if ns >= least]
+
+
+def by_device(trace: RankTrace, ids: Ints) -> dict[str, Ints]:
+    """These device events under each device's `pid`, in the order given.
+
+    A device that is hardly used is left out, unless the events are on no other.
+    """
+    pids = np.array([track.pid if track.is_stream else "" for track in trace.table.tracks])
+    devices = list(dict.fromkeys(pid for pid in pids.tolist() if pid))
+    if len(devices) <= 1:
+        return {"".join(devices): ids} if len(ids) else {}
+    tracks = trace.col.track[ids]
+    found = {pid: own for pid in devices if len(own := ids[(pids == pid)[tracks]])}
+    return {pid: found[pid] for pid in devices_in_use(trace) if pid in found} or found
+
+
+def time_by_device(trace: RankTrace, ids: Ints, window: tuple[int, int]) -> dict[str, DeviceTime]:
+    """How each device spent a window, as far as these events go. One with none of them is idle."""
+    found = by_device(trace, ids)
+    devices = dict.fromkeys([*devices_in_use(trace), *found])
+    return {pid: _split(trace, found.get(pid, ids[:0]), window) for pid in devices}
 
 
 def device_time(trace: RankTrace, scope: Scope) -> DeviceTime | None:
@@ -39,43 +82,36 @@ def device_time(trace: RankTrace, scope: Scope) -> DeviceTime | None:
 
 
 def time_of(trace: RankTrace, ids: Ints) -> DeviceTime:
-    """The split of these device events, of which there must be at least one."""
-    ids = ids[np.argsort(trace.col.start[ids], kind="stable")]
-    start, kind = trace.col.start[ids], trace.col.kind[ids]
-    end = start + trace.col.dur[ids]
-
-    def covered(*kinds: Kind) -> int:
-        chosen = among(kind, kinds)
-        return union_length(start[chosen], end[chosen])
-
-    span, busy = int(end.max() - start[0]), union_length(start, end)
-    compute, kernels = covered(Kind.KERNEL), covered(Kind.KERNEL, Kind.COMM)
-    exposed_comm, exposed_memory = kernels - compute, busy - kernels
-    return DeviceTime(
-        span, busy, span - busy, compute, exposed_comm, exposed_memory, covered(Kind.COMM)
-    )
+    """From the first to the last of these device events, summed over their devices."""
+    start = trace.col.start[ids]
+    window = int(start.min()), int((start + trace.col.dur[ids]).max())
+    return DeviceTime.sum(_split(trace, own, window) for own in by_device(trace, ids).values())
 
 
 def device_during(trace: RankTrace, scope: Scope) -> DeviceTime | None:
-    """How the GPU spent a scope's window, whoever launched the work. None if there is no GPU.
+    """How the GPUs spent a scope's window, whoever launched the work. None if there is no GPU.
 
-    Unlike `device_time`, its span is the whole window, so waiting for the first kernel is idle.
+    Unlike `device_time`, each one's span is the whole window, so waiting for a kernel is idle.
     """
     streams = [ids for _, ids in work_on_streams(trace, scope)]
     if not streams:
         return None
-    col, (start, end) = trace.col, scope.window(trace)
-    ids = np.concatenate(streams)
+    times = time_by_device(trace, np.concatenate(streams), scope.window(trace))
+    return DeviceTime.sum(times.values())
+
+
+def _split(trace: RankTrace, ids: Ints, window: tuple[int, int]) -> DeviceTime:
+    col = trace.col
+    ids = ids[np.argsort(col.start[ids], kind="stable")]
     kinds, starts = col.kind[ids], col.start[ids]
-    starts, ends = starts.clip(start, end), (starts + col.dur[ids]).clip(start, end)
+    starts, ends = starts.clip(*window), (starts + col.dur[ids]).clip(*window)
 
     def covered(*wanted: Kind) -> int:
         chosen = among(kinds, wanted)
         return union_length(starts[chosen], ends[chosen])
 
-    computing = DEVICE_WORK - {Kind.COMM, Kind.MEMCPY, Kind.MEMSET}
-    compute, kernels = covered(*computing), covered(*computing, Kind.COMM)
-    span, busy = end - start, covered(*DEVICE_WORK)
+    compute, kernels = covered(*_COMPUTING), covered(*_COMPUTING, Kind.COMM)
+    span, busy = window[1] - window[0], union_length(starts, ends)
     return DeviceTime(
         span, busy, span - busy, compute, kernels - compute, busy - kernels, covered(Kind.COMM)
     )

@@ -1,27 +1,63 @@
 """Step times, and which of them stand out."""
 
+from collections import defaultdict
+
 import numpy as np
 import polars as pl
 
+from et_engine.model.scope import Scope
+from et_engine.model.serving import iteration_of
 from et_engine.model.trace import RankTrace
+from et_engine.model.tracks import Step, StepsBy
 
 _FEWEST = 3  # Of two steps, neither is the odd one.
 _DEVIATIONS = 3.5
 _MAD_TO_DEVIATION = 1.4826
 _LEAST_DIFFERENCE = 0.1  # Of the median, so that very even steps have no outliers.
+_OF_STEP = ("start_ns", "dur_ns", "period_start_ns", "period_ns", "is_finished")
 
 
 def step_times(trace: RankTrace) -> pl.DataFrame:
-    """A rank's steps: `step`, `node`, `start_ns`, `dur_ns`, and `outlier`: slow, fast or null."""
-    steps = trace.steps.sort("start_ns")
-    lengths = steps["dur_ns"].to_numpy()
-    marks: list[str | None] = [None] * len(lengths)
-    if len(lengths) >= _FEWEST:
+    """A rank's steps in order: `step`, `node`, their times, `is_finished`, and two more.
+
+    `usual_ns` is the median period of the finished steps like it, and `outlier` is slow, fast or
+    null. An unfinished step has neither.
+    """
+    steps = trace.table.steps
+    usual: list[int | None] = [None] * len(steps)
+    marks: list[str | None] = [None] * len(steps)
+    alike = defaultdict(list)
+    for at, step in enumerate(steps):
+        if step.is_finished and step.period_ns is not None:
+            alike[batch_of(trace, step)].append(at)
+    for places in alike.values():
+        lengths = np.array([steps[at].period_ns for at in places])
         middle = np.median(lengths)
         spread = _MAD_TO_DEVIATION * np.median(np.abs(lengths - middle))
         limit = max(_DEVIATIONS * spread, _LEAST_DIFFERENCE * middle)
-        for at in np.flatnonzero(np.abs(lengths - middle) > limit):
-            marks[at] = "slow" if lengths[at] > middle else "fast"
-    return steps.select("step", pl.col("id").alias("node"), "start_ns", "dur_ns").with_columns(
-        outlier=pl.Series(marks, dtype=pl.String)
+        for at, length in zip(places, lengths.tolist(), strict=True):
+            usual[at] = int(middle)
+            if len(places) >= _FEWEST and abs(length - middle) > limit:
+                marks[at] = "slow" if length > middle else "fast"
+    return (
+        trace.steps.select("step", pl.col("id").alias("node"), *_OF_STEP)
+        .with_columns(
+            usual_ns=pl.Series(usual, dtype=pl.Int64), outlier=pl.Series(marks, dtype=pl.String)
+        )
+        .sort("start_ns", maintain_order=True)
     )
+
+
+def steps_in(steps: pl.DataFrame, trace: RankTrace, scope: Scope) -> pl.DataFrame:
+    """Of these rows of `step_times`: all for a whole rank, and else the step that the scope is."""
+    if scope.is_whole:
+        return steps
+    return steps.filter(pl.col("start_ns").is_in([step.start_ns for step in scope.steps(trace)]))
+
+
+def batch_of(trace: RankTrace, step: Step) -> str:
+    """What two steps must share for their lengths to be compared. Only a server's differ."""
+    if step.found_by is not StepsBy.SERVER or step.id is None:
+        return ""
+    said = iteration_of(trace.name(step.id))
+    return f"{said.phase} {said.requests} {said.tokens}" if said else ""

@@ -57,7 +57,7 @@ class MemoryUse:
     earlier_bytes: int
     """Live too, but allocated before the trace began. With `live`, it adds up to the total."""
     steps: pl.DataFrame
-    """All the rank's steps: `step`, `start_bytes`, `peak_bytes`, `end_bytes`, `growth_bytes`."""
+    """Each `step`: `start_bytes`, `peak_bytes`, `end_bytes`, `growth_bytes`, `is_finished`."""
     warnings: list[str]
     pool: MemoryPool
     window: tuple[int, int]
@@ -65,7 +65,7 @@ class MemoryUse:
     @property
     def growth_bytes(self) -> int | None:
         """The median growth of a step. The first is left out: it sets up the optimizer's state."""
-        later = self.steps["growth_bytes"][1:].sort()
+        later = self.steps.filter("is_finished")["growth_bytes"][1:].sort()
         return int(later[(len(later) - 1) // 2]) if len(later) else None
 
     def in_job(self, place: RankPlace) -> "MemoryUse":
@@ -130,6 +130,9 @@ def _pools(trace: RankTrace) -> list[MemoryPool]:
 
 def _window(trace: RankTrace, scope: Scope, found: list[MemoryPool]) -> tuple[int, int]:
     """The host allocates, so a step ends here when its host side does. The end is excluded."""
+    if len(steps := scope.steps(trace)) == 1:
+        start = steps[0].start_ns or 0
+        return start, start + max(1, steps[0].dur_ns or 0)
     anchor = scope.anchor(trace)
     if anchor is not None and trace.kind_of(anchor) not in ROOTS | DEVICE:
         start = trace.col.start.item(anchor)
@@ -217,4 +220,5 @@ def _steps(trace: RankTrace, pool: MemoryPool) -> pl.DataFrame:
         before, after = (pool.level(pool.rows_before(moment)) for moment in window)
         rows.append((step, before, pool.level(_rows_to_peak(pool, window)), after, after - before))
     keys = ("step", "start_bytes", "peak_bytes", "end_bytes", "growth_bytes")
-    return pl.DataFrame(rows, dict.fromkeys(keys, pl.Int64), orient="row")
+    frame = pl.DataFrame(rows, dict.fromkeys(keys, pl.Int64), orient="row")
+    return frame.with_columns(steps["is_finished"])

@@ -3,11 +3,11 @@
 from collections.abc import Iterator
 
 import numpy as np
-import polars as pl
 
 from et_engine.analysis.findings.case import Case
 from et_engine.analysis.findings.finding import Finding
 from et_engine.analysis.findings.rules.runtime import SKIP_IT
+from et_engine.analysis.gpu.steps import batch_of, steps_in
 from et_engine.base.units import duration
 from et_engine.base.words import spell
 
@@ -15,39 +15,39 @@ _WARM_UP_FACTOR = 1.5
 
 
 def warm_up(case: Case) -> Iterator[Finding]:
-    steps = case.steps
-    if len(steps) < 2:
+    trace = case.trace
+    steps = sorted((s for s in trace.table.steps if s.is_finished), key=lambda s: s.start_ns or 0)
+    if not steps or not (case.scope.is_whole or steps[0] in case.scope.steps(trace)):
         return
-    number, node, _, length, _ = steps.row(0)
-    if not case.scope.is_whole and case.scope.anchor(case.trace) != node:
+    first, batch = steps[0], batch_of(trace, steps[0])
+    later = [step for step in steps[1:] if batch_of(trace, step) == batch]
+    if not later:
         return
-    # Stopping the profiler leaves a stub of a last step, which is nothing to compare with.
-    sizes = case.col.size[steps["node"].to_numpy()]
-    others = steps["dur_ns"].to_numpy()[1:]
-    others = others[:-1] if sizes[-1] * 10 < sizes[0] and others[-1] * 10 < length else others
-    usual = int(np.median(others)) if len(others) else length
+    number, length = first.step, first.period_ns or 0
+    usual = int(np.median([step.period_ns or 0 for step in later]))
     if length >= _WARM_UP_FACTOR * usual and case.matters(length - usual):
+        node = _node_of(case, number, first.id)
         yield Finding(
             "warm_up",
             f"Step {number}, the first, is warm-up",
             length - usual,
             node,
             f"It takes {duration(length)}, and a later step typically {duration(usual)}.",
-            f"Judge by a later one, such as --step {steps['step'][1]}. {SKIP_IT}",
+            f"Judge by a later one, such as --step {later[0].step}. {SKIP_IT}",
         )
 
 
 def slow_steps(case: Case) -> Iterator[Finding]:
     """The outliers after the first step. The cost is their time above the median step's."""
-    steps = case.steps
-    slow = steps[1:].filter(outlier="slow")
-    if not case.scope.is_whole:
-        slow = slow.filter(pl.col("node") == (case.scope.anchor(case.trace) or -1))
+    slow = steps_in(case.steps[1:].filter(outlier="slow"), case.trace, case.scope)
     if slow.is_empty():
         return
-    usual = int(np.median(steps["dur_ns"].to_numpy()))
-    number, node, _, length, _ = slow.top_k(1, by="dur_ns").row(0)
-    if case.matters(cost := int(slow["dur_ns"].sum()) - usual * len(slow)):
+    excess = slow["period_ns"] - slow["usual_ns"]
+    number, node, length, usual = slow["step", "node", "period_ns", "usual_ns"].row(
+        excess.arg_max() or 0
+    )
+    if case.matters(cost := int(excess.sum())):
+        node = _node_of(case, number, node)
         which = spell("step", sorted(slow["step"])).capitalize()
         yield Finding(
             "slow_step",
@@ -58,3 +58,11 @@ def slow_steps(case: Case) -> Iterator[Finding]:
             "Compare its hotspots with another step's. Logging, checkpoints, garbage collection "
             "and new shapes are the usual causes.",
         )
+
+
+def _node_of(case: Case, step: int, node: int | None) -> int:
+    """A step's own node, or else its longest event."""
+    if node is not None:
+        return node
+    ids = np.flatnonzero(case.col.step == step)
+    return int(ids[case.col.dur[ids].argmax()]) if len(ids) else 0
