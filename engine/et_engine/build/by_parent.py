@@ -75,7 +75,7 @@ def arrange(
         entries=int((rows.position != NONE).sum()),
         options=put.options,
     )
-    return communication.mark(tree)
+    return communication.mark(tree, put)
 
 
 def _inverse(order: Ints) -> Ints:

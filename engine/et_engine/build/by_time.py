@@ -71,7 +71,7 @@ def arrange(
         times=Times(start, dur, shape.self_time),
         options=put.options,
     )
-    return communication.mark(tree)
+    return communication.mark(tree, put)
 
 
 def _shape_of(events: Events, layout: Layout, problems: Problems) -> _Shape:

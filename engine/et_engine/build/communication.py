@@ -8,12 +8,13 @@ prepare a collective's buffers stay compute.
 import re
 from collections.abc import Callable
 from fnmatch import fnmatchcase
+from functools import partial
 
 import numpy as np
 
 from et_engine.arrays.forest import nearest
 from et_engine.arrays.types import NONE, Ints, Mask
-from et_engine.build.tree import ArrangedTree
+from et_engine.build.tree import ArrangedTree, Put
 from et_engine.model.collective_names import ON_DEVICE, PARAMS
 from et_engine.model.schema import Kind, among
 
@@ -46,11 +47,13 @@ _ARGUMENTS = re.compile(r"[<(]")
 _CAPITAL = re.compile(r"(?<=[a-z0-9])(?=[A-Z])")
 
 
-def mark(tree: ArrangedTree) -> ArrangedTree:
+def mark(tree: ArrangedTree, put: Put) -> ArrangedTree:
     """Give `Kind.COMM` to the device events that communicate."""
-    if globs := tree.options.comm:
-        work = np.flatnonzero(among(tree.kind, (Kind.KERNEL, Kind.MEMCPY, Kind.ACCEL)))
-        tree.kind[work[_named(tree, work, lambda name: _fits(name, globs))]] = Kind.COMM
+    for glob in put.options.comm:
+        work = np.flatnonzero(among(tree.kind, (Kind.KERNEL, Kind.COMM, Kind.MEMCPY, Kind.ACCEL)))
+        if len(fitting := work[_named(tree, work, partial(_fits, glob))]):
+            tree.kind[fitting] = Kind.COMM
+            put.used_globs.add(glob)
     kernels = np.flatnonzero(tree.kind == Kind.KERNEL)
     tree.kind[kernels[_named(tree, kernels, _is_in_table)]] = Kind.COMM
     unsure = kernels[_named(tree, kernels, needs_evidence)]
@@ -68,10 +71,9 @@ def needs_evidence(kernel: str) -> bool:
 
 def _is_in_table(kernel: str) -> bool:
     words = _words(kernel)
-    if "ncclDevComm" in kernel:  # Whatever takes a communicator.
+    if words.startswith("nccl") or "ncclDevComm" in kernel:  # NCCL's own, or built on it.
         return True
-    is_nccl = words.startswith("nccl")  # Its names hold their reduction, such as `copy`.
-    return is_nccl or bool(_KERNEL.search(words) and not _ONLY_NAMED_AFTER.search(words))
+    return bool(_KERNEL.search(words) and not _ONLY_NAMED_AFTER.search(words))
 
 
 def _is_collective_op(op: str) -> bool:
@@ -81,10 +83,10 @@ def _is_collective_op(op: str) -> bool:
     return bool(_COLLECTIVE_OP.search(words) and not _COMPUTES.search(words))
 
 
-def _fits(kernel: str, globs: tuple[str, ...]) -> bool:
+def _fits(glob: str, kernel: str) -> bool:
     function = _function(kernel)
     names = kernel, function, function.rpartition("::")[2]
-    return any(name == glob or fnmatchcase(name, glob) for glob in globs for name in names)
+    return any(name == glob or fnmatchcase(name, glob) for name in names)
 
 
 def _function(name: str) -> str:

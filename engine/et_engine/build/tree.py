@@ -1,7 +1,7 @@
 """A tree in pre-order, as a format hands it to the finisher."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from enum import Enum, auto
 from typing import NamedTuple
 
@@ -18,6 +18,8 @@ class Put:
 
     store: Callable[[str, Ints], None]
     options: ReadingOptions
+    used_globs: set[str] = field(default_factory=set)
+    """Those of `options.comm` that have fitted a device event."""
 
     def __call__(self, key: str, values: Ints) -> None:
         self.store(key, values)

@@ -68,6 +68,7 @@ class PartWriter:
         self.put("names", np.frombuffer(msgspec.json.encode(built.names), np.int8))
         digest = b"".join(struct.pack("<I", self._crcs[key]) for key in sorted(self._crcs))
         part.identity = hashlib.blake2b(digest, digest_size=12).hexdigest()
+        part.comm_globs = sorted(self.put.used_globs)
         part.sections = self._sections | self._finish_text()[1]
         part.header = msgspec.Raw(json.dumps(self._header).encode())
         self._sections, self._crcs = {}, {}

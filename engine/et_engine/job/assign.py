@@ -11,6 +11,7 @@ from et_engine.job.consistency import rival_worlds
 from et_engine.job.serving import are_other_processes
 from et_engine.job.sources import Recording, Source
 from et_engine.model.metadata import MOST_RANKS
+from et_engine.model.tracks import UNKNOWN_PID
 from et_engine.store.index import Role
 
 
@@ -23,7 +24,7 @@ def pair_up(sources: Sequence[Source], warnings: list[str]) -> list[Recording]:
         return [Recording(source) for source in spare]
     by_pid: dict[str, list[Source]] = defaultdict(list)
     for source in spare:
-        for pid in source.pids:
+        for pid in source.pids | {UNKNOWN_PID}:
             by_pid[pid].append(source)
     recordings, taken, timed_ranks = [], set[int](), {source.rank for source in timed}
     for source in timed:

@@ -63,6 +63,7 @@ def open_job(
     if strict:
         _refuse_damage(sources + captures)
     warnings += problem_warnings(sources + captures)
+    warnings += _unused_globs(options, sources)
     label = " + ".join(path.absolute().name for path in inputs[:2])
     label += f" + {len(inputs) - 2} more" if len(inputs) > 2 else ""
     paired = pair_up(without_front_ends(sources, warnings), warnings)
@@ -79,6 +80,11 @@ def open_job(
     if len(recordings) > 1 and (gaps := missing_ranks(recordings))[0]:
         warnings.append(say_missing(*gaps))
     return Job(label, recordings, warnings, found.unreadable)
+
+
+def _unused_globs(options: ReadingOptions, sources: list[Source]) -> list[str]:
+    used = {glob for source in sources for glob in source.part.comm_globs}
+    return [f"--comm {glob!r} fits no kernel." for glob in options.comm if glob not in used]
 
 
 def _refuse_damage(sources: list[Source]) -> None:

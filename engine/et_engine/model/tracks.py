@@ -4,6 +4,8 @@ from enum import StrEnum
 
 import msgspec
 
+UNKNOWN_PID = "CPU functions"
+"""What a build of torch without Kineto writes for every process."""
 OVERHEAD_PID = "-1"
 """That of the profiler's own track, which is laid out as a stream and is on no device."""
 

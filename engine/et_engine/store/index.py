@@ -76,6 +76,8 @@ class Part(msgspec.Struct, kw_only=True):
     metadata: Metadata = Metadata()
     header: msgspec.Raw = msgspec.Raw(b"{}")
     problems: list[Problem] = []
+    comm_globs: list[str] = []
+    """Those of the reading options that fit any of its device events."""
     sections: dict[str, Section] = {}
 
 

@@ -39,6 +39,7 @@ class _Added(msgspec.Struct, gc=False):
 def build(nodes: NodeColumns, text: Entries, pid: str, problems: Problems, put: Put) -> BuiltPart:
     """One with no usable times counts as a plain ET."""
     tree = NodeTree(nodes, text, problems)
+    tree.close_transfers()
     added = [entry or _Added() for entry in text.decode(tree.position, _Added)]
     streams = {}
     for row, entry in enumerate(added):

@@ -13,6 +13,7 @@ from et_engine.build.tree import BuiltPart, Put, StepRule
 from et_engine.formats.et.attributes import attribute_of
 from et_engine.formats.et.reader import NodeColumns
 from et_engine.model.categories import ANNOTATION_CATEGORY, OP_CATEGORY, STEP_NAME
+from et_engine.model.collective_names import TRANSFERS
 from et_engine.model.entries import Entries
 from et_engine.model.schema import DEVICE, HOST, Kind, among
 
@@ -101,6 +102,38 @@ class NodeTree(by_parent.ParentedRows):
                 self.tid[thread_of[tid]] = tid
             self.parent[row] = thread_of[tid]
 
+    def close_transfers(self) -> None:
+        """Move out the nodes that only seem to lie in a send or receive, or in an op around it.
+
+        The observer keeps a stack of open ops. A transfer ends at `wait()`, so until then each op
+        that ends takes another off the stack, and is itself named as the parent of what follows.
+        """
+        is_transfer = np.array([name.startswith(TRANSFERS) for name in self.names])[self.name]
+        is_event = among(self.kind, HOST)
+        nested = np.flatnonzero(is_event & is_event[self.parent] & (self.parent != NONE))
+        transfers = nested[is_transfer[nested]]
+        if not len(transfers):
+            return
+        is_closed = is_transfer.copy()
+        for row in transfers.tolist():
+            is_closed[self.parent[row]] |= self.names[self.name[self.parent[row]]].startswith(
+                "c10d::"
+            )
+        # An observer writes a node when it ends. A file that was sorted says nothing of that.
+        ends = self.position if (np.diff(self.position[is_event]) < 0).any() else None
+        began: set[int] = set()
+        for row in nested[nested >= transfers[0]].tolist():
+            above = int(self.parent[row])
+            if is_transfer[row] and not is_transfer[above] and above not in began:
+                began.add(above)
+                continue
+            while is_event[above] and 0 <= self.parent[above] < above:
+                has_ended = ends is not None and ends[above] < ends[row]
+                if not (has_ended or is_transfer[above] or (above in began and is_closed[above])):
+                    break
+                above = int(self.parent[above])
+            self.parent[row] = above
+
     def place_devices(self, streams: dict[int, str]) -> Ints:
         """Connect the tree, and give the row of each row's thread or stream.
 
@@ -140,6 +173,7 @@ class NodeTree(by_parent.ParentedRows):
 
 def build(nodes: NodeColumns, text: Entries, pid: str, problems: Problems, put: Put) -> BuiltPart:
     rows = NodeTree(nodes, text, problems)
+    rows.close_transfers()
     rows.connect()
     tree = by_parent.arrange(rows, pid, put, step_rule=StepRule.SOURCE_ID, category_of=_CATEGORY_OF)
     return finish(tree, put)

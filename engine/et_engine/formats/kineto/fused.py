@@ -42,10 +42,12 @@ def mark_ranks(events: Events, text: Entries) -> None:
     old = events.labels
     marked = {key: _marked(old[key[0]], *key[1:]) for key in codes}
     by_pid = {old[key[0]].pid: pid for key, pid in marked.items() if pid}
-    events.labels = [
-        old[code]._replace(pid=pid or by_pid.get(old[code].pid, old[code].pid))
-        for (code, _, _), pid in marked.items()
-    ]
+    events.labels = []
+    for (code, _, _), pid in marked.items():
+        label = old[code]
+        if pid is None and label.phase != "M":  # Metadata with no rank is the fusing tool's own.
+            pid = by_pid.get(label.pid)
+        events.labels.append(label._replace(pid=pid or label.pid))
 
 
 def _is_fused(events: Events, text: Entries) -> bool:

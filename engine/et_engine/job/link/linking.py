@@ -21,6 +21,7 @@ from et_engine.job.link.pairs import Pairs, pairs_of
 from et_engine.job.link.shortfall import Shortfall, are_days_apart, shortfall
 from et_engine.model.schema import Fit, Kind, among
 from et_engine.model.table import RankTables
+from et_engine.model.tracks import UNKNOWN_PID
 
 _Choice = tuple[int, int]
 """Places among the traces and among the ETs."""
@@ -103,7 +104,8 @@ def _candidates(traces: Sequence[RankTables], ets: Sequence[RankTables]) -> list
     steps = [{step.step for step in table.steps} for table in traces]
     found = []
     for which, et in enumerate(ets):
-        own = [at for at in range(len(traces)) if any(t.pid in pids[at] for t in et.tracks)]
+        possible = {UNKNOWN_PID, *(track.pid for track in et.tracks)}
+        own = [at for at in range(len(traces)) if pids[at] & possible]
         sharing = [at for at in own if any(step.step in steps[at] for step in et.steps)]
         found += [(at, which) for at in sharing or own]
     return found
