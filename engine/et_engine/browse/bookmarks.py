@@ -9,6 +9,7 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
+from typing import NamedTuple
 
 import msgspec
 import numpy as np
@@ -56,6 +57,16 @@ class _BookmarkFile(_BookmarkVersion):
     """The bookmarks of version 1 that were taken in, so that one that is removed stays so."""
 
 
+class _Former(NamedTuple):
+    """A bookmark of version 1."""
+
+    name: str
+    group: str
+    """What those share that were stored on one rank of one job."""
+    mark: Bookmark
+    is_certain: bool
+
+
 _Change = Callable[[list[Bookmark]], list[Bookmark]]
 
 
@@ -101,7 +112,7 @@ def may_have_any(keys: RankKeys) -> bool:
         stored = _load(path_for(key))
         if any(keys.owns(key, mark.rank) for mark in stored.bookmarks):
             return True
-        if any(name not in stored.migrated for name, _, _ in _former(keys, key)):
+        if any(each.name not in stored.migrated for each in _former(keys, key)):
             return True
     return False
 
@@ -177,17 +188,25 @@ def _update(trace: RankTrace, key: str, change: _Change) -> None:
 
 def _with_former(trace: RankTrace, key: str, stored: _BookmarkFile) -> _BookmarkFile:
     """With the bookmarks of version 1 that it has not taken in yet."""
-    found = {
-        name: replace(mark, rank=trace.rank)
-        for name, mark, is_certain in _former(trace.keys, key)
-        if name not in stored.migrated and (is_certain or _in_rank(trace, key, mark).node != NONE)
-    }
+    new = [each for each in _former(trace.keys, key) if each.name not in stored.migrated]
+    # One that is surely of this file vouches for those stored with it, whose nodes may be gone.
+    own = {each.group for each in new if each.is_certain or _is_recorded(trace, key, each.mark)}
+    found = {each.name: replace(each.mark, rank=trace.rank) for each in new if each.group in own}
     marks = list(dict.fromkeys([*stored.bookmarks, *found.values()]))
     return replace(stored, bookmarks=marks, migrated=[*stored.migrated, *found])
 
 
-def _former(keys: RankKeys, key: str) -> Iterator[tuple[str, Bookmark, bool]]:
-    """The bookmarks of version 1 that may be this file's: a name for each, and if it surely is."""
+def _is_recorded(trace: RankTrace, key: str, mark: Bookmark) -> bool:
+    """Whether the file has what a bookmark of version 1 describes: a node, or now an instant."""
+    if mark.start_ns is None or not migration.is_telling(trace, mark.start_ns):
+        return False
+    here, instants = _in_rank(trace, key, mark), trace.table.instants
+    codes = instants.name[instants.time == here.start_ns].tolist()
+    return here.node != NONE or any(trace.names[code] == mark.name for code in codes)
+
+
+def _former(keys: RankKeys, key: str) -> Iterator[_Former]:
+    """The bookmarks of version 1 that may be this file's."""
     for path in sorted((data_dir() / "bookmarks").glob(_VERSION_1_FILES)):
         try:
             marks = _load(path).bookmarks
@@ -197,15 +216,17 @@ def _former(keys: RankKeys, key: str) -> Iterator[tuple[str, Bookmark, bool]]:
             continue
         for mark in marks:
             name = f"{path.stem} {mark.rank} {mark.node} {mark.start_ns} {mark.source_id}"
+            # The ranks of a fused file were one, so there each bookmark must speak for itself.
+            group = name if keys.files[0].is_fused else f"{path.stem} {mark.rank}"
             if files := migration.former_files(keys, path.stem, mark.rank):
                 file = next((file for file in files if mark.node in file.ids), files[0])
                 if file.key == key:
-                    yield name, _in_file(mark, file), True
+                    yield _Former(name, group, _in_file(mark, file), is_certain=True)
             elif any(
                 file.key == key
                 for file in migration.was_recording_at(keys, mark.rank, mark.start_ns)
             ):
-                yield name, mark, False
+                yield _Former(name, group, mark, is_certain=False)
 
 
 def _describe(trace: RankTrace, node: int, note: str) -> Bookmark:
@@ -251,7 +272,7 @@ def _find(trace: RankTrace, mark: Bookmark, file: StoredFile) -> int:
         fitting = named(np.flatnonzero(col.start == mark.start_ns).tolist())
     elif mark.source_id is not None:
         fitting = named(np.flatnonzero(col.source_id == mark.source_id).tolist())
-    if not fitting and (mark.thread is not None or mark.start_ns is None):
+    if not fitting:
         # A process or a thread is no event: it starts with whatever a reader puts on it.
         fitting = named(np.flatnonzero(among(col.kind, ROOTS)).tolist())
     return min(fitting, key=unlikeness, default=NONE)

@@ -15,6 +15,8 @@ from functools import lru_cache
 import msgspec
 
 from et_engine.model.keys import KeyedFile, RankKeys, StoredFile
+from et_engine.model.schema import Kind, among
+from et_engine.model.trace import RankTrace
 
 _Company = tuple[tuple[int, tuple[KeyedFile, ...]], ...]
 _Tables = dict[str, list[StoredFile]]
@@ -22,6 +24,8 @@ _Tables = dict[str, list[StoredFile]]
 _MOST_FOR_ALL_SUBSETS = 6
 _MOST_FILES_ADDED = 8
 _REAL_CLOCK_NS = 10**12
+_MOVED_KINDS = (Kind.WAIT, Kind.OVERHEAD)
+_MOVED_NAMES = frozenset({"gloo:send", "gloo:recv", "[memory]"})
 
 
 def former_files(keys: RankKeys, identity: str, rank: int) -> list[StoredFile]:
@@ -54,15 +58,25 @@ def could_have_been(keys: RankKeys, file: KeyedFile, rank: int) -> bool:
 
 
 def was_recording_at(keys: RankKeys, rank: int, time_ns: int | None) -> Iterator[KeyedFile]:
-    """The files that may hold an event of that rank and time, for a company that is gone.
+    """The files that may hold an event of that rank and time, for a table that is gone."""
+    for file in keys.files if time_ns is not None else ():
+        is_within = file.span is not None and file.span[0] <= (time_ns or 0) <= file.span[1]
+        if is_within and could_have_been(keys, file, rank):
+            yield file
 
-    Only a time read from a real clock tells one recording from all others.
+
+def is_telling(trace: RankTrace, time_ns: int) -> bool:
+    """Whether finding an event at that time is reason enough to take the file for the same.
+
+    A time read from a real clock tells one recording from all others. Any other must do where the
+    identity cannot, because the file has what version 1's reader put elsewhere in the tree.
     """
-    if time_ns is not None and time_ns >= _REAL_CLOCK_NS:
-        for file in keys.files:
-            is_within = file.span is not None and file.span[0] <= time_ns <= file.span[1]
-            if is_within and could_have_been(keys, file, rank):
-                yield file
+    return (
+        time_ns >= _REAL_CLOCK_NS
+        or trace.keys.files[0].is_fused
+        or not _MOVED_NAMES.isdisjoint(trace.names)
+        or bool(among(trace.col.kind, _MOVED_KINDS).any())
+    )
 
 
 @lru_cache(maxsize=64)

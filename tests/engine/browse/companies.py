@@ -3,7 +3,7 @@
 stored/ holds what was stored of them, so their content must not change.
 """
 
-from tests.build import et_roots, et_text, kineto_text, node, op, step, tensor
+from tests.build import annotation, et_roots, et_text, kineto_text, node, op, span, step, tensor
 
 CLOCK_NS = 7_360_000_000_000_000
 BASE_NS = 1_700_000_000 * 10**9
@@ -63,3 +63,19 @@ def many(folder):
 
 def lone_et(folder):
     return write(folder, et_rank_3=et(3))
+
+
+def rebuilt(folder):
+    """Version 1 nested an op under the open send, and had a thread for the profiler's own row."""
+    events = [
+        span("overhead", "Activity Buffer Request", CLOCK_NS, 50, pid=-1, tid=0),
+        step(1, CLOCK_NS, 9000),
+        op("c10d::send", CLOCK_NS + 6100, 200),
+        annotation("gloo:send", CLOCK_NS + 6150, 2000),
+        op("aten::sin", CLOCK_NS + 7000, 100, **_SHAPES),
+        *(
+            op(name, CLOCK_NS + 1000 + 2000 * at, 801 + at, **_SHAPES)
+            for at, name in enumerate(OPS)
+        ),
+    ]
+    return write(folder, rebuilt=kineto_text(*events)) / "rebuilt.json"

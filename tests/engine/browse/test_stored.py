@@ -1,7 +1,8 @@
 """Bookmarks, runs and saved paths follow a file into any company, whichever release stored them.
 
 stored/v1 was written by release c511927 and stored/v2 by the first release with version 2, from the
-jobs of `companies`. Never write them again. Each has a bookmark on `aten::tanh`, a run of all ops,
+jobs of `companies`. stored/v1-rebuilt is of a file whose tree has changed since.
+Never write them again. Each has a bookmark on `aten::tanh`, a run of all ops,
 and the path of step 1. A rank has 6 nodes: a process, a thread, the step and three ops.
 """
 
@@ -17,6 +18,7 @@ import et_engine
 from et_engine import Scope, TraceError
 from et_engine.base.files import data_dir
 from et_engine.browse import bookmarks
+from et_engine.formats.content import Content
 from et_engine.job.opening import open_job
 from et_engine.job.rank import RankFiles
 from et_engine.replay import locate, selection, store
@@ -132,6 +134,38 @@ def test_version_1_of_an_et_is_found_with_its_kineto_trace(tmp_path):
     write(folder, rank_3=kineto(3))
     assert marks(folder) == [(3, 4, "aten::tanh", 3030, "note on lone_et")]
     assert (runs(folder), timed("lone_et", folder)) == (["lone_et"], OPS)
+
+
+def test_version_1_opens_whole_on_a_file_whose_tree_has_changed(tmp_path):
+    install(STORED / "v1-rebuilt")
+    file, saved_path = companies.rebuilt(tmp_path), STORED / "v1-rebuilt/rebuilt.zip"
+    trace = open_rank(file)
+    assert not (data_dir() / f"runs/{trace.identity}").exists()
+    tanh = id_of(trace, "aten::tanh")
+    assert marks(file) == [
+        (0, tanh, "aten::tanh", CLOCK_NS + 3000, "note on rebuilt"),
+        (0, None, "Activity Buffer Request", CLOCK_NS, "no longer a node"),
+    ]
+    assert (runs(file), timed("rebuilt", file)) == (["rebuilt"], OPS)
+    assert tanh_on_path(saved_path, file) == (0, tanh, CLOCK_NS + 3000)
+
+
+def test_what_is_stored_outlasts_a_reader_that_numbers_nodes_anew(
+    tmp_path, monkeypatch, warm_commands
+):
+    """The later reader finds one more call of each op, just where the stored ids point."""
+    monkeypatch.setattr(Content, "checksum", lambda _: "same")
+    before, after = json.loads(kineto(0)), json.loads(kineto(0))
+    ops = [event for event in after["traceEvents"] if event["name"] in OPS]
+    after["traceEvents"] += [op | {"ts": 0.1 * (at + 1), "dur": 0.05} for at, op in enumerate(ops)]
+    old = write(tmp_path / "old", rank_0=json.dumps(before))
+    new = write(tmp_path / "new", rank_0=json.dumps(after))
+    mark_tanh(old)
+    run_id = run_json("replay", old, *QUICK)["id"]
+    et_engine.load(old).critical_path(Scope(node=1)).save(tmp_path / "path.zip")
+    assert marks(new) == [(0, 7, "aten::tanh", 3000, "here")]
+    assert store.times_of(open_rank(new), store.load(run_id)).ids.tolist() == [6, 7, 8]
+    assert tanh_on_path(tmp_path / "path.zip", new) == (0, 7, 3000)
 
 
 def test_a_removed_bookmark_of_version_1_stays_removed_and_its_file_stays(tmp_path):

@@ -11,6 +11,8 @@ from et_engine.model.trace import RankTrace
 
 _MOST = 0.9
 """The share of the path's work that must be found. A better reader may have mended the rest."""
+_OF_ONE_RANK = 0.2
+"""The same for a fused file, whose ranks were read as one, so that the path wanders among them."""
 _ANY_TIME = 1 << 62
 
 
@@ -58,8 +60,10 @@ def nodes_by_times(trace: RankTrace, path: CriticalPath, names: pl.Series) -> pl
             found[row], is_free[at] = ids[at], False
             at += 1
     # Events that today's reader leaves out altogether say nothing either way.
-    known = np.unique(on_path[names.is_in(trace.names).to_numpy()[on_path]])
-    if 2 * len(known) <= len(np.unique(on_path)) or np.mean(found[known] != NONE) < _MOST:
+    held = trace.name_series.gather(np.unique(col.name))
+    known = np.unique(on_path[names.is_in(held.implode()).to_numpy()[on_path]])
+    share = np.mean(found[known] != NONE) if len(known) else 0
+    if share < (_OF_ONE_RANK if trace.keys.files[0].is_fused else _MOST):
         return None
     parents = events["parent"].to_numpy()
     for row in np.flatnonzero(parents != NONE)[::-1].tolist():  # Those with no time of their own.
