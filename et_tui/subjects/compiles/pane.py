@@ -35,6 +35,8 @@ class CompilesPane(TablePane):
         return self.state.analysis(compiled_frames)
 
     def status(self) -> str:
+        if not self.state.scope.is_whole:
+            return "torch.compile in this scope; u widens it"
         if self.result is not None and text.lacks_lines(self.result):
             return "torch.compile; with_stack=True would name the functions"
         return "torch.compile"

@@ -84,7 +84,8 @@ def graph_breaks(trace: RankTrace) -> Ints:
     def find() -> Ints:
         regions = matching(trace, REGION)
         inner = np.setdiff1d(regions, outermost(trace, regions))
-        return inner[holder(trace, inner, compiler_spans(trace)) == NONE]
+        found: Ints = inner[holder(trace, inner, compiler_spans(trace)) == NONE]
+        return found
 
     return trace.cached("graph breaks", find)
 
