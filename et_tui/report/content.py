@@ -48,6 +48,7 @@ _VERDICT_COLOURS = {
     "host": "host",
     "launch": "delay",
     "unexplained": "idle",
+    "profiler": "idle",
 }
 _GPU_COLOURS = {
     "compute": "compute",

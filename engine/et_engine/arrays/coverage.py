@@ -24,6 +24,19 @@ class Coverage:
         shared = (self.during(starts, ends) > 0) & (other.during(starts, ends) > 0)
         return Coverage(starts[shared], ends[shared])
 
+    def __or__(self, other: "Coverage") -> "Coverage":
+        """The time that either covers."""
+        if not other.length:
+            return self
+        return Coverage(np.append(self.starts, other.starts), np.append(self.ends, other.ends))
+
+    def __sub__(self, other: "Coverage") -> "Coverage":
+        """The time that only this one covers."""
+        if not (self.length and other.length):
+            return self
+        opens = np.append(min(self.starts[0], other.starts[0]), other.ends)
+        return self & Coverage(opens, np.append(other.starts, max(self.ends[-1], other.ends[-1])))
+
     def during(self, starts: Ints, ends: Ints) -> Ints:
         """The covered time within each of these stretches."""
         return self.until(ends) - self.until(starts)

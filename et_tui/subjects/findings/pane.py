@@ -31,6 +31,7 @@ _PARTS = {
     "host": (theme.HOST_FILL, theme.HOST),
     "launch": ("━", theme.ACCENT),
     "unexplained": (theme.IDLE_FILL, theme.IDLE),
+    "profiler": ("╌", theme.WARNING),
 }
 _FEWEST_ROWS = 3  # Of the list, however long the text beneath it is.
 _ROOM_FOR_SHARE = 56

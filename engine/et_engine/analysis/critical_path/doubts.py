@@ -5,6 +5,7 @@ import numpy as np
 from et_engine.analysis.critical_path import pieces
 from et_engine.analysis.critical_path.schedule import Schedule
 from et_engine.analysis.critical_path.walk import DeviceChains, HostIntervals
+from et_engine.analysis.gpu.missing import missing_records
 from et_engine.arrays.types import NONE
 from et_engine.arrays.vectors import joined, ranges
 from et_engine.base import units
@@ -22,9 +23,12 @@ def doubts(schedule: Schedule, stays: HostIntervals, runs: DeviceChains) -> list
     followed, _ = ranges(runs.first, runs.last)
     followed = followed[work.start[followed + 1] > schedule.start]
     overlaps = (work.end[followed] > work.start[followed + 1]).sum()
+    waits = schedule.waits
+    held = np.isin(runs.last[runs.by_wait == 1], waits.awaited[waits.blocks & waits.for_room]).sum()
     counts = {
-        "Links inferred from timing, as the trace has no sync record for them ({}). The "
+        "Links inferred from timing, as the trace has no usable sync record for them ({}). The "
         "profiler's enable_cuda_sync_events option records them.": runs.inferred.sum(),
+        "Launches held by a full queue ({}): the time counts for the work that made room.": held,
         "Waits for a collective on a host thread, inferred from timing as no trace records them "
         "({}).": (stays.inferred * (stays.end > stays.start)).sum(),
         "Device events that began before their launch ({}): the clocks disagree, so the path "
@@ -47,9 +51,17 @@ def doubts(schedule: Schedule, stays: HostIntervals, runs: DeviceChains) -> list
         )
     if (schedule.trace.col.kind[work.id] == Kind.ACCEL).any():
         found.append(
-            "The path cannot follow the host's waits for an MTIA device, so they count as cpu or "
-            "untraced time, and the device's share is too low."
+            "An MTIA runtime waits for its device on threads of its own. A wait for one of those "
+            "counts as cpu or untraced time, so the device's share can be too low."
         )
+    missing = missing_records(schedule.trace)
+    if unknown_ns := missing.within(*schedule.window).length:
+        found.append(
+            f"The device's records are missing for {units.duration(unknown_ns)} of this window. "
+            "The path stays on the host there, though the host may have been waiting."
+        )
+    if schedule.trace.has_unread_device_work:
+        found.append("The device's work is of a kind that cannot be read, so the path lacks it.")
     if schedule.unrecorded.length:
         found.append(
             f"{units.duration(schedule.unrecorded.length)} between this rank's files was not "

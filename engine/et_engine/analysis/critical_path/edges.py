@@ -54,18 +54,18 @@ class _Builder:
 
     def __init__(self, schedule: Schedule) -> None:
         self.schedule = schedule
-        col, work, waits = schedule.trace.col, schedule.work, schedule.waits
+        work, waits = schedule.work, schedule.waits
         overs, releases = schedule.hand_overs, schedule.releases
         self.by_launch = releases.cause == NONE
         self.launcher, left_at = schedule.launchers(np.arange(len(work)))
         self.launched = np.where(self.by_launch, left_at, np.minimum(releases.ready, work.start))
 
         self.waiter = schedule.thread_of(waits.call)
-        self.returned = col.start[waits.call] + col.dur[waits.call]
+        self.returned = waits.until
         self.freed = np.minimum(work.end[waits.awaited], self.returned)
         # A call that starts its own copy is at work until then.
         own_copy = (work.call[waits.awaited] == waits.call) & self.by_launch[waits.awaited]
-        called = col.start[waits.call]
+        called = waits.since
         blocked = np.where(own_copy, np.maximum(called, left_at[waits.awaited]), called)
         # The threads of a later file do nothing until it begins.
         later = [(at, part.start) for part in schedule.recordings[1:] for at in part.threads]
@@ -147,7 +147,12 @@ class _Builder:
 
     def add_waits(self) -> None:
         waits, overs = self.schedule.waits, self.schedule.hand_overs
-        waking = _typical((self.returned - self.freed)[waits.blocks])
+        lag = self.returned - self.freed
+        waking = np.where(
+            waits.for_room,
+            _typical(lag[waits.blocks & waits.for_room]),
+            _typical(lag[waits.blocks & ~waits.for_room]),
+        )
         woken = self.points_on(self.waiter, np.where(waits.blocks, self.freed, self.returned))
         self.add(Edge.SYNC, self.ends[waits.awaited], woken, waits.blocks, waking)
         finished, resumed = (self.points_on(on, overs.time) for on in (overs.partner, overs.thread))
@@ -180,7 +185,7 @@ class _Builder:
         source: Ints,
         target: Ints,
         released: Mask | bool = True,
-        typical: int = 0,
+        typical: Ints | int = 0,
     ) -> int:
         """Add edges, and return the number of the first."""
         first = sum(len(edges[0]) for edges in self.edges)

@@ -76,7 +76,9 @@ class Records:
                 own = (on_stream == stream.tid) & ((device == stream.device) == must_match)
                 last = self._work.last(stream, recorded_at[own])
                 rows[own] = last if must_match else self._work.later(rows[own], last)
-        known = np.flatnonzero(wanted != NONE)
+        # Kineto can name a later record of an event that is used again, which tells nothing.
+        is_later = (recorded_at == LONG_AGO) & (wanted > col.correlation[records])
+        known = np.flatnonzero((wanted != NONE) & ~is_later)
         return known, rows[known]
 
     def stream_waits(self) -> StreamWaits:

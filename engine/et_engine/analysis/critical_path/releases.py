@@ -36,9 +36,11 @@ def find_releases(work: StreamWork, waits: StreamWaits, has_host: bool) -> Relea
     running = work.call_end > work.start
     ready = np.where(running, work.call_start, work.call_end)
     unexplained = work.start - np.maximum(ready, work.end_of(cause)) >= PROMPT_NS
-    unexplained[waiter] = False
     rows = np.flatnonzero(unexplained)
-    other = _just_ended(work, rows)
+    other = _just_ended(work, rows, on_own_device=True)
+    is_late = work.start[rows] - work.end_of(other) >= PROMPT_NS
+    elsewhere = _just_ended(work, rows[is_late], on_own_device=False)
+    other[is_late] = work.later(other[is_late], elsewhere)
     fits = work.start[rows] - work.end_of(other) < PROMPT_NS
     if not has_host:  # With no thread to move to, the last work to end is the best there is.
         fits |= (cause[rows] == NONE) & (other != NONE)
@@ -51,14 +53,14 @@ def find_releases(work: StreamWork, waits: StreamWaits, has_host: bool) -> Relea
     return Releases(previous, ready, cause, inferred & ~by_launch)
 
 
-def _just_ended(work: StreamWork, rows: Ints) -> Ints:
-    """For each row, the last to end before it on another stream of its device, launched earlier."""
+def _just_ended(work: StreamWork, rows: Ints, *, on_own_device: bool) -> Ints:
+    """For each row, the last to end before it on another stream, launched earlier."""
     found = np.full(len(rows), NONE)
     firsts = [stream.rows.start for stream in work.streams]
     own = np.searchsorted(firsts, rows, side="right") - 1
     device = np.array([stream.device for stream in work.streams], np.int64)[own]
     for number, stream in enumerate(work.streams):
-        asking = np.flatnonzero((device == stream.device) & (own != number))
+        asking = np.flatnonzero(((device == stream.device) == on_own_device) & (own != number))
         # The nodes of a graph are all launched at one time.
         last = work.last(stream, work.queued[rows[asking]] + 1, work.start[rows[asking]])
         kept = work.precedes(last, rows[asking])

@@ -55,6 +55,17 @@ class TracedPath(CriticalPath):
     def by_node(self) -> pl.DataFrame:
         return self._totals[1]
 
+    def outside(self, left_out: Coverage) -> tuple[dict[str, int], pl.DataFrame]:
+        """`by_kind` and `by_node`, without the path's time in these stretches."""
+        by_part, by_node = self._add_up(left_out) if left_out.length else self._totals
+        return dict(zip(SEGMENT_KINDS, by_part.tolist(), strict=True)), by_node
+
+    def blocking_calls(self) -> tuple[Ints, Ints]:
+        """The calls that wait for a result of the device's, and when each wait ends."""
+        waits = self._schedule.waits
+        wanted = waits.blocks & ~waits.for_room
+        return waits.call[wanted], waits.until[wanted]
+
     @cached_property
     def warnings(self) -> list[str]:
         return doubts(self._schedule, self._stays, self._runs)
@@ -137,6 +148,9 @@ class TracedPath(CriticalPath):
 
     @cached_property
     def _totals(self) -> tuple[Ints, pl.DataFrame]:
+        return self._add_up(None)
+
+    def _add_up(self, left_out: Coverage | None) -> tuple[Ints, pl.DataFrame]:
         by_part = np.zeros(len(SegmentKind), np.int64)
         spans = [(t.root, t.first, t.stop) for t in self._schedule.threads]
         is_small = 16 * sum(stop - first for _, first, stop in spans) < len(self._trace)
@@ -149,6 +163,8 @@ class TracedPath(CriticalPath):
         delayed, delays = [], []
         for some in found:
             length = some.end - some.start
+            if left_out is not None:
+                length -= left_out.during(some.start, some.end)
             np.add.at(by_part, some.part, length)
             np.add.at(total, np.searchsorted(nodes, some.node) if is_small else some.node, length)
             waiting = some.are_delays()

@@ -40,10 +40,10 @@ class _Exits:
     """The moments at which the walk leaves one thread. Each is taken once at most."""
 
     def __init__(self, schedule: Schedule, thread: int) -> None:
-        col, waits, overs = schedule.trace.col, schedule.waits, schedule.hand_overs
+        waits, overs = schedule.waits, schedule.hand_overs
         own = np.flatnonzero(waits.blocks & (schedule.thread_of(waits.call) == thread))
-        call, rows = waits.call[own], waits.awaited[own]
-        freed = np.minimum(schedule.work.end[rows], col.start[call] + col.dur[call])
+        rows = waits.awaited[own]
+        freed = np.minimum(schedule.work.end[rows], waits.until[own])
         handed = np.flatnonzero(overs.thread == thread)
         nothing = np.full(len(handed), NONE)
         for_collective = handed >= len(overs.thread) - len(schedule.collectives.awaited)

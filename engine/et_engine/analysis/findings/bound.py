@@ -4,8 +4,11 @@ import numpy as np
 
 from et_engine.analysis.compiles.frames import steps_of
 from et_engine.analysis.compiles.history import compilations
+from et_engine.analysis.findings.case import LEAST_SHARE
 from et_engine.analysis.findings.causes import LONG_NS, Causes
 from et_engine.analysis.findings.finding import Verdict
+from et_engine.analysis.findings.rules.recording import RECORD_AGAIN
+from et_engine.analysis.gpu.missing import missing_records
 from et_engine.base.units import duration, share
 from et_engine.model.schema import CALLS, Kind
 
@@ -37,18 +40,51 @@ _SATURATED = (
     "The path runs through the host, which only just keeps up, or waits in a call that the trace "
     "lacks. With the GPU this full, a faster host alone would help little."
 )
+_UNREAD = "The time of the host alone would pass for the whole. The warnings name the events."
 _CAPTURE = "This captures a CUDA graph, so its kernels do not run here. Profile the replay."
 _COUNTERS = "The trace collects CUPTI counters, which slow kernels many times over."
 _NO_GPU = "The trace has no GPU events: if the job uses a GPU, add ProfilerActivity.CUDA."
 _STACKS = "The trace records Python stacks, which add host time of their own."
 
 
+def without_verdict(case: Causes) -> Verdict | None:
+    """Why the trace cannot tell what limits the scope, if it cannot."""
+    if case.trace.has_unread_device_work:
+        reason, advice = "the device's work is of a kind that cannot be read", _UNREAD
+    elif case.missing.length and not _has_whole_part(case):
+        whole = duration(case.length + case.missing.length)
+        lacking = share(case.missing.length / (case.length + case.missing.length))
+        reason = f"the GPU's records are missing for {lacking} of {whole}"
+        advice = f"In this rank {missing_records(case.trace).cause}. {RECORD_AGAIN}"
+    elif not case.length:
+        reason, advice = "no time passes here", ""
+    else:
+        return None
+    return Verdict(None, f"No verdict: {reason}.", advice, case.scope.rank, case.length, None)
+
+
+def _has_whole_part(case: Causes) -> bool:
+    """Scraps between lost kernels are mostly the host's, and must not decide against it."""
+    if case.missing.length < LEAST_SHARE * case.length:
+        return True
+    steps = case.trace.steps.filter("is_finished")
+    start = steps["period_start_ns"].to_numpy()
+    end = start + steps["period_ns"].to_numpy()
+    inside = (start >= case.start) & (end <= case.end)
+    if (inside & missing_records(case.trace).are_whole(start, end)).any():
+        return True
+    if not case.busy_ns or case.length < LEAST_SHARE * case.missing.length:
+        return False
+    host_lead = case.length - 2 * case.running.total
+    return host_lead <= 0 or host_lead > case.missing.length
+
+
 def judge(case: Causes) -> Verdict:
-    if not case.length:
-        return Verdict(None, "No verdict: no time passes here.", "", case.scope.rank, 0, None)
     parts = _parts(case)
     chief, reason, advice = _decide(case, parts)
     bound = chief and f"{chief}-bound"
+    if case.matters(case.missing.length):
+        reason += f"; another {duration(case.missing.length)} lacks GPU records"
     headline = f"{(bound or 'no verdict').capitalize()}: {reason}."
     advice = " ".join([advice, *_caveats(case, chief)])
     if case.on_gpu and (case.col.kind[case.work.ids] == Kind.ACCEL).any():
@@ -59,7 +95,7 @@ def judge(case: Causes) -> Verdict:
 def _decide(case: Causes, parts: dict[str, int]) -> tuple[str | None, str, str]:
     """The part that limits the scope, the figures that say so, and what would help."""
     sides = parts | {"host": parts["host"] + parts["launch"], "launch": 0}
-    unexplained = sides.pop("unexplained")
+    unexplained, stalled = sides.pop("unexplained"), sides.pop("profiler", 0)
     first, second = sorted(sides, key=lambda side: -sides[side])[:2]
     is_launch = first == "host" and parts["launch"] > _LAUNCH_SHARE * sides["host"]
     chief = "launch" if is_launch else first
@@ -69,6 +105,8 @@ def _decide(case: Causes, parts: dict[str, int]) -> tuple[str | None, str, str]:
     def of_window(ns: int) -> str:
         return share(ns / case.length)
 
+    if stalled and not case.matters(case.length - stalled):
+        return None, f"the profiler's own stalls take nearly all of {length}", ""
     if unexplained > sides[first]:
         shown = case.length - unexplained
         if not case.matters(shown):
@@ -84,10 +122,13 @@ def _decide(case: Causes, parts: dict[str, int]) -> tuple[str | None, str, str]:
     if case.on_gpu and first in ("host", "input"):
         return (
             chief,
-            f"{reason}; the GPU is busy for {of_window(case.length - case.idle_ns)}",
+            f"{reason}; the {'busiest ' if len(case.gpus.work) > 1 else ''}GPU is busy "
+            f"for {of_window(case.busy_ns)}",
             advice,
         )
-    if unexplained >= max(sides[second], _RUNNER_UP_SHARE * case.length):
+    if stalled >= max(unexplained, sides[second], _RUNNER_UP_SHARE * case.length):
+        reason += f"; the profiler's own stalls take {of_window(stalled)}"
+    elif unexplained >= max(sides[second], _RUNNER_UP_SHARE * case.length):
         reason += f"; {of_window(unexplained)} is unexplained"
     elif sides[second] >= _RUNNER_UP_SHARE * case.length:
         reason += f"; {_subject(second, case.on_gpu)} {of_window(sides[second])}"
@@ -109,6 +150,8 @@ def _parts(case: Causes) -> dict[str, int]:
         "launch": short_delays + working if case.on_gpu else short_delays,
         "unexplained": case.unexplained.total,
     }
+    if case.stalled.length:
+        parts["profiler"] = case.stalled.length
     # The rest is kernels, copies within the device, and whatever was hidden behind them.
     return {"compute": case.length - sum(parts.values()), **parts}
 
@@ -155,7 +198,14 @@ def _on_compiling(case: Causes) -> str:
 def _caveats(case: Causes, chief: str | None) -> list[str]:
     """How the way that the trace was recorded bends the verdict."""
     left_out = f"The {duration(case.unrecorded.length)} between this rank's files is left out."
+    lacking = (
+        f"Only the {duration(case.length)} with whole records is judged: "
+        f"{missing_records(case.trace).cause}."
+    )
+    busy = [share(each.length / case.length) for each in case.gpus.busy.values()]
     applies = {
+        lacking: case.missing.length,
+        f"Each GPU is judged alone; they are busy for {', '.join(busy)}.": len(busy) > 1,
         left_out: case.unrecorded.length,
         _STACKS: chief in ("host", "launch") and "python_function" in case.trace.categories,
         _COUNTERS: (case.col.kind[case.running.ids] == Kind.RANGE).any(),

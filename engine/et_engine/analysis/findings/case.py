@@ -8,10 +8,12 @@ import numpy as np
 import polars as pl
 
 from et_engine.analysis.compiles.generated import shown_name
-from et_engine.analysis.critical_path import critical_path, time_on_path
+from et_engine.analysis.critical_path import critical_path
+from et_engine.analysis.critical_path.overhead import PROFILER, overheads, time_in
+from et_engine.analysis.findings.gpus import Gpus
+from et_engine.analysis.gpu.missing import missing_records
 from et_engine.analysis.gpu.steps import step_times
 from et_engine.analysis.gpu.work import (
-    COMPUTE,
     DeviceWork,
     has_device,
     work_during,
@@ -65,14 +67,19 @@ class Case:
         self.on_gpu = has_device(trace)
         self.path = path = critical_path(trace, scope)
         self.start, self.end, self.unrecorded = path.start_ns, path.end_ns, path.unrecorded
-        self.length = path.length_ns - self.unrecorded.length
-        """Of the window, less the time between the rank's files, which counts toward nothing."""
         self.window = np.array([self.start]), np.array([self.end])
-        self.by_kind = path.by_kind
+        self.missing = missing_records(trace).within(self.start, self.end) - self.unrecorded
+        """When the device's records are missing."""
+        self.unknown = self.unrecorded | self.missing
+        """That, and the time between the rank's files. It counts toward nothing."""
+        self.length = path.length_ns - self.unknown.length
+        self.stalls = overheads(trace, PROFILER)
+        self.stalled = self._stalled()
+        """When the profiler itself holds the path up. It is no event's time."""
+        self.by_kind, frame = path.outside(self.missing | self.stalled)
         self.by_kind["untraced"] -= self.unrecorded.length
         self.host_ns = sum(self.by_kind[kind] for kind in ("cpu", "cpu_comm", "untraced"))
         """The path's time on host threads."""
-        frame = time_on_path(trace, scope)
         self._on_path = Costs(frame["node"].to_numpy(), frame["critical_ns"].to_numpy())
         self._kinds = self.col.kind[self._on_path.ids]
         rows = np.flatnonzero(among(self._kinds, DEVICE_WORK))
@@ -97,20 +104,24 @@ class Case:
         return step_times(self.trace)
 
     @cached_property
-    def busy(self) -> Coverage:
-        return self.work.coverage()
-
-    @cached_property
-    def computing(self) -> Coverage:
-        return self.work.of_kinds(COMPUTE).coverage()
+    def gpus(self) -> Gpus:
+        return Gpus(self.work, Coverage(*self.window) - self.unknown)
 
     @cached_property
     def idle_ns(self) -> int:
-        return self.length - int(self.busy.during(*self.window)[0])
+        """Of the busiest GPU, apart from the profiler's stalls."""
+        busy = max(((each | self.stalled).length for each in self.gpus.busy.values()), default=0)
+        return self.length - busy
+
+    @cached_property
+    def busy_ns(self) -> int:
+        """Of the busiest GPU."""
+        return max((each.length for each in self.gpus.busy.values()), default=0)
 
     @cached_property
     def computing_ns(self) -> int:
-        return int(self.computing.during(*self.window)[0])
+        """Of the GPU that computes most."""
+        return max((each.length for each in self.gpus.computing.values()), default=0)
 
     @property
     def is_saturated(self) -> bool:
@@ -120,16 +131,27 @@ class Case:
     @cached_property
     def on_device(self) -> Coverage:
         """When the path is on the device, running or delayed."""
-        began = self.began(self.running.ids)
-        return Coverage(began - self.delays.ns, began + self.running.ns)
+        began, delay, running = self._device_times()
+        return Coverage(began - delay, began + running)
 
     @cached_property
     def off_host(self) -> Coverage:
-        """That, and the time that was not recorded. The rest of the path is on the host."""
-        one, other = self.on_device, self.unrecorded
-        if not other.length:
-            return one
-        return Coverage(np.append(one.starts, other.starts), np.append(one.ends, other.ends))
+        """That, the stalls and the unknown time. The rest of the path is on the host."""
+        return self.on_device | self.unknown | self.stalled
+
+    def _device_times(self) -> tuple[Ints, Ints, Ints]:
+        """For each device event on the whole path: its start, the delay before, and its run."""
+        node, critical, delay = (column.to_numpy() for column in self.path.by_node)
+        rows = np.flatnonzero(among(self.col.kind[node], DEVICE_WORK))
+        return self.began(node[rows]), delay[rows], critical[rows] - delay[rows]
+
+    def _stalled(self) -> Coverage:
+        """A stall costs nothing while the path is in a kernel."""
+        stalls = time_in(self.trace, self.stalls)
+        if not stalls.length:
+            return stalls
+        began, _, running = self._device_times()
+        return (stalls & Coverage(*self.window)) - self.unknown - Coverage(began, began + running)
 
     def began(self, ids: Ints) -> Ints:
         """When these nodes started, or the window did."""

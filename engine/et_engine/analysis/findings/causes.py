@@ -56,19 +56,20 @@ class Causes(Case):
         calls = calls.only(self.is_named(calls.ids, r"^(cuda|cu|hip)[A-Z_]"))
         is_routine = self.is_named(calls.ids, ALLOCATOR) & (calls.ns < _FIRST_ALLOCATION_NS)
         calls = calls.only(~is_routine & ~self.is_within(calls.ids, self.compiling.ids))
-        # A launch is also slow when the queue is full, but then the GPU is at work.
+        # A slow call costs nothing while the GPU is at work.
         start, end = self.began(calls.ids), self.ended(calls.ids)
-        idle = np.minimum(calls.ns, end - start - self.busy.during(start, end))
+        idle = np.minimum(calls.ns, end - start - self.gpus.any_busy.during(start, end))
         return Costs(calls.ids, idle).only(idle >= _SLOW_CALL_NS)
 
     @cached_property
     def exposed_comm(self) -> Costs:
-        """Communication kernels on the path, less the time that compute ran beside them."""
+        """Communication kernels on the path, less the time that their own GPU computed."""
         comm = self.running.only(self.col.kind[self.running.ids] == Kind.COMM)
         if not len(comm.ids):
             return comm
         start = self.began(comm.ids)
-        return Costs(comm.ids, comm.ns - self.computing.during(start, start + comm.ns))
+        hidden = self.gpus.beside(comm.ids, self.gpus.computing, start, start + comm.ns)
+        return Costs(comm.ids, comm.ns - hidden)
 
     @cached_property
     def on_workers(self) -> Costs:
@@ -107,10 +108,10 @@ class Causes(Case):
 
     @cached_property
     def unexplained(self) -> Costs:
-        """Long delays before queued device events, during which the whole device shows nothing."""
+        """Long delays before queued device events, during which their GPU shows nothing."""
         long = self.delays.only(self.delays.ns >= LONG_NS)
         start = self.began(long.ids)
-        idle = long.ns - self.busy.during(start - long.ns, start)
+        idle = long.ns - self.gpus.beside(long.ids, self.gpus.busy, start - long.ns, start)
         return Costs(long.ids, idle).only(idle >= LONG_NS)
 
     @cached_property

@@ -1,10 +1,11 @@
 """Run the rules, and rank what they find."""
 
-from et_engine.analysis.findings.bound import judge
+from et_engine.analysis.findings.bound import judge, without_verdict
 from et_engine.analysis.findings.case import label
 from et_engine.analysis.findings.causes import Causes
 from et_engine.analysis.findings.finding import Finding, Verdict
 from et_engine.analysis.findings.rules import RULES
+from et_engine.analysis.findings.rules.recording import lost_records
 from et_engine.analysis.source.origins import origins
 from et_engine.model.scope import Scope
 from et_engine.model.trace import RankTrace
@@ -13,9 +14,19 @@ from et_engine.model.trace import RankTrace
 def examine(trace: RankTrace, scope: Scope) -> tuple[Verdict, list[dict[str, object]], int]:
     """The verdict on a scope of one rank, the rows of its findings, and its exposed collectives."""
     case = Causes(trace, scope)
+    if unjudged := without_verdict(case):  # Any other finding would rest on the same lack.
+        return unjudged, _rows(case, list(lost_records(case))), 0
     found = sorted((each for rule in RULES for each in rule(case)), key=lambda f: -f.cost_ns)
     waiting_ns = case.exposed_comm.total + case.exposed_host_comm.total
-    return judge(case), located(trace, found, case.length), waiting_ns
+    return judge(case), _rows(case, found), waiting_ns
+
+
+def _rows(case: Causes, found: list[Finding]) -> list[dict[str, object]]:
+    rows = located(case.trace, found, case.length or case.missing.length)
+    for row in rows:
+        if row["rule"] == "missing_records":  # That time is outside the window that is judged.
+            row["share"] = case.missing.length / (case.length + case.missing.length)
+    return rows
 
 
 def located(trace: RankTrace, found: list[Finding], window_ns: int) -> list[dict[str, object]]:

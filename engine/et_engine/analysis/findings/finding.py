@@ -25,7 +25,7 @@ class Verdict(NamedTuple):
     advice: str
     rank: int | None
     window_ns: int | None
-    """Less any time between the rank's files."""
+    """Less any time between the rank's files, or whose device records are missing."""
     parts: dict[str, int] | None
     """Nanoseconds of the path for `compute`, `communication`, `input`, `host`, `launch` and
-    `unexplained`. They add up to `window_ns`."""
+    `unexplained`, and for `profiler` if it stalled the path. They add up to `window_ns`."""

@@ -12,12 +12,15 @@ from et_engine.analysis.findings.rules import (
     kernels,
     pauses,
     peak,
+    recording,
     runtime,
     steps,
     syncs,
 )
 
 RULES: tuple[Callable[[Causes], Iterator[Finding]], ...] = (
+    recording.lost_records,
+    recording.profiler_stalls,
     syncs.blocking_syncs,
     feeding.data_loader,
     feeding.pageable_copies,

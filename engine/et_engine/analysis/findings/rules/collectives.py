@@ -6,7 +6,6 @@ from et_engine.analysis.findings.causes import Causes
 from et_engine.analysis.findings.finding import Finding
 from et_engine.base.units import duration, share
 from et_engine.base.words import counted
-from et_engine.model.schema import Kind
 
 _PEERS = (
     "A collective includes the wait for its slowest rank, so first run `et-tui ranks` on all "
@@ -18,8 +17,6 @@ def exposed_collectives(case: Causes) -> Iterator[Finding]:
     exposed = case.exposed_comm
     if not case.matters(exposed.total):
         return
-    comm = case.work.of_kinds({Kind.COMM}).coverage()
-    hidden = (comm & case.computing).length / comm.length
     chief = case.costliest_name(exposed)
     yield Finding(
         "exposed_collective",
@@ -28,7 +25,7 @@ def exposed_collectives(case: Causes) -> Iterator[Finding]:
         case.worst_in_scope(chief),
         f"{counted(int((exposed.ns > 0).sum()), 'collective')} on the path, with "
         f"{duration(chief.total)} in {case.label(chief.worst)}. "
-        f"Compute hides {share(hidden)} of all communication.",
+        f"Compute hides {share(case.gpus.overlap)} of all communication.",
         f"{_PEERS} If none lags, overlap it with compute (async_op=True, bucket sizes, "
         "prefetching) or send less (bf16, no_sync while accumulating).",
     )

@@ -71,7 +71,7 @@ def dispatch(case: Causes) -> Iterator[Finding]:
         chief.worst,
         f"{counted(len(ops), 'op')} take {duration(own.total)} of the host's time, while the GPU "
         f"runs {counted(len(case.work), 'device event')} in "
-        f"{duration(case.length - case.idle_ns)}. "
+        f"{duration(case.busy_ns)}. "
         f"The most is under {case.label(chief.worst)}: {duration(chief.total)}.",
         'Issue fewer ops: torch.compile, a CUDA graph (mode="reduce-overhead"), or a larger batch.',
     )

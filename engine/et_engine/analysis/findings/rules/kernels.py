@@ -8,6 +8,7 @@ from et_engine.analysis.findings.case import HEAVY_SHARE, Case
 from et_engine.analysis.findings.causes import LONG_NS
 from et_engine.analysis.findings.finding import Finding
 from et_engine.analysis.findings.rules.peak import against_peak
+from et_engine.analysis.gpu.work import DeviceWork
 from et_engine.analysis.roofline.peaks import devices_used
 from et_engine.base.units import duration, share
 from et_engine.base.words import counted
@@ -24,10 +25,16 @@ _TF32_SINCE, _TENSOR_CORES_SINCE = 8, 7
 
 def tiny_kernels(case: Case) -> Iterator[Finding]:
     """The cost is the GPU's idle time within the runs, not the kernels' own."""
-    work = case.work
+    found = [each for work in case.gpus.work.values() for each in _tiny_on_one_gpu(case, work)]
+    yield from sorted(found, key=lambda each: -each.cost_ns)[:1]
+
+
+def _tiny_on_one_gpu(case: Case, work: DeviceWork) -> Iterator[Finding]:
     is_tiny = work.end - work.start < TINY_NS
-    gap = np.maximum(0, work.start[1:] - np.maximum.accumulate(work.end)[:-1])
+    free = np.minimum(np.maximum.accumulate(work.end)[:-1], work.start[1:])
+    gap = work.start[1:] - free
     joins = is_tiny[1:] & is_tiny[:-1] & (gap < LONG_NS)
+    gap -= (case.unknown | case.stalled).during(free, work.start[1:])
     run = np.append(0, np.cumsum(~joins))
     is_long = np.bincount(run) >= SHORTEST_RUN
     idle = np.bincount(run[1:], gap * joins, minlength=len(is_long)) * is_long

@@ -11,8 +11,8 @@ from et_engine.arrays.types import NONE, Ints
 from et_engine.base.units import duration
 from et_engine.base.words import counted
 from et_engine.model.schema import CALLS, DEVICE_WORK, Kind
+from et_engine.model.selection import of_kinds
 
-_MAY_BLOCK = r"(?i)synchronize|memcpy|^(cuda|hip|cuMem)Free"
 _SUGGESTIONS = {
     ("item", "is_nonzero", "_local_scalar_dense", "equal", "allclose"): (
         "Keep the value on the GPU: accumulate it in a tensor and read it every N steps, and "
@@ -67,10 +67,11 @@ def blocking_syncs(case: Case) -> Iterator[Finding]:
 def _waits(case: Case) -> tuple[Costs, Ints]:
     """The calls in which the path returns to the host, how long each was blocked, and till when."""
     col = case.col
-    calls = case.find(_MAY_BLOCK, CALLS)
-    calls = calls[np.argsort(case.ended(calls), kind="stable")]
-    freed = case.on_device.ends
-    at = np.searchsorted(case.ended(calls), freed)
+    calls, until = case.path.blocking_calls()
+    rows = np.flatnonzero(np.isin(calls, of_kinds(case.trace, case.scope, CALLS)))
+    rows = rows[np.argsort(until[rows], kind="stable")]
+    calls, freed = calls[rows], (case.on_device - case.unknown).ends
+    at = np.searchsorted(until[rows], freed)
     calls, freed = calls[at[at < len(calls)]], freed[at < len(calls)]
     # A call's own copy, or its op's, would take that long without any wait.
     parents = col.parent[calls]

@@ -1,0 +1,78 @@
+"""Calls that are held because their stream's queue is full, and the work that makes room."""
+
+import re
+from collections.abc import Iterator
+
+import numpy as np
+
+from et_engine.analysis.critical_path.overhead import FULL_QUEUE, overheads, time_in
+from et_engine.analysis.critical_path.streams import Stream, StreamWork
+from et_engine.analysis.critical_path.threads import Thread
+from et_engine.arrays.types import NONE, Ints, Mask
+from et_engine.arrays.vectors import joined
+from et_engine.model.nodes import named
+from et_engine.model.schema import Kind
+from et_engine.model.trace import RankTrace
+
+# A graph launch is slow whatever the queue holds, so only a record shows that it was held.
+_ENQUEUES = re.compile(r"Kernel|Memcpy|Memset|EventRecord|WaitEvent")
+_SLOW_NS = 20_000
+"""Several times what a call takes to queue something."""
+_DEEP = 768
+"""CUDA's queue holds about 1,024 entries, some of which are not device events."""
+_NEARLY = 0.75  # Of the greatest depth seen.
+_SHALLOWEST = 32
+_FEWEST_AT_LIMIT = 8
+"""A smaller queue shows as this many slow calls that all return at its greatest depth."""
+
+
+def held_calls(trace: RankTrace, threads: list[Thread], work: StreamWork) -> tuple[Ints, Ints]:
+    """Calls that need room in a queue that fills, and the row whose end gives it to each."""
+    col, recorded = trace.col, time_in(trace, overheads(trace, FULL_QUEUE))
+    streams = [s for s in work.streams if recorded.length or _backs_up(work, s)]
+    if not streams:
+        return joined([]), joined([])
+    calls = joined(thread.ids_of({Kind.LAUNCH}) for thread in threads)
+    calls = calls[col.kind[col.parent[calls]] != Kind.LAUNCH]
+    start, length = col.start[calls], col.dur[calls]
+    is_recorded = 2 * recorded.during(start, start + length) > length
+    kept = is_recorded | named(trace, calls, _ENQUEUES.search)
+    found = [p for s in streams for p in _of_stream(trace, work, s, calls[kept], is_recorded[kept])]
+    return joined(calls for calls, _ in found), joined(rows for _, rows in found)
+
+
+def _backs_up(work: StreamWork, stream: Stream) -> bool:
+    queued, end = work.queued[stream.rows], work.end[stream.rows]
+    return bool((queued[_SHALLOWEST:] < end[:-_SHALLOWEST]).any())
+
+
+def _of_stream(
+    trace: RankTrace, work: StreamWork, stream: Stream, calls: Ints, is_recorded: Mask
+) -> Iterator[tuple[Ints, Ints]]:
+    col, first = trace.col, stream.rows.start
+    # A call that queues no device event may be for any stream.
+    is_own = np.isin(calls, work.call[stream.rows])
+    kept = is_own | (col.device_total[calls] == 0)
+    calls, is_recorded, is_own = calls[kept], is_recorded[kept], is_own[kept]
+    if not is_own.any():
+        return
+    start, length = col.start[calls], col.dur[calls]
+    ahead = np.searchsorted(work.queued[stream.rows], start)
+    freed = work.last(stream, start, start + length)
+    depth = ahead - np.where(freed == NONE, 0, freed + 1 - first)
+    limit = int(depth[is_own].max())
+
+    has_waited = (work.end_of(freed) > start) & (depth > 0)
+    is_slow = has_waited & (length >= min(_SLOW_NS, 3 * np.quantile(length[is_own], 0.05)))
+    is_held = has_waited & is_recorded & (is_own | (depth >= _NEARLY * limit))
+    at_limit = has_waited & (length >= _SLOW_NS) & (depth >= limit - 2)
+    if limit >= _DEEP:
+        is_held |= is_slow & (depth >= _NEARLY * limit)
+    elif limit >= _SHALLOWEST and at_limit.sum() >= _FEWEST_AT_LIMIT:
+        is_held |= at_limit
+    if not is_held.any():
+        return
+    yield calls[is_held], freed[is_held]
+    # The others found room, but would not if the work were slower.
+    others = is_own & ~is_held & (ahead > limit)
+    yield calls[others], first + ahead[others] - limit - 1
