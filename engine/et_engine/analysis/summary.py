@@ -8,16 +8,19 @@ import polars as pl
 
 from et_engine.analysis.findings.across import job_diagnosis
 from et_engine.analysis.gpu.device import DeviceTime, device_time
+from et_engine.analysis.gpu.missing import missing_warning
 from et_engine.analysis.hotspots.across import add_totals
 from et_engine.analysis.hotspots.ranking import checked_ranking, ranked, totals
 from et_engine.analysis.link_coverage import LinkCoverage, link_coverage
 from et_engine.analysis.listing import counts
+from et_engine.base.words import counted
 from et_engine.job.across import across
 from et_engine.job.job import Job
 from et_engine.model.scope import Scope
 from et_engine.model.trace import RankTrace
 
 TOP = 10
+_MOST_WARNINGS = 3
 
 
 class _RankFacts(NamedTuple):
@@ -28,6 +31,7 @@ class _RankFacts(NamedTuple):
     link: LinkCoverage | None
     ops: pl.DataFrame
     kernels: pl.DataFrame
+    warnings: list[str]
 
 
 def summary(job: Job, scope: Scope) -> dict[str, Any]:
@@ -38,6 +42,10 @@ def summary(job: Job, scope: Scope) -> dict[str, Any]:
     rank_by = checked_ranking("op", None, job.has_times)
     facts = reduce(_added, (each for _, each in across(job, scope, _facts, rank_by)))
     linked, linkable = facts.link_counts
+    for warning in facts.warnings[:_MOST_WARNINGS]:
+        job.warn(warning)
+    if rest := facts.warnings[_MOST_WARNINGS:]:
+        job.warn(f"Device records are missing in {counted(len(rest), 'more rank')}.")
     diagnosis = job_diagnosis(job, scope)
     return {
         "kind": job.kind,
@@ -66,6 +74,7 @@ def _facts(trace: RankTrace, scope: Scope, rank_by: str) -> _RankFacts:
         link_coverage(trace, scope),
         totals(trace, scope, "op", rank_by),
         totals(trace, scope, "kernel", rank_by),
+        [warning] if (warning := missing_warning(trace)) else [],
     )
 
 
@@ -81,6 +90,7 @@ def _added(a: _RankFacts, b: _RankFacts) -> _RankFacts:
         a.link.plus(b.link) if a.link and b.link else a.link or b.link,
         add_totals((a.ops, b.ops), "op"),
         add_totals((a.kernels, b.kernels), "kernel"),
+        a.warnings + b.warnings,
     )
 
 

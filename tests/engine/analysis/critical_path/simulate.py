@@ -38,11 +38,15 @@ def latest(*moments):
 
 
 class Run:
-    """`lengths` maps the name of an op or a kernel to a function of its usual length."""
+    """`lengths` maps the name of an op or a kernel to a function of its usual length.
 
-    def __init__(self, program, lengths=None):
+    A launch is held while its stream has `capacity` events that have not ended.
+    """
+
+    def __init__(self, program, lengths=None, capacity=10**6):
+        self._capacity, self._ends = capacity, {stream: [] for stream in STREAMS}
         self.events, self.names = [], []
-        self.steps = []  # The start of each, and the moment that ends its window.
+        self.steps = []  # The start of each one's period, and the moment that ends it.
         self._lengths = lengths or {}
         self._now, self._tid, self._calls = Moment(0), PID, 0
         self._tails = dict.fromkeys(STREAMS, self._now)
@@ -52,7 +56,8 @@ class Run:
             start, self._launched, self._step = self._now.time, [], f"ProfilerStep#{number}"
             self._follow([("work", 2), *instructions, ("work", 2)])
             self.events.append(events.step(number, start, self._now.time))
-            self.steps.append((start, latest(self._now, *self._launched)))
+            before = self.steps[-1][1] if self.steps else Moment(0)
+            self.steps.append((max(start, before.time), latest(self._now, *self._launched, before)))
         self.end = latest(self._now, *self._tails.values())
 
     def _follow(self, instructions):
@@ -76,7 +81,9 @@ class Run:
         self.events.append(events.op(name, start, self._now.time, tid=self._tid))
 
     def launch(self, stream, lengths):
-        self._call("cudaLaunchKernel" if len(lengths) == 1 else "cudaGraphLaunch")
+        room = self._ends[stream][-self._capacity :][:1]
+        after = room if len(self._ends[stream]) >= self._capacity else ()
+        self._call("cudaLaunchKernel" if len(lengths) == 1 else "cudaGraphLaunch", after=after)
         for length in lengths:
             name, length = self._named("nccl" if stream == STREAMS[-1] else "kernel", length)
             cause = latest(self._now, self._tails[stream], *self._awaited[stream])
@@ -86,6 +93,7 @@ class Run:
             end = start.then(length, "gpu_comm" if stream == STREAMS[-1] else "gpu_compute", name)
             self._tails[stream], self._awaited[stream] = end, []
             self._launched.append(end)
+            self._ends[stream].append(end)
             self.events.append(
                 events.kernel(name, start.time, end.time, self._calls, stream=stream)
             )

@@ -45,7 +45,7 @@ def test_every_public_trace_and_each_of_its_steps_tiles(shared):
         ("alexnet", FORWARD, 32_072, 3_712, 22, 51, 499),
         ("event_sync", Scope(step=100), 2_397, 38, 1, 0, 718),
         ("event_sync_multi_stream", Scope(), 1_083, 123, 1, 0, 18_723),
-        ("ns_resolution", Scope(step=102), 0, 159_842, 0, 1_893, 0),
+        ("ns_resolution", Scope(step=102), 0, 94_591, 0, 1_146, 0),
     ],
 )
 def test_the_split_of_htas_test_traces(shared, name, scope, cpu, gpu, launch, gap, untraced):

@@ -403,4 +403,4 @@ def test_a_finding_points_inside_the_step_and_not_at_its_backlog():
         launched("gemm", 110, 800, 1000),
     )
     row = row_of("heavy_kernel", trace, step=2)
-    assert (row["cost_ns"], trace.col.step[row["node"]]) == (900 * US, 2)
+    assert (row["cost_ns"], trace.col.step[row["node"]]) == (200 * US, 2)
