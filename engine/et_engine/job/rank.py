@@ -90,8 +90,7 @@ class RankFiles:
         if ets := {
             id(et): with_marked_steps(table(et)) for each in runs for et in each.sources[1:]
         }:
-            namesakes = [ets.get(id(each.et)) for each in runs]
-            tables, doubts = link([*map(with_marked_steps, tables)], list(ets.values()), namesakes)
+            tables, doubts = link([*map(with_marked_steps, tables)], list(ets.values()))
         for capture in indexed[len(runs) :]:
             tables.append(replace(capture, files=[replace(capture.files[0], is_capture=True)]))
         steps = dict(zip(map(id, self.recordings), self._file_steps, strict=True))

@@ -173,6 +173,8 @@ def compare(a: Run, b: Run) -> pl.DataFrame:
 
 
 def _are_of_one_trace(a: RunHeading, b: RunHeading) -> bool:
+    if bool(a.files) != bool(b.files):  # The two versions have no key in common.
+        return a.paths == b.paths
     keys = {file.key for file in a.files}
     return a.identity == b.identity or any(file.key in keys for file in b.files)
 

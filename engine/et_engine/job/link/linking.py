@@ -6,7 +6,6 @@ arguments of an ET node only where these agree with its own.
 
 from __future__ import annotations
 
-import hashlib
 from collections.abc import Sequence
 from dataclasses import replace
 
@@ -28,13 +27,9 @@ _Choice = tuple[int, int]
 
 
 def link(
-    traces: Sequence[RankTables], ets: Sequence[RankTables], namesakes: Sequence[RankTables | None]
+    traces: Sequence[RankTables], ets: Sequence[RankTables]
 ) -> tuple[list[RankTables], list[str]]:
-    """One rank's traces, each linked to the ET that fits it if one does; and any warnings.
-
-    A trace's identity takes in its namesake, the ET in the same place among the files. What users
-    have stored hangs on that identity, so it must not depend on what is found to fit.
-    """
+    """One rank's traces, each linked to the ET that fits it if one does; and any warnings."""
     chosen = _choose(traces, ets)
     tables, warnings = list(traces), []
     for number, et in enumerate(ets):
@@ -55,11 +50,6 @@ def link(
     if chosen and (bare := [table.files[0].label for table in tables if table.kind != "linked"]):
         notes = (*tables[0].link_notes, f"no ET is of {some(bare)}")
         tables[0] = replace(tables[0], link_notes=notes)
-    for at, namesake in enumerate(namesakes):
-        if namesake and chosen:
-            key = f"link {traces[at].identity} {namesake.identity}"
-            identity = hashlib.blake2b(key.encode(), digest_size=12).hexdigest()
-            tables[at] = replace(tables[at], identity=identity)
     return tables, warnings
 
 
