@@ -122,11 +122,15 @@ def _spans(
     for first in range(0, len(ids), _BATCH):
         batch = ids[first : first + _BATCH]
         recorded = trace.raw_events(col.event[batch])
-        columns = (col.category, col.name, col.track, col.start, col.dur)
-        for node, event, category, name, track, start, dur in zip(
+        columns = (col.category, col.name, col.track, col.start, col.dur, col.correlation)
+        for node, event, category, name, track, start, dur, correlation in zip(
             batch.tolist(), recorded, *(column[batch].tolist() for column in columns), strict=True
         ):
             args: Any = event.args if event else {}
+            if correlation != NONE and not (event and b'"correlation"' in bytes(args)):
+                args = _as_dict(args) | {
+                    "correlation": correlation
+                }  # The file tied them otherwise.
             if node in more_args:
                 args = _as_dict(args) | dict(more_args[node])
             yield {

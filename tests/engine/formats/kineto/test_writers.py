@@ -15,6 +15,7 @@ from tests.build import (
     node,
     op,
     open_rank,
+    run,
     saved,
     span,
     step,
@@ -127,7 +128,7 @@ def test_device_work_of_an_unknown_kind():
     assert not trace_of(*WORK, span("custom", "log", 40, 5, stream=1)).has_unread_device_work
 
 
-def test_ascend():
+def test_ascend(tmp_path):
     def flow(id, start, end):
         common = {"name": "torch_to_npu", "cat": "async_npu", "id": id}
         return span("", "", start, 0) | common | {"ph": "s"}, end | common | {"ph": "f"}
@@ -162,3 +163,6 @@ def test_ascend():
     ]
     assert trace.tracks["pid"].to_list() == ["100", "8", "8"]
     assert trace.warnings == []
+    run("convert", saved(json.dumps(written)), "--to", "chrome", "-o", tmp_path / "copy.json")
+    columns = "parent", "kind", "device_ns"
+    assert open_rank(tmp_path / "copy.json").nodes[columns].equals(trace.nodes[columns])
