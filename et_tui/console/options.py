@@ -146,7 +146,7 @@ def scope_options(command: Command) -> Command:
     """Add the scope flags; the command receives them as `scope`."""
 
     @click.option("--rank", type=int, metavar="N", help="Only this rank.")
-    @click.option("--step", type=int, metavar="N", help="Only ProfilerStep#N.")
+    @click.option("--step", type=int, metavar="N", help="Only step N.")
     @click.option("--node", type=int, metavar="ID", help="Only this subtree; `tree` lists the ids.")
     @click.option("--annotation", metavar="NAME", help="Only this record_function range.")
     @click.option("--instance", type=int, metavar="K", help="Which --annotation, from 0.")

@@ -49,10 +49,10 @@ def test_the_window_splits_by_use_and_its_idle_time_by_cause(trace):
     assert total["overlap"] == pytest.approx(50 / 150)
 
 
-def test_a_step_counts_what_ran_during_it_whoever_launched_it(trace):
+def test_a_step_counts_what_ran_during_its_period(trace):
     first, second = gpu_time(trace, Scope()).steps.to_dicts()
-    assert in_us(first, *USES) == (320, 100, 0, 80)
-    assert in_us(second, *USES) == (50, 0, 40, 410)
+    assert in_us(first, *USES) == (370, 100, 0, 80)
+    assert in_us(second, *USES) == (0, 0, 40, 410)
     assert second["overlap"] is None
     assert gpu_time(trace, Scope(step=2)).steps.to_dicts() == [second]
 

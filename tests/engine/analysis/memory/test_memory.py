@@ -119,7 +119,7 @@ def test_a_scope_that_only_frees_peaks_at_its_start():
 
 def test_growth_leaves_out_the_first_step_and_the_end_shows_the_leak():
     found = memory(trace_of(*leak()), Scope(), by="source", at="end")
-    assert found.steps.rows() == [
+    assert found.steps.drop("is_finished").rows() == [
         (1, 0, 600, 510, 510),
         (2, 510, 610, 520, 10),
         (3, 520, 620, 530, 10),

@@ -222,7 +222,7 @@ def test_the_public_pair_is_slower_but_not_alike(shared):
     paths = [shared / f"traces/hta/diff/{name}.json.gz" for name in ("control", "test")]
     result = run_json("diff", *paths, "--by", "kernel")
     assert [each["what"] for each in result["unlike"]] == ["device", "world size", "rank"]
-    assert result["step"]["percent"] == pytest.approx(60.1, abs=0.05)
+    assert result["step"]["percent"] == pytest.approx(51.8, abs=0.05)
     first = result["rows"][0]
     assert first["name"] == "Memcpy DtoD (Device -> Device)"
     assert (first["total_a_ns"], first["total_b_ns"]) == (2_735_000, 92_932_000)
