@@ -60,7 +60,6 @@ def finish(tree: ArrangedTree, put: Put) -> BuiltPart:
         span=span,
         tracks=tracks,
         steps=found,
-        problems=steps.problems_of(tree, spans),
         categories=tree.categories,
     )
     return BuiltPart(part, tree.names)

@@ -10,14 +10,20 @@ from et_engine.model.tracks import Step
 
 
 def with_periods(tree: ArrangedTree, steps: list[Step], index: Ints, by_stream: Ints) -> list[Step]:
-    """Give each step its period. `index` is each node's place in `steps`, or NONE."""
+    """Give each step its period.
+
+    `index` is each node's place in `steps`, or NONE. Work that was queued before the first step is
+    given NONE there, whenever it ran.
+    """
     if not steps or not tree.times:
         return steps
     times = tree.times
     work = by_stream[among(tree.kind[by_stream], DEVICE_WORK)]
     starts = np.array([each.start_ns for each in steps])
     is_earlier = _queued_before(tree, work, int(starts[0]))
-    earlier, own = work[is_earlier], work[~is_earlier & (index[work] != NONE)]
+    earlier = work[is_earlier]
+    index[earlier] = NONE
+    own = work[index[work] != NONE]
     ends = starts + [each.dur_ns for each in steps]
     # Threads or processes may each mark the same step, which has one period.
     numbers = np.array([each.step for each in steps])

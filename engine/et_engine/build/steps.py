@@ -6,7 +6,6 @@ import re
 import numpy as np
 
 from et_engine.arrays.types import NONE, Ints
-from et_engine.base.problems import Problem, oddity
 from et_engine.build import periods, repetition
 from et_engine.build.step_spans import StepSpans, ends_of, in_order, moments, named, outermost
 from et_engine.build.tree import ArrangedTree, StepRule
@@ -14,8 +13,6 @@ from et_engine.model.categories import STEP_NAME
 from et_engine.model.schema import HOST, Kind, among
 from et_engine.model.serving import iteration_of
 from et_engine.model.tracks import Step, StepsBy
-
-NO_SUCH_STEPS = oddity("no-such-steps", "No name fits --steps-by, so there are no steps")
 
 
 def find_steps(tree: ArrangedTree) -> StepSpans | None:
@@ -31,11 +28,6 @@ def find_steps(tree: ArrangedTree) -> StepSpans | None:
         or repetition.repeated_modules(tree)
         or repetition.runs_of_kernels(tree)
     )
-
-
-def problems_of(tree: ArrangedTree, spans: StepSpans | None) -> list[Problem]:
-    glob = tree.options.steps_by
-    return [] if spans or glob is None else [Problem(NO_SUCH_STEPS, 1, f"for {glob!r}")]
 
 
 def _profiler_steps(tree: ArrangedTree) -> StepSpans | None:

@@ -93,6 +93,8 @@ class RankFiles:
             tables, doubts = link([*map(with_marked_steps, tables)], list(ets.values()))
         for capture in indexed[len(runs) :]:
             tables.append(replace(capture, files=[replace(capture.files[0], is_capture=True)]))
+        if (glob := runs[0].main.indexed.options.steps_by) is not None and not self.steps:
+            doubts.append(f"No name fits --steps-by {glob!r}, so there are no steps.")
         steps = dict(zip(map(id, self.recordings), self._file_steps, strict=True))
         pairs = zip(runs + captures, tables, indexed, strict=True)
         return [steps[id(each)].put_into(own, bare) for each, own, bare in pairs], doubts

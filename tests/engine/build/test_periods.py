@@ -46,6 +46,7 @@ def test_a_period_runs_from_the_end_of_the_step_before_to_the_end_of_its_own_wor
 def test_the_first_period_begins_when_the_work_queued_before_it_ends(launch):
     trace = trace_of(*launched(launch, 6, 12), *step(1, 5, 10), *launched(5, 12, 20))
     assert periods(trace) == [(12, 8)]
+    assert trace.nodes.filter(name="gemm").sort("start_ns")["step"].to_list() == [None, 1]
 
 
 def test_every_answer_gives_the_period():

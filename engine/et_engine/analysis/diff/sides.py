@@ -41,7 +41,7 @@ class Side:
         outlines = [each for _, each in self.across(progress, _outline, scope.instance)]
         self.has_times = all(each.has_times for each in outlines)
         self.steps = _mean_steps([step for each in outlines for step in each.steps])
-        """Each `step` in scope, its mean `period_ns` over the ranks, and `why` it does not count."""
+        """Each `step` in scope, its mean `period_ns` over ranks, and `why` it does not count."""
         steady = self.steps.filter(pl.col("why").is_null())
         self.steady_steps: list[int] = steady["step"].to_list()
         """The numbers of those that count, ascending. Empty if the scope is no set of steps."""
