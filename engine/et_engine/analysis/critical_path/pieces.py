@@ -6,7 +6,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from et_engine.analysis.critical_path.collectives import is_span_name
+from et_engine.analysis.blocking.blocked import on_messages
+from et_engine.analysis.blocking.names import is_message_name, is_span_name, is_wait_name
 from et_engine.analysis.critical_path.schedule import Schedule
 from et_engine.analysis.critical_path.threads import Thread
 from et_engine.analysis.critical_path.walk import DeviceChains
@@ -112,6 +113,7 @@ def of_thread(thread: Thread, starts: Ints, ends: Ints) -> Iterator[Pieces]:
         reached = int(np.searchsorted(starts, until))
         stop = min(stop, thread.id_after(int(ends[reached - 1])))  # The rest is off the path.
         times, node, part = _innermost(thread, first, max(stop, first + 1))
+        times, node, part = _with_messages(thread, (time, until), times, node, part)
 
         low, high = starts[done:reached].clip(min=time), ends[done:reached].clip(max=until)
         steps, which = ranges(
@@ -126,6 +128,23 @@ def of_thread(thread: Thread, starts: Ints, ends: Ints) -> Iterator[Pieces]:
         time = max(until, int(starts[done])) if done < len(starts) else last
 
 
+def _with_messages(
+    thread: Thread, window: tuple[int, int], times: Ints, node: Ints, part: Ints
+) -> tuple[Ints, Ints, Ints]:
+    """Lay the thread's waits for sends and receives over the result of `_innermost`."""
+    track, spans, since, until = on_messages(thread.trace)
+    own = (track == thread.track) & (until > np.maximum(since, window[0])) & (since < window[1])
+    if not own.any():
+        return times, node, part
+    spans, since, until = spans[own], since[own], until[own]
+    cuts = np.unique(np.concatenate((times, since, until)))
+    under = np.searchsorted(times, cuts, "right") - 1
+    wait = np.searchsorted(since, cuts, "right") - 1
+    waits = (wait >= 0) & (cuts < until[wait])
+    kinds = np.where(waits, np.int8(SegmentKind.CPU_COMM), part[under])
+    return cuts, np.where(waits, spans[wait], node[under]), kinds
+
+
 def _innermost(thread: Thread, first: int, stop: int) -> tuple[Ints, Ints, Ints]:
     """From each of the times until the next: the innermost of these events, and the kind."""
     trace, col = thread.trace, thread.trace.col
@@ -137,7 +156,7 @@ def _innermost(thread: Thread, first: int, stop: int) -> tuple[Ints, Ints, Ints]
     on_host = among(kind, HOST)
     is_work, collectives = ~among(kind, ANNOTATIONS), index[:0]
     if (is_span := is_span_name(trace)).any():
-        collectives = np.flatnonzero(is_span[col.name[ids]] & on_host)
+        collectives = np.flatnonzero((is_span | is_wait_name(trace))[col.name[ids]] & on_host)
     is_work[collectives] = True
     covered = np.maximum.accumulate(np.where(on_host & is_work, after, 0)) > index
     part = np.where(covered, np.int8(SegmentKind.CPU), np.int8(SegmentKind.UNTRACED))
@@ -147,6 +166,9 @@ def _innermost(thread: Thread, first: int, stop: int) -> tuple[Ints, Ints, Ints]
     never, always = np.iinfo(np.int64).min, np.iinfo(np.int64).max
     start = np.where(on_host, col.start[ids], never)
     end = np.where(on_host, start + col.dur[ids], never)
+    # An open send or receive takes no time until the thread waits for it.
+    messages = collectives[is_message_name(trace)[col.name[ids[collectives]]]]
+    end[messages] = start[messages]
     end[0] = always
     start = np.maximum.accumulate(start)
     # An event that crosses the next one gives way to it.

@@ -4,9 +4,9 @@ from functools import cached_property
 
 import numpy as np
 
+from et_engine.analysis.blocking.names import is_span_name, is_wait_name
 from et_engine.analysis.compiler_spans import compiler_spans
 from et_engine.analysis.compiles.history import compilations
-from et_engine.analysis.critical_path.collectives import is_span_name
 from et_engine.analysis.findings.case import Case, Costs
 from et_engine.arrays.coverage import Coverage
 from et_engine.arrays.forest import nearest
@@ -87,7 +87,8 @@ class Causes(Case):
         if not is_span.any():
             return self._worker_waits
         own = self.own_time(HOST)
-        own = own.only(is_span[self.col.name[own.ids]] | self.is_named(own.ids, _WAIT_FRAME))
+        is_comm = (is_span | is_wait_name(self.trace))[self.col.name[own.ids]]
+        own = own.only(is_comm | self.is_named(own.ids, _WAIT_FRAME))
         own = own.only(self._span_around(own.ids) != NONE)
         for claim in (self.on_workers, self.loading):
             own = own.only(~self.is_within(own.ids, claim.ids))
@@ -104,7 +105,8 @@ class Causes(Case):
         return Costs(spans, np.bincount(which, both.ns).astype(np.int64))
 
     def _span_around(self, ids: Ints) -> Ints:
-        return nearest(self.col.parent, is_span_name(self.trace)[self.col.name], ids)
+        is_comm = is_span_name(self.trace) | is_wait_name(self.trace)
+        return nearest(self.col.parent, is_comm[self.col.name], ids)
 
     @cached_property
     def unexplained(self) -> Costs:

@@ -6,11 +6,11 @@ from typing import NamedTuple
 import numpy as np
 import polars as pl
 
+from et_engine.analysis.blocking.blocked import blocked
 from et_engine.analysis.ranks.collectives import collective_ids
-from et_engine.arrays.coverage import Coverage
 from et_engine.arrays.intervals import union_length
 from et_engine.arrays.types import Ints
-from et_engine.model.schema import ANNOTATIONS, DEVICE_WORK, FRAMES, HOST, Kind, among
+from et_engine.model.schema import DEVICE_WORK, HOST, Kind, among
 from et_engine.model.scope import WHOLE
 from et_engine.model.selection import where
 from et_engine.model.trace import RankTrace
@@ -98,7 +98,8 @@ def held_up_by(trace: RankTrace, collective: int, late_ns: int) -> int:
     if not len(ids):
         return collective
     starts, ends = inside(ids)
-    return int(ids[_less_children(trace, ids, ends - starts).argmax()])
+    working = ends - starts - _blocked_during(trace, ids, starts, ends)
+    return int(ids[_less_children(trace, ids, working).argmax()])
 
 
 def blame(trace: RankTrace, calls: pl.DataFrame, node: int) -> Blame | None:
@@ -112,9 +113,13 @@ def blame(trace: RankTrace, calls: pl.DataFrame, node: int) -> Blame | None:
     own = calls.filter(rank=trace.rank).with_columns(pl.col("node") - trace.place.first_id)
     waits = own.filter(pl.col("wait_ns") > 0)
     ids, lengths = waits["node"].to_numpy(), waits["wait_ns"].to_numpy()
-    weight = lengths * ((ids >= node) & (ids < node + col.size[node]))
+    is_beneath = (ids >= node) & (ids < node + col.size[node])
+    # An open send or receive can be waited for long after the op that began it.
+    is_later = waits["blocked_ns"].is_not_null().to_numpy() & (ids != node)
+    weight = np.where(is_beneath & ~is_later, lengths, 0)
     if not weight.any() and node not in own["node"]:
-        starts, first = col.start[ids], col.start[node]
+        unblocked = (waits["dur_ns"] - waits["blocked_ns"]).fill_null(0).to_numpy()
+        starts, first = col.start[ids] + unblocked, col.start[node]
         weight = np.minimum(starts + lengths, first + col.dur[node]) - np.maximum(starts, first)
     if not (weight > 0).any():
         return None
@@ -125,13 +130,19 @@ def blame(trace: RankTrace, calls: pl.DataFrame, node: int) -> Blame | None:
 
 def _blocked(trace: RankTrace, ids: Ints) -> Ints:
     """How much of each node's self time went to gloo, which leaves no event where it blocks."""
-    col, spans = trace.col, collective_ids(trace, WHOLE)
-    spans, start = spans[col.kind[spans] != Kind.COMM], col.start[ids]
-    if not len(spans) or not len(ids):
-        return np.zeros(len(ids), np.int64)
-    blocking = Coverage(col.start[spans], col.start[spans] + col.dur[spans])
-    during = blocking.during(start, start + col.dur[ids])
-    return _less_children(trace, ids, during) * among(col.kind[ids], ANNOTATIONS | FRAMES)
+    start = trace.col.start[ids]
+    return _less_children(
+        trace, ids, _blocked_during(trace, ids, start, start + trace.col.dur[ids])
+    )
+
+
+def _blocked_during(trace: RankTrace, ids: Ints, starts: Ints, ends: Ints) -> Ints:
+    """How long each node's thread was blocked on communication in its stretch."""
+    waits, during = blocked(trace), np.zeros(len(ids), np.int64)
+    for track in np.unique(waits.track).tolist():
+        own = trace.col.track[ids] == track
+        during[own] = waits.coverage(track).during(starts[own], ends[own])
+    return during
 
 
 def _less_children(trace: RankTrace, ids: Ints, values: Ints) -> Ints:

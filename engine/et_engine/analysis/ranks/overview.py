@@ -10,8 +10,10 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
+from et_engine.analysis.ranks.collectives.kinds import PAIRED
 from et_engine.analysis.ranks.collectives.matching import by_collective, involving, match
-from et_engine.analysis.ranks.digest import PARTS, Digest
+from et_engine.analysis.ranks.digest import Digest
+from et_engine.analysis.ranks.step_parts import PARTS
 from et_engine.analysis.ranks.straggler import ENOUGH_STEPS, Straggler, stragglers
 from et_engine.arrays.types import Ints
 from et_engine.base.errors import TraceError
@@ -27,7 +29,7 @@ class Ranks:
     """Make one with `side_by_side`."""
 
     cells: pl.DataFrame
-    """One row for each rank and step: the columns of `step_rows`, `wait_ns` and `late_ns`.
+    """One row for each rank and finished step: the times of `step_rows`, `wait_ns` and `late_ns`.
 
     Waits that overlap count once. Both are null where no collective was matched.
     """
@@ -36,15 +38,19 @@ class Ranks:
     offsets: dict[int, int]
     worlds: list[int]
     """The world sizes that the files state, if these differ: then they are not one job."""
+    unfinished: pl.DataFrame
+    """The cells of last steps that are empty or partial. Only `at_step` shows them."""
 
     def at_step(self, step: int | None) -> "Ranks":
         """The same for one step; None leaves it whole."""
         if step is None:
             return self
-        if step not in self.steps:
+        cells = pl.concat((self.cells, self.unfinished)).filter(step=step).sort("rank")
+        if cells.is_empty():
             held = f"It holds {spell('step', self.steps)}." if self.steps else "It marks no steps."
             raise TraceError(f"No rank has a step {step}.", held)
-        return replace(self, cells=self.cells.filter(step=step), calls=self.calls.filter(step=step))
+        calls = self.calls.filter(step=step)
+        return replace(self, cells=cells, calls=calls, unfinished=cells.clear())
 
     @cached_property
     def steps(self) -> list[int]:
@@ -52,7 +58,10 @@ class Ranks:
 
     @cached_property
     def stragglers(self) -> list[Straggler]:
-        return stragglers(self.cells, self.calls)
+        calls = self.calls
+        if len(self.unfinished):
+            calls = calls.join(self.unfinished, ["rank", "step"], "anti", maintain_order="left")
+        return stragglers(self.cells, calls)
 
     @property
     def straggler(self) -> Straggler | None:
@@ -152,10 +161,11 @@ class Ranks:
                 f"{unmatched:,} of {len(self.calls):,} collective calls have no partner in these "
                 "files, and count in no wait."
             )
-        if (
-            self.calls["match", "group"].drop_nulls("match")["group"].has_nulls()
-            and len(self.rows) > 2
-        ):
+        is_message, lacks_match = pl.col("kind").is_in(PAIRED), pl.col("match").is_null()
+        if self.calls.select((is_message & lacks_match & pl.col("peer").is_null()).any()).item():
+            notes.append("Some sends and receives name no peer. Record with record_shapes=True.")
+        lacks_group = ~is_message & ~lacks_match & pl.col("group").is_null()
+        if len(self.rows) > 2 and self.calls.select(lacks_group.any()).item():
             notes.append("Process groups were not recorded: kind, size and time did the matching.")
         return notes + self.doubts
 
@@ -167,19 +177,32 @@ class Ranks:
         return []
 
 
-def side_by_side(digest: Digest, worlds: Sequence[int], file_of_call: Ints) -> Ranks:
+def side_by_side(
+    digest: Digest, worlds: Sequence[int], replicas: Sequence[int], file_of_call: Ints
+) -> Ranks:
     """Compare the ranks in one digest of them all, whose calls are in order of rank and start.
 
-    `worlds` has the world size that each file states, and `file_of_call` indexes it.
+    `worlds` has the world size that each file states, and `replicas` its replica.
+    `file_of_call` indexes both.
     """
     rivals = rival_worlds(worlds)
-    matching = match(digest.calls, np.array(worlds)[file_of_call] if rivals else None)
-    steps = digest.steps
+    apart = np.column_stack((replicas, worlds)) if rivals else np.array(replicas)
+    jobs = np.unique(apart, axis=0, return_inverse=True)[1].ravel()
+    matching = match(digest.calls, jobs[file_of_call] if jobs.any() else None)
     known = pl.col(*_TIMES).count() > 0
-    cells = steps.group_by("rank", "step").agg(pl.when(known).then(pl.col(*_TIMES).sum()))
+    cells = digest.steps.group_by("rank", "step").agg(
+        pl.when(known).then(pl.col(*_TIMES).sum()), pl.col("is_finished").any()
+    )
     waits = pl.concat(map(_waits, _in_blocks(matching.calls)))
     cells = cells.join(waits, ["rank", "step"], "left", nulls_equal=True)
-    return Ranks(cells.sort("rank", "step"), matching.calls, matching.offsets, rivals)
+    idle = pl.min_horizontal(pl.col("overstay_ns").fill_null(0), "comm_ns")
+    cells = cells.with_columns(pl.col("comm_ns") - idle, pl.col("idle_ns") + idle)
+    counts = pl.col("is_finished") | ~pl.col("is_finished").any().over("rank")
+    cells, unfinished = (
+        cells.filter(which).drop("is_finished", "overstay_ns").sort("rank", "step")
+        for which in (counts, ~counts)
+    )
+    return Ranks(cells, matching.calls, matching.offsets, rivals, unfinished)
 
 
 def _of_rank(frame: pl.DataFrame, rank: int) -> pl.DataFrame:
@@ -197,15 +220,18 @@ def _in_blocks(frame: pl.DataFrame) -> list[pl.DataFrame]:
 
 
 def _waits(calls: pl.DataFrame) -> pl.DataFrame:
-    """`wait_ns` and `late_ns` for each rank and step with a matched call."""
+    """`wait_ns`, `late_ns` and `overstay_ns` for each rank and step with a matched call."""
     start = pl.col("start_ns")
+    since = start + (pl.col("dur_ns") - pl.col("blocked_ns")).fill_null(0)
+    times = ("start_ns", "dur_ns", "blocked_ns", "wait_ns", "late_ns", "overstay_ns")
     return (
-        calls["rank", "step", "start_ns", "wait_ns", "late_ns"]
+        calls.select("rank", "step", *times)
         .drop_nulls("wait_ns")
         .group_by("rank", "step")
         .agg(
-            wait_ns=_union(start, start + pl.col("wait_ns")),
+            wait_ns=_union(since, since + pl.col("wait_ns")),
             late_ns=_union(start - pl.col("late_ns"), start),
+            overstay_ns=pl.sum("overstay_ns"),
         )
     )
 

@@ -6,6 +6,7 @@ from functools import partial
 import polars as pl
 
 from et_engine.analysis.ranks.cause import meanwhile, own_times
+from et_engine.analysis.ranks.collectives.peers import Member, job_peers
 from et_engine.analysis.ranks.digest import Digest, cached_digest, digest_of, unpacked
 from et_engine.analysis.ranks.overview import Ranks, side_by_side
 from et_engine.job.job import Job
@@ -34,7 +35,16 @@ def _side_by_side(job: Job) -> Ranks:
             first_id += recording.main.part.size
     digest = unpacked(_digests(job, sources))
     holders = digest.calls["rank"].to_numpy()
-    return side_by_side(_placed(digest, places), [each.world_size for each in sources], holders)
+    members = [_member(place[0], source) for place, source in zip(places, sources, strict=True)]
+    digest = digest._replace(calls=digest.calls.with_columns(job_peers(digest.calls, members)))
+    worlds, replicas = [each.world_size for each in sources], [each.replica for each in members]
+    return side_by_side(_placed(digest, places), worlds, replicas, holders)
+
+
+def _member(rank: int, source: Source) -> Member:
+    """A replica's ranks all lie the same distance from those that their files state."""
+    metadata = source.part.metadata
+    return Member(rank, 0 if metadata.rank is None else rank - metadata.rank, metadata)
 
 
 def _digests(job: Job, sources: list[Source]) -> list[bytes]:

@@ -3,9 +3,8 @@
 from et_engine.analysis.ranks.collectives.calls import (
     Collective,
     collective_ids,
-    collectives,
     describe,
 )
 from et_engine.analysis.ranks.collectives.kinds import bus_factor, kind_of
 
-__all__ = ["Collective", "bus_factor", "collective_ids", "collectives", "describe", "kind_of"]
+__all__ = ["Collective", "bus_factor", "collective_ids", "describe", "kind_of"]

@@ -2,15 +2,23 @@
 
 from __future__ import annotations
 
+from collections import defaultdict
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from et_engine.analysis.ranks.collectives.kinds import PAIRED, UNKNOWN, kind_of
+from et_engine.analysis.blocking.blocked import on_messages
+from et_engine.analysis.ranks.collectives.batches import batches
+from et_engine.analysis.ranks.collectives.kinds import (
+    LIBRARIES,
+    PAIRED,
+    UNKNOWN,
+    kind_of,
+    library_of,
+)
 from et_engine.arrays.forest import nearest
 from et_engine.arrays.types import NONE, Ints, Mask
-from et_engine.base.lazy import pl
 from et_engine.model.arguments import DTYPES, signatures
 from et_engine.model.collective_names import ON_DEVICE, ON_HOST, PARAMS
 from et_engine.model.details import CollectiveRecord
@@ -52,25 +60,20 @@ class Collective(NamedTuple):
     bytes: int | None
     """The size as nccl-tests counts it: for a gather or a scatter, that of the whole."""
     peer: int | None
-    """The other rank of a send or a receive."""
+    """The other rank of a send or a receive. Gloo counts it within the group."""
 
 
 COLUMNS = {
     key: str if key in ("kind", "backend", "group", "members") else int
-    for key in ("node", "rank", "step", "start_ns", "dur_ns", *Collective._fields)
+    for key in ("node", "rank", "step", "start_ns", "dur_ns", "blocked_ns", *Collective._fields)
 }
 
 
-def collectives(trace: RankTrace, scope: Scope) -> pl.DataFrame:
-    """One row for each collective, by start.
-
-    Columns: `node`, `rank`, `step`, `start_ns`, `dur_ns`, then the fields of `Collective`.
-    """
-    return pl.DataFrame(collective_rows(trace, scope), COLUMNS, orient="row")
-
-
 def collective_rows(trace: RankTrace, scope: Scope) -> list[tuple[Any, ...]]:
-    """The rows of `collectives`."""
+    """The `COLUMNS` of each collective, by start. A batch has a row for each of its messages.
+
+    `blocked_ns` is how long a send or receive on the host held its thread, up to its end.
+    """
     col, ids = trace.col, collective_ids(trace, scope)
     ids = ids[np.argsort(col.start[ids], kind="stable")]
     steps = [None if step == NONE else step for step in col.step[ids].tolist()]
@@ -78,8 +81,12 @@ def collective_rows(trace: RankTrace, scope: Scope) -> list[tuple[Any, ...]]:
         each[ids].tolist() if trace.has_times else [None] * len(ids)
         for each in (col.start, col.dur)
     ]
-    places = zip(ids.tolist(), [trace.rank] * len(ids), steps, *times, strict=True)
-    return [(*place, *facts) for place, facts in zip(places, describe(trace, ids), strict=True)]
+    waits = on_messages(trace)
+    held = dict(zip(waits.node.tolist(), (waits.until - waits.since).tolist(), strict=True))
+    blocked = map(held.get, ids.tolist())
+    places = zip(ids.tolist(), [trace.rank] * len(ids), steps, *times, blocked, strict=True)
+    parts = zip(places, _parts(trace, ids), strict=True)
+    return [(*place, *facts) for place, messages in parts for facts in messages]
 
 
 def collective_ids(trace: RankTrace, scope: Scope) -> Ints:
@@ -102,7 +109,33 @@ def collective_ids(trace: RankTrace, scope: Scope) -> Ints:
 
 def describe(trace: RankTrace, ids: Ints | Sequence[int]) -> list[Collective]:
     """What each node is: a kernel, a `gloo:*` or `nccl:*` span, or a `record_param_comms`."""
-    nodes = np.asarray(ids, np.int64)
+    return [*map(_as_one, _parts(trace, np.asarray(ids, np.int64)))]
+
+
+def _as_one(messages: list[Collective]) -> Collective:
+    if len(messages) == 1:
+        return messages[0]
+    size = sum(each.bytes or 0 for each in messages) or None
+    return messages[0]._replace(kind="send_recv", input_bytes=size, bytes=size, peer=None)
+
+
+def _parts(trace: RankTrace, nodes: Ints) -> list[list[Collective]]:
+    """Each node as one collective or, if it runs a batch, as the sends and receives in that."""
+    found = [[each] for each in _as_stated(trace, nodes)]
+    unnamed = [at for at, (each,) in enumerate(found) if each.kind in ("send_recv", UNKNOWN)]
+    if unnamed:
+        kernels, notes = batches(trace)
+        messages: dict[int, list[Collective]] = defaultdict(list)
+        asked = np.isin(kernels, nodes[unnamed])
+        for kernel, note in zip(kernels[asked], _as_stated(trace, notes[asked]), strict=True):
+            if note.kind in PAIRED:
+                messages[kernel].append(note)
+        for at in unnamed:
+            found[at] = messages.get(nodes[at], found[at])
+    return found
+
+
+def _as_stated(trace: RankTrace, nodes: Ints) -> list[Collective]:
     if not len(nodes):
         return []
     spans, params = (
@@ -119,7 +152,7 @@ def describe(trace: RankTrace, ids: Ints | Sequence[int]) -> list[Collective]:
         # Kernel names come last: NCCL runs an all-to-all as SendRecv, and RCCL all as Generic.
         words = [facts.name or "", *names]
         kind = next(filter(None, map(kind_of, words)), UNKNOWN)
-        backend = _backend(names[0])
+        backend = _backend(names[0], facts)
         group, members, size = groups.identify(facts, backend)
         tensors = [a.nbytes for a in passed[span].inputs if a.nbytes] if span in passed else []
         given = _bytes(facts, facts.in_elements) or _whole(sum(tensors) or facts.nbytes)
@@ -152,6 +185,10 @@ class _ProcessGroups:
                 for group in self._listed.values()
                 if group.backends is None or backend in group.backends
             ]
+            if backend in LIBRARIES:  # They span some group, so it will do that all are alike.
+                several = [group for group in self._listed.values() if group.size != 1]
+                is_clear = len({group.size for group in several}) == 1
+                fitting = [several[0].name] if is_clear else []
             if len(fitting) != 1:
                 return None, None, _whole(facts.group_size) or None
             name = fitting[0]
@@ -200,10 +237,10 @@ def _everywhere(trace: RankTrace, prefixes: tuple[str, ...]) -> Mask:
     )
 
 
-def _backend(name: str) -> str:
+def _backend(name: str, facts: CollectiveRecord) -> str:
     if name.startswith(ON_HOST + ON_DEVICE):
         return name.partition(":")[0]
-    return "custom" if "cross_device_reduce" in name else "nccl"
+    return library_of(name) or ("nccl" if facts.name or name == PARAMS else "custom")
 
 
 def _bytes(facts: CollectiveRecord, elements: int | None) -> int | None:

@@ -15,6 +15,21 @@ ROOTED = ("broadcast", "reduce", "gather", "scatter", *PAIRED)
 UNEVEN = ("all_to_all", "send_recv", "gather", "scatter", UNKNOWN)
 """Each rank can pass these a different amount."""
 
+ON_HOST = ("gloo", "mpi")
+"""The backends whose calls are spans on the host."""
+LIBRARIES = ("deepep", "symm_mem", "flashinfer", "quickreduce", "nvshmem", "custom")
+"""The backends whose kernels are launched past PyTorch's process groups."""
+IN_STEP = ("all_reduce", "all_gather", "reduce_scatter", "barrier")
+"""No rank is done with these before all have begun, whichever library runs them."""
+
+_BACKENDS = {
+    "deepep": re.compile(r"deep_?ep|\b(intranode|internode(_ll)?)::"),
+    "flashinfer": re.compile(r"flashinfer|allreduce_fusion"),
+    "quickreduce": re.compile(r"quick_?reduce"),
+    "nvshmem": re.compile(r"nvshmem|rocshmem"),
+    "symm_mem": re.compile(r"symm_?mem|multimem|(one|two)_shot_"),
+    "nccl": re.compile(r"[nrx]ccl|msccl|oneccl"),
+}
 _WORDS = {  # The first that fits wins, so longer words come before those that they contain.
     "reducescatter": "reduce_scatter",
     "allreduce": "all_reduce",
@@ -23,6 +38,9 @@ _WORDS = {  # The first that fits wins, so longer words come before those that t
     "alltoall": "all_to_all",
     "broadcast": "broadcast",
     "barrier": "barrier",
+    "notify": "barrier",  # DeepEP's ranks meet in these, and then dispatch or combine.
+    "dispatch": "all_to_all",
+    "combine": "all_to_all",
     "sendrecv": "send_recv",
     "send": "send",
     "recv": "recv",
@@ -35,8 +53,15 @@ _WORDS = {  # The first that fits wins, so longer words come before those that t
 @lru_cache(maxsize=1024)
 def kind_of(name: str) -> str | None:
     """`all_reduce` for `allreduce`, `nccl:all_reduce` or `ncclKernel_AllReduce_RING_LL`."""
-    letters = re.sub(r"[^a-z]", "", re.split(r"[(<]", name)[0].lower())
+    function = re.split(r"[(<]", name.replace("(anonymous namespace)", ""))[0]
+    letters = re.sub(r"[^a-z]", "", function.lower())
     return next((kind for word, kind in _WORDS.items() if word in letters), None)
+
+
+@lru_cache(maxsize=1024)
+def library_of(kernel: str) -> str | None:
+    """The backend that a kernel's name gives away."""
+    return next((name for name, sign in _BACKENDS.items() if sign.search(kernel.lower())), None)
 
 
 def bus_factor(kind: pl.Expr, ranks: pl.Expr) -> pl.Expr:

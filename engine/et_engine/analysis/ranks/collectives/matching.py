@@ -6,8 +6,23 @@ from typing import NamedTuple
 import numpy as np
 import polars as pl
 
-from et_engine.analysis.ranks.collectives.kinds import PAIRED, ROOTED, UNEVEN, bus_factor
-from et_engine.analysis.ranks.collectives.pairing import SLACK_NS, GroupCalls, clock_offset, pair
+from et_engine.analysis.ranks.collectives.kinds import (
+    IN_STEP,
+    LIBRARIES,
+    ON_HOST,
+    PAIRED,
+    ROOTED,
+    UNEVEN,
+    bus_factor,
+)
+from et_engine.analysis.ranks.collectives.pairing import (
+    SLACK_NS,
+    GroupCalls,
+    by_ends,
+    clock_offset,
+    pair,
+)
+from et_engine.analysis.ranks.collectives.split import IS_BATCHED, split
 from et_engine.arrays.types import NONE, Ints
 
 _ROUNDS = 4
@@ -16,7 +31,7 @@ _DRIFT_BLOCK = 64
 """Matched collectives for each reading of a clock."""
 
 Channel = dict[int, GroupCalls]
-"""The calls of each rank in one process group, or of two ranks in one direction."""
+"""The calls of each rank in one process group, or the messages between two ranks."""
 
 
 class Matching(NamedTuple):
@@ -25,25 +40,28 @@ class Matching(NamedTuple):
 
     `match` numbers the collective, and `ranks` counts those found in it. `last_rank` and
     `last_node` came to it last. `wait_ns` runs from this rank's start to theirs, and `transfer_ns`
-    is the rest. `late_ns` is how long after the median rank this one came, and `skew_ns` how far
-    its end lies from the median end, which is the error to expect in the others.
+    is the rest. A send or receive on the host waits only while it blocks its thread, and its
+    transfer is over when either side is done. `late_ns` is how long after the median rank this one
+    came, and `skew_ns` how far its end lies from the median end, which is the error to expect in
+    the others. `overstay_ns` is the part of `blocked_ns` that came long after the partner was done,
+    as a sleep before `wait` does. A batch is one row again, with the figures of the message that it waited longest for.
     """
     offsets: dict[int, int]
     """Nanoseconds that put a rank's times on the clock of the first that it is linked to."""
 
 
 def match(calls: pl.DataFrame, jobs: Ints | None = None) -> Matching:
-    """Match rows of `collectives`, from all ranks and in its order.
+    """Match rows of `collective_rows`, from all ranks and in its order.
 
     `jobs` has a number for each row, if they come from several. Partners share theirs.
     """
     matches, shifts, offsets = _partners(calls, jobs)
-    return Matching(calls.hstack(_split(calls, matches, shifts)), offsets)
+    return Matching(split(calls, matches, shifts), offsets)
 
 
 def _partners(calls: pl.DataFrame, jobs: Ints | None) -> tuple[Ints, Ints, dict[int, int]]:
     """For each row, its collective and what to add to its times; and each rank's offset."""
-    channels = _channels(calls, jobs)
+    channels, unnamed = _channels(calls, jobs)
     offsets, islands = _clocks(channels)
     matches, shifts = np.full(len(calls), NONE), np.zeros(len(calls), np.int64)
     for channel in channels:
@@ -53,6 +71,13 @@ def _partners(calls: pl.DataFrame, jobs: Ints | None) -> tuple[Ints, Ints, dict[
             shifts[own.row] = offsets[rank]
         for members in by_island.values():
             _match_channel(members, matches, shifts)
+    if len(unnamed):
+        rank, row = unnamed["rank"].to_numpy(), unnamed["row"].to_numpy()
+        shifts[row] = [offsets.get(each, 0) for each in rank.tolist()]
+        start, end = (unnamed[key].to_numpy() + shifts[row] for key in ("start", "end"))
+        key = _numbered(unnamed, pl.col("channel"), pl.col("key")).to_numpy()
+        partner = by_ends(rank, key, start, end, unnamed["only_two"].to_numpy())
+        matches[row] = np.where(partner == NONE, NONE, row[partner])
     return matches, shifts, offsets
 
 
@@ -64,7 +89,7 @@ def by_collective(calls: pl.DataFrame) -> pl.DataFrame:
     part of the transfer can be a wait for them.
     """
     kind, first = pl.col("kind"), pl.col("wait_ns").fill_null(0).arg_max()
-    size = pl.when(kind.is_in(PAIRED)).then(2).otherwise("group_size")
+    size = pl.when(kind.is_in([*PAIRED, "send_recv"])).then(2).otherwise("group_size")
     took = pl.coalesce("transfer_ns", "dur_ns")
     return (
         calls.group_by(pl.coalesce("match", -1 - pl.int_range(pl.len())), maintain_order=True)
@@ -98,29 +123,40 @@ def involving(
     return own, calls.filter(is_own | pl.col("match").is_in(own["match"].implode()))
 
 
-def _channels(calls: pl.DataFrame, jobs: Ints | None) -> list[Channel]:
+def _channels(calls: pl.DataFrame, jobs: Ints | None) -> tuple[list[Channel], pl.DataFrame]:
+    """The channels, and the calls that are in none because nothing says who takes part."""
     kind, rank, peer = pl.col("kind"), pl.col("rank"), pl.col("peer")
     is_paired = kind.is_in(PAIRED)
     if calls["rank"].n_unique() == 2:  # A peer that goes unstated is taken to be the other.
         peer = peer.fill_null(rank.min() + rank.max() - rank)
-    sender, receiver = (
-        pl.when(kind == "send").then(a).otherwise(b) for a, b in ((rank, peer), (peer, rank))
-    )
-    ends = (pl.when(is_paired).then(each) for each in (sender, receiver))
+    ends = (pl.when(is_paired).then(f(rank, peer)) for f in (pl.min_horizontal, pl.max_horizontal))
+    upwards = pl.when(is_paired).then((kind == "send") == (rank < peer))
+    on_host, by_library = pl.col("backend").is_in(ON_HOST), pl.col("backend").is_in(LIBRARIES)
+    # DeepEP's ranks leave a dispatch one by one, and a put has no partner at all.
+    has_partners = (~by_library | kind.is_in(IN_STEP)) & pl.col("start_ns").is_not_null()
+    is_unnamed = kind == "send_recv"
+    if calls["rank"].n_unique() > 2:
+        is_unnamed |= by_library & pl.col("group").is_null()
     groups = (pl.col("backend"), pl.col("group"), pl.col("members"), *ends)
     size = pl.when(~kind.is_in(UNEVEN)).then("input_bytes")
     frame = calls.select(
         "rank",
         row=pl.int_range(pl.len(), dtype=pl.Int64),
         channel=_numbered(calls, *groups, *([] if jobs is None else [pl.lit(pl.Series(jobs))])),
-        key=_numbered(calls, pl.when(~is_paired).then(kind), size),
+        key=_numbered(calls, pl.when(~is_paired).then(kind), upwards, size),
         step=pl.col("step").fill_null(NONE),
         sequence=pl.col("sequence").fill_null(NONE),
         start=pl.col("start_ns").fill_null(0),
         end=(pl.col("start_ns") + pl.col("dur_ns")).fill_null(0),
-        on_host=pl.col("backend").is_in(["gloo", "mpi"]),
+        on_host=on_host,
         rooted=kind.is_in(ROOTED),
-        usable=(~is_paired | peer.is_not_null()) & pl.col("start_ns").is_not_null(),
+        direction=(kind == "send").cast(pl.Int8) - (kind == "recv").cast(pl.Int8),
+        # A short kernel may have left its data in a buffer, and a batch waits for others too.
+        meets=is_paired
+        & (on_host | ((pl.col("dur_ns") > SLACK_NS) & ~IS_BATCHED)).fill_null(False),
+        usable=has_partners & ~is_unnamed & (~is_paired | peer.is_not_null()),
+        unnamed=has_partners & is_unnamed,
+        only_two=kind == "send_recv",
     )
     every = GroupCalls(**{key: frame[key].to_numpy() for key in GroupCalls.__dataclass_fields__})
     found: dict[int, Channel] = defaultdict(dict)
@@ -130,7 +166,7 @@ def _channels(calls: pl.DataFrame, jobs: Ints | None) -> list[Channel]:
         rows = listed.to_numpy()
         is_a_run = rows[-1] - rows[0] == len(rows) - 1  # Which needs no copy.
         found[channel][member] = every.take(slice(rows[0], rows[-1] + 1) if is_a_run else rows)
-    return [channel for channel in found.values() if len(channel) > 1]
+    return [channel for channel in found.values() if len(channel) > 1], frame.filter("unnamed")
 
 
 def _numbered(calls: pl.DataFrame, *keys: pl.Expr) -> pl.Series:
@@ -157,18 +193,20 @@ def _clocks(channels: list[Channel]) -> tuple[dict[int, int], dict[int, int]]:
         if root in offsets:
             continue
         offsets[root], islands[root] = 0, root
-        known = deque([root])
+        # Ends that all ranks share tell the time better than those of a send or a broadcast, so
+        # a rank is asked for the second kind only when no rank has more of the first.
+        known = deque([(root, False), (root, True)])
         while known:
-            rank = known.popleft()
-            # Ends that all ranks share tell the time better than those of a broadcast.
-            for number in sorted(of_rank[rank], key=lambda n: channels[n][rank].rooted.all()):
+            rank, rooted = known.popleft()
+            for number in (n for n in of_rank[rank] if channels[n][rank].rooted.all() == rooted):
                 tries[number] += 1
                 channel = channels[number] if tries[number] <= _ROUNDS else {}
                 for other in (other for other in channel if other not in offsets):
                     offset = clock_offset(channel[rank], channel[other])
                     if offset is not None:
                         offsets[other], islands[other] = offsets[rank] + offset, root
-                        known.append(other)
+                        known.appendleft((other, False))
+                        known.append((other, True))
     return offsets, islands
 
 
@@ -200,36 +238,3 @@ def _drift(leader: GroupCalls, own: GroupCalls, i: Ints, j: Ints) -> Ints:
     gaps = np.median((leader.end[i] - own.end[j])[order], axis=1)
     drift: Ints = np.interp(moments, np.median(moments[j][order], axis=1), gaps).astype(np.int64)
     return drift
-
-
-def _split(calls: pl.DataFrame, matches: Ints, shifts: Ints) -> pl.DataFrame:
-    start, end, dur = pl.col("start"), pl.col("end"), pl.col("dur_ns")
-    last = start.max().over("match")
-    # A root that left before the last rank came was not waiting for it.
-    had_left = pl.col("kind").is_in(ROOTED) & (last > end + SLACK_NS)
-    wait = pl.when(had_left).then(0).otherwise(pl.min_horizontal(last - start, dur))
-
-    def median(times: pl.Expr) -> pl.Expr:
-        return times.sort().get((pl.len() - 1) // 2).over("match")
-
-    def of_last(key: str) -> pl.Expr:
-        return pl.col(key).get(start.arg_max()).over("match")
-
-    split = {
-        "match": pl.col("match"),
-        "ranks": pl.len().over("match").cast(pl.Int64),
-        "last_rank": of_last("rank"),
-        "last_node": of_last("node"),
-        "wait_ns": wait,
-        "transfer_ns": dur - wait,
-        "late_ns": pl.min_horizontal(start - median(start), wait.max().over("match")).clip(0),
-        "skew_ns": pl.when(~pl.col("kind").is_in(ROOTED)).then((end - median(end)).abs()),
-    }
-    frame = calls.select(
-        "rank", "node", "kind", "dur_ns", start=pl.col("start_ns").fill_null(0) + shifts
-    ).with_columns(end=start + dur, match=matches)
-    is_matched = pl.col("match") != NONE
-    # One at a time, since each needs several times its own size.
-    return pl.DataFrame(
-        {key: frame.select(pl.when(is_matched).then(v)).to_series() for key, v in split.items()}
-    )

@@ -41,6 +41,10 @@ class GroupCalls:
     """Ends are at the mercy of the scheduler."""
     rooted: Mask
     """Ranks need not overlap."""
+    direction: Ints
+    """1 for a send, -1 for a receive, and 0 for the rest."""
+    meets: Mask
+    """A send or receive that cannot end before its partner has begun."""
 
     def __len__(self) -> int:
         return len(self.row)
@@ -67,8 +71,9 @@ class GroupCalls:
 
 def clock_offset(a: GroupCalls, b: GroupCalls) -> int | None:
     """What to add to b's times to put them on a's clock. None if nothing shows it."""
-    if not (a.rooted.all() or b.rooted.all()):
-        a, b = a.take(~a.rooted), b.take(~b.rooted)
+    if a.rooted.all() or b.rooted.all():
+        return _demanded_offset(a, b)
+    a, b = a.take(~a.rooted), b.take(~b.rooted)
     best, best_score, tried = None, 0.0, list[int]()
     for guess, least in _guesses(a, b):
         if any(abs(guess - other) < _TIGHT_NS for other in tried):
@@ -82,11 +87,41 @@ def clock_offset(a: GroupCalls, b: GroupCalls) -> int | None:
         score = float((0.25 + tightness * np.where(a.on_host[i], 0.1, 1)).sum())
         if abs(guess) < _TIGHT_NS and (a.step[i] == b.step[j]).all():
             if len(i) == len(a) == len(b):
-                return offset
+                return 0 if _is_jitter(a, b, (i, j)) else offset
             score *= _RECORDED_WEIGHT
         if score > best_score:
             best, best_score = offset, score
     return best
+
+
+def _is_jitter(a: GroupCalls, b: GroupCalls, pairs: Pairs) -> bool:
+    """Whether the scheduler alone explains how far apart the ends of these spans lie."""
+    i, j = pairs
+    gaps = a.end[i] - b.end[j]
+    is_centred = gaps.min() - SLACK_NS <= 0 <= gaps.max() + SLACK_NS
+    return bool(a.on_host[i].all() and is_centred and (_overlap(a, b, i, j) >= -SLACK_NS).all())
+
+
+def _demanded_offset(a: GroupCalls, b: GroupCalls) -> int | None:
+    """For calls that need not end together: 0, unless the recorded clocks cannot be right."""
+    (i, j), _ = _by_count(a, b)
+    if len(i) and _can_meet(a, b, i, j).all():
+        # A broadcast's receivers can all seem to have come after it, if their clocks are ahead.
+        is_apart = (_overlap(a, b, i, j) < -SLACK_NS) & (a.direction[i] == 0)
+        is_long = np.minimum(a.end[i] - a.start[i], b.end[j] - b.start[j]) > SLACK_NS
+        if not (is_apart & is_long).any():
+            return 0
+    by_time = len(_by_time(a, b)[0])
+    if 2 * by_time > len(i):
+        return 0
+    return _offset_of(a, b, (i, j)) if len(i) else None
+
+
+def _can_meet(a: GroupCalls, b: GroupCalls, i: Ints, j: Ints) -> Mask:
+    """Whether rooted pairs keep the order of cause and effect."""
+    meet = a.meets[i] | b.meets[j]
+    a_left, b_left = a.end[i] + SLACK_NS < b.start[j], b.end[j] + SLACK_NS < a.start[i]
+    return ~(a_left & (meet | (a.direction[i] < 0)) | b_left & (meet | (b.direction[j] < 0)))
 
 
 def _guesses(a: GroupCalls, b: GroupCalls) -> Iterator[tuple[int, int]]:
@@ -110,13 +145,32 @@ def pair(a: GroupCalls, b: GroupCalls) -> Pairs:
     """
     (i, j), bucket = _by_count(a, b)
     together = (_overlap(a, b, i, j) >= 0) | (np.abs(a.end[i] - b.end[j]) <= SLACK_NS)
-    is_sound = ~np.isin(bucket, bucket[~(together | a.rooted[i])])
+    is_sound = ~np.isin(bucket, bucket[~(together | (a.rooted[i] & _can_meet(a, b, i, j)))])
     i, j = i[is_sound], j[is_sound]
     rest_a, rest_b = np.delete(np.arange(len(a)), i), np.delete(np.arange(len(b)), j)
     if not (len(rest_a) and len(rest_b)):
         return i, j
     more_i, more_j = _by_time(a.take(rest_a), b.take(rest_b))
     return np.append(i, rest_a[more_i]), np.append(j, rest_b[more_j])
+
+
+def by_ends(rank: Ints, key: Ints, start: Ints, end: Ints, only_two: Mask) -> Ints:
+    """For calls that name neither group nor peer: a partner that stands for each, or NONE.
+
+    Partners end together, with no other call of theirs near. `only_two` marks those that can be a
+    send, which has one partner, unless it ends together with all the ranks.
+    """
+    order = np.lexsort((end, key))
+    is_first = np.append(True, (np.diff(end[order]) > _TIGHT_NS) | (np.diff(key[order]) != 0))
+    firsts, crowd = np.flatnonzero(is_first), np.cumsum(is_first) - 1
+    size = np.bincount(crowd)
+    present = np.unique(crowd * (rank.max() + 1) + rank[order]) // (rank.max() + 1)
+    is_sound = (size > 1) & (np.bincount(present) == size)
+    is_sound &= np.maximum.reduceat(start[order], firsts) <= end[order[firsts]] + _TIGHT_NS
+    is_sound &= ~only_two[order[firsts]] | (size == 2) | (size == len(np.unique(rank)))
+    found = np.empty(len(order), np.int64)
+    found[order] = np.where(is_sound, order[firsts], NONE)[crowd]
+    return found
 
 
 def _by_count(a: GroupCalls, b: GroupCalls) -> tuple[Pairs, Ints]:
