@@ -125,7 +125,7 @@ class WorkerSpans:
         return node
 
     def _may_block(self, node: Ints, calls: Ints) -> Mask:
-        """Whether each is no op, one of c10d's, one that runs hooks, or that which made the call."""
+        """Whether each is no op, one of c10d's, one that runs hooks, or the caller of its call."""
         col = self.trace.col
         made_it = (calls >= node) & (calls < node + col.size[node])
         found: Mask = made_it | named(self.trace, node, _MAY_BLOCK.search)

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from et_engine.analysis.blocking.blocked import on_messages
+from et_engine.analysis.blocking.names import is_message_name
 from et_engine.analysis.ranks.collectives.batches import batches
 from et_engine.analysis.ranks.collectives.kinds import (
     LIBRARIES,
@@ -75,11 +76,14 @@ def collective_rows(trace: RankTrace, scope: Scope) -> list[tuple[Any, ...]]:
     `blocked_ns` is how long a send or receive on the host held its thread, up to its end.
     """
     col, ids = trace.col, collective_ids(trace, scope)
-    ids = ids[np.argsort(col.start[ids], kind="stable")]
+    # A message is under way as soon as its op has posted it, and the span opens only afterwards.
+    is_posted = is_message_name(trace)[col.name[ids]] & _named(trace, _PAIRED_OPS, col.parent[ids])
+    start = col.start[np.where(is_posted, col.parent[ids], ids)]
+    ids, start = (each[np.argsort(start, kind="stable")] for each in (ids, start))
     steps = [None if step == NONE else step for step in col.step[ids].tolist()]
     times = [
-        each[ids].tolist() if trace.has_times else [None] * len(ids)
-        for each in (col.start, col.dur)
+        each.tolist() if trace.has_times else [None] * len(ids)
+        for each in (start, col.start[ids] + col.dur[ids] - start)
     ]
     waits = on_messages(trace)
     held = dict(zip(waits.node.tolist(), (waits.until - waits.since).tolist(), strict=True))

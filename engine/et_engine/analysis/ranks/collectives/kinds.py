@@ -28,7 +28,7 @@ _BACKENDS = {
     "quickreduce": re.compile(r"quick_?reduce"),
     "nvshmem": re.compile(r"nvshmem|rocshmem"),
     "symm_mem": re.compile(r"symm_?mem|multimem|(one|two)_shot_"),
-    "nccl": re.compile(r"[nrx]ccl|msccl|oneccl"),
+    "nccl": re.compile(r"[nrx]ccl|msccl|one_?ccl|hccl|^hcom_"),
 }
 _WORDS = {  # The first that fits wins, so longer words come before those that they contain.
     "reducescatter": "reduce_scatter",

@@ -44,7 +44,8 @@ class Matching(NamedTuple):
     transfer is over when either side is done. `late_ns` is how long after the median rank this one
     came, and `skew_ns` how far its end lies from the median end, which is the error to expect in
     the others. `overstay_ns` is the part of `blocked_ns` that came long after the partner was done,
-    as a sleep before `wait` does. A batch is one row again, with the figures of the message that it waited longest for.
+    as a sleep before `wait` does. A batch is one row again, with the figures of the message that
+    it waited longest for.
     """
     offsets: dict[int, int]
     """Nanoseconds that put a rank's times on the clock of the first that it is linked to."""
@@ -137,7 +138,9 @@ def _channels(calls: pl.DataFrame, jobs: Ints | None) -> tuple[list[Channel], pl
     is_unnamed = kind == "send_recv"
     if calls["rank"].n_unique() > 2:
         is_unnamed |= by_library & pl.col("group").is_null()
-    groups = (pl.col("backend"), pl.col("group"), pl.col("members"), *ends)
+    # Gloo's group is known only on a rank that is in no other, and its partners must agree.
+    is_known = ~on_host | ~(on_host & pl.col("group").is_null()).any()
+    groups = (pl.col("backend"), *(pl.when(is_known).then(k) for k in ("group", "members")), *ends)
     size = pl.when(~kind.is_in(UNEVEN)).then("input_bytes")
     frame = calls.select(
         "rank",
