@@ -130,10 +130,12 @@ def blame(trace: RankTrace, calls: pl.DataFrame, node: int) -> Blame | None:
 
 def _blocked(trace: RankTrace, ids: Ints) -> Ints:
     """How much of each node's self time went to gloo, which leaves no event where it blocks."""
-    start = trace.col.start[ids]
-    return _less_children(
-        trace, ids, _blocked_during(trace, ids, start, start + trace.col.dur[ids])
-    )
+    col, spans = trace.col, blocked(trace).node
+    # A span that nests as any other event does is out of its parent's self time already.
+    is_nested = (col.self_time[spans] > 0) & (col.track[spans] == blocked(trace).track)
+    every = np.union1d(ids, spans[is_nested]) if is_nested.any() else ids
+    during = _blocked_during(trace, every, col.start[every], col.start[every] + col.dur[every])
+    return _less_children(trace, every, during)[np.searchsorted(every, ids)]
 
 
 def _blocked_during(trace: RankTrace, ids: Ints, starts: Ints, ends: Ints) -> Ints:
