@@ -5,10 +5,9 @@ import re
 import numpy as np
 
 from et_engine.arrays.types import Mask
-from et_engine.model.collective_names import ON_HOST
+from et_engine.model.collective_names import ON_HOST, TRANSFERS
 from et_engine.model.trace import RankTrace
 
-_MESSAGES = tuple(backend + verb for backend in ON_HOST for verb in ("send", "recv"))
 _WAIT = re.compile(r"_?c10d_functional::wait_tensor|c10d::wait|c10d::monitored_barrier")
 
 
@@ -19,7 +18,7 @@ def is_span_name(trace: RankTrace) -> Mask:
 
 def is_message_name(trace: RankTrace) -> Mask:
     """A send or receive. Its span lies on the calling thread, and is open until `wait` returns."""
-    return trace.cached("host messages", lambda: _begin(trace, _MESSAGES))
+    return trace.cached("host messages", lambda: _begin(trace, TRANSFERS))
 
 
 def is_wait_name(trace: RankTrace) -> Mask:

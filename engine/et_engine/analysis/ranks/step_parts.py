@@ -28,6 +28,7 @@ def step_rows(trace: RankTrace) -> list[tuple[Any, ...]]:
     `step`; one with no times has null times.
     """
     steps = trace.table.steps
+    heads: list[tuple[int, int | None, bool]]
     heads = [(trace.rank, s.step, s.is_finished) for s in steps] or [(trace.rank, None, True)]
     if not trace.has_times:
         return [(*head, *[None] * 5) for head in heads]

@@ -73,11 +73,11 @@ def _partners(calls: pl.DataFrame, jobs: Ints | None) -> tuple[Ints, Ints, dict[
         for members in by_island.values():
             _match_channel(members, matches, shifts)
     if len(unnamed):
-        rank, row = unnamed["rank"].to_numpy(), unnamed["row"].to_numpy()
-        shifts[row] = [offsets.get(each, 0) for each in rank.tolist()]
+        owners, row = unnamed["rank"].to_numpy(), unnamed["row"].to_numpy()
+        shifts[row] = [offsets.get(each, 0) for each in owners.tolist()]
         start, end = (unnamed[key].to_numpy() + shifts[row] for key in ("start", "end"))
         key = _numbered(unnamed, pl.col("channel"), pl.col("key")).to_numpy()
-        partner = by_ends(rank, key, start, end, unnamed["only_two"].to_numpy())
+        partner = by_ends(owners, key, start, end, unnamed["only_two"].to_numpy())
         matches[row] = np.where(partner == NONE, NONE, row[partner])
     return matches, shifts, offsets
 
