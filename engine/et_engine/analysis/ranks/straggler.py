@@ -6,12 +6,12 @@ from typing import NamedTuple
 import polars as pl
 
 from et_engine.analysis.noise import critical_t
+from et_engine.analysis.ranks.collectives.pairing import TIME_SLICE_NS
 
 LEAST_SHARE = 0.02
 """Of the step. Less is not worth a name."""
 ENOUGH_STEPS = 3
 """To tell a habit from chance."""
-_TIME_SLICE_NS = 6_000_000
 _OVER_SKEW = 3
 _OVER_WAIT = 3
 
@@ -62,7 +62,7 @@ def stragglers(cells: pl.DataFrame, calls: pl.DataFrame) -> list[Straggler]:
         if (own["backend"] == "gloo").all():
             # Ends that scatter betray a busy host, which can keep a rank off its core for a time
             # slice in each of a few steps running.
-            unlucky = min(_TIME_SLICE_NS, 10 * over_skew * max(skews, default=0))
+            unlucky = min(TIME_SLICE_NS, 10 * over_skew * max(skews, default=0))
             doubt = max(doubt, unlucky * min(1, ENOUGH_STEPS / row["steps"]) ** 0.5)
         if row["net"] > doubt:
             worst = own.sort("late_ns", descending=True, maintain_order=True).row(0, named=True)

@@ -25,26 +25,20 @@ def survey(job: Job) -> Ranks:
 
 
 def _side_by_side(job: Job) -> Ranks:
-    sources, places = [], []
+    sources, places, members = [], [], []
     for rank, files in job.files.items():
         first_id = files.place.first_id
         for recording in files.recordings:
             if not recording.is_capture:
                 sources.append(recording.main)
                 places.append((rank, first_id, files.shift_of(recording.main)))
+                members.append(Member(rank, recording.first_rank, recording.main.part.metadata))
             first_id += recording.main.part.size
     digest = unpacked(_digests(job, sources))
     holders = digest.calls["rank"].to_numpy()
-    members = [_member(place[0], source) for place, source in zip(places, sources, strict=True)]
     digest = digest._replace(calls=digest.calls.with_columns(job_peers(digest.calls, members)))
     worlds, replicas = [each.world_size for each in sources], [each.replica for each in members]
     return side_by_side(_placed(digest, places), worlds, replicas, holders)
-
-
-def _member(rank: int, source: Source) -> Member:
-    """A replica's ranks all lie the same distance from those that their files state."""
-    metadata = source.part.metadata
-    return Member(rank, 0 if metadata.rank is None else rank - metadata.rank, metadata)
 
 
 def _digests(job: Job, sources: list[Source]) -> list[bytes]:

@@ -382,8 +382,11 @@ def test_findings_come_costliest_first_and_name_the_users_line():
     ]
 
 
-@pytest.mark.parametrize("stacks", [[], [frame("<built-in method wait of Work>", 1100, 8900)]])
-def test_a_receive_on_the_calling_thread_is_communication(stacks):
+@pytest.mark.parametrize(
+    ("stacks", "blocked"),
+    [([], 8000), ([frame("<built-in method wait of Work>", 1100, 9000)], 7900)],
+)
+def test_a_receive_on_the_calling_thread_is_communication(stacks, blocked):
     trace = trace_of(
         step(1, 0, 10_000),
         op("aten::mm", 0, 1000),
@@ -391,7 +394,7 @@ def test_a_receive_on_the_calling_thread_is_communication(stacks):
         stacks,
         op("aten::add", 9000, 10_000),
     )
-    assert found("exposed_collective", trace) == (8000, "gloo:recv")
+    assert found("exposed_collective", trace) == (blocked, "gloo:recv")
     assert found("between_ops", trace) is None
 
 

@@ -15,6 +15,8 @@ from et_engine.arrays.types import NONE, Ints, Mask
 
 SLACK_NS = 500_000
 """How far apart the ends of even the shortest collective can seem to be."""
+TIME_SLICE_NS = 6_000_000
+"""How long a busy host can keep a thread off its core."""
 _TIGHT_NS = 50_000
 _RECORDED_WEIGHT = 1.6
 """How much better a fit must be than that of the recorded clocks, to overrule them."""
@@ -98,7 +100,7 @@ def _is_jitter(a: GroupCalls, b: GroupCalls, pairs: Pairs) -> bool:
     """Whether the scheduler alone explains how far apart the ends of these spans lie."""
     i, j = pairs
     gaps = a.end[i] - b.end[j]
-    is_centred = gaps.min() - SLACK_NS <= 0 <= gaps.max() + SLACK_NS
+    is_centred = gaps.min() - TIME_SLICE_NS <= 0 <= gaps.max() + TIME_SLICE_NS
     return bool(a.on_host[i].all() and is_centred and (_overlap(a, b, i, j) >= -SLACK_NS).all())
 
 

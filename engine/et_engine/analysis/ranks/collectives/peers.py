@@ -18,13 +18,13 @@ class Member(NamedTuple):
     rank: int
     """In the job."""
     replica: int
-    """Shared by the processes that can reach each other."""
+    """The job's number for the rank that its replica calls 0."""
     metadata: Metadata
 
     @property
     def stated(self) -> int:
         """The rank by which its peers know it."""
-        return self.rank if self.metadata.rank is None else self.metadata.rank
+        return self.rank - self.replica
 
 
 def job_peers(calls: pl.DataFrame, members: Sequence[Member]) -> pl.Series:
@@ -38,7 +38,6 @@ def job_peers(calls: pl.DataFrame, members: Sequence[Member]) -> pl.Series:
     if stated.is_empty():
         return calls["peer"]
     counts = stated.group_by(keys).len().rows()
-    ranks = {(member.replica, member.stated): member.rank for member in members}
     options = [_options(members[file], peer, backend) for file, _, peer, backend, _ in counts]
     made: Counter[tuple[int, int, str, int, tuple[int, ...]]] = Counter()
     for (file, kind, _, _, count), own in zip(counts, options, strict=True):
@@ -53,10 +52,7 @@ def job_peers(calls: pl.DataFrame, members: Sequence[Member]) -> pl.Series:
             merit = 2 if answers == made[replica, me, kind, other, group] else min(answers, 1)
             fit[other] = max(merit, fit.get(other, 0))
         best = [other for other, merit in fit.items() if merit == max(fit.values())]
-        rank = None
-        if len(best) == 1:  # A rank that is not here keeps its number, unless another has that.
-            is_plain = members[file].rank == me and best[0] not in ranks.values()
-            rank = ranks.get((replica, best[0]), best[0] if is_plain else None)
+        rank = replica + best[0] if len(best) == 1 else None
         found.append((file, kind, peer, backend, rank))
     table = pl.DataFrame(found, {**calls[keys].schema, "found": pl.Int64}, orient="row")
     return calls[keys].join(table, keys, "left", maintain_order="left")["found"].alias("peer")
