@@ -23,7 +23,7 @@ _DEEP = 768
 _NEARLY = 0.75  # Of the greatest depth seen.
 _SHALLOWEST = 32
 _FEWEST_AT_LIMIT = 8
-"""A smaller queue shows as this many slow calls that all return at its greatest depth."""
+"""This many slow calls at a queue's greatest depth are no chance, whatever its size."""
 
 
 def held_calls(trace: RankTrace, threads: list[Thread], work: StreamWork) -> tuple[Ints, Ints]:
@@ -66,8 +66,9 @@ def _of_stream(
     is_slow = has_waited & (length >= min(_SLOW_NS, 3 * np.quantile(length[is_own], 0.05)))
     is_held = has_waited & is_recorded & (is_own | (depth >= _NEARLY * limit))
     at_limit = has_waited & (length >= _SLOW_NS) & (depth >= limit - 2)
-    if limit >= _DEEP:
-        is_held |= is_slow & (depth >= _NEARLY * limit)
+    is_slow &= depth >= _NEARLY * limit
+    if limit >= _DEEP and (is_slow.sum() >= _FEWEST_AT_LIMIT or at_limit.any()):
+        is_held |= is_slow
     elif limit >= _SHALLOWEST and at_limit.sum() >= _FEWEST_AT_LIMIT:
         is_held |= at_limit
     if not is_held.any():
