@@ -1,4 +1,8 @@
-"""The ranges and contents of integer inputs, which the ET's observer saves if asked to."""
+"""The ranges and contents of integer inputs, which the ET's observer saves if asked to.
+
+An ET can have either or both. `et-tui record --indices` asks only for contents, since the observer
+stops at a uint64 tensor when it takes ranges.
+"""
 
 import math
 from pathlib import Path
@@ -13,9 +17,9 @@ from et_engine.replay.protocol import ITEM_SIZES, Call, Indices, Tensor, tensors
 Saved = dict[tuple[int, int], list[float]]
 """The recorded contents of inputs, by node and place among the call's tensors."""
 
-_SAVED_WRONGLY = (
-    "approximate: torch saved the wrong part of a sliced input, so only its range is kept"
-)
+_SAVED_WRONGLY = "approximate: torch saved the wrong part of a sliced input, so "
+_ONLY_RANGE = _SAVED_WRONGLY + "only its range is kept"
+_MADE_UP = _SAVED_WRONGLY + "its values are made up"
 
 
 def use_saved_integers(trace: RankTrace, calls: list[Call], folders: list[Path]) -> Saved:
@@ -25,7 +29,8 @@ def use_saved_integers(trace: RankTrace, calls: list[Call], folders: list[Path])
     for call, entry in zip(calls, trace.et_nodes([call.node for call in calls]), strict=True):
         if entry is None or type(entry.id) is not int:
             continue
-        for tensor, low, high in recorded_ranges(call, entry):
+        ranges = recorded_ranges(call, entry)
+        for tensor, low, high in ranges:
             if is_integral(tensor):
                 tensor.indices = narrowed(tensor.indices, Indices(low, high + 1))
         for at, (position, tensor) in enumerate(tensors_by_position(call, entry).items()):
@@ -35,7 +40,8 @@ def use_saved_integers(trace: RankTrace, calls: list[Call], folders: list[Path])
                 if not file.is_file() or file.stat().st_size != size:
                     continue
                 if (contents := _contents(file, tensor)) is None:
-                    call.reason = call.reason or _SAVED_WRONGLY
+                    has_range = any(tensor is ranged for ranged, _, _ in ranges)
+                    call.reason = call.reason or (_ONLY_RANGE if has_range else _MADE_UP)
                 else:
                     saved[call.node, at] = contents
     return saved

@@ -35,10 +35,10 @@ def cancel(state: State) -> None:
     state.own(ReplaySession).cancel()
 
 
-@feature.verdict
-def bring_back_times(state: State, width: int) -> None:
-    """Shows no line. It is asked for each frame, so it sees each rank that is opened."""
-    if not state.trace.has_times:
+@feature.on_open
+def bring_back_times(state: State) -> None:
+    """An ET with no times of its own shows those of its latest run."""
+    if not state.job.has_times:
         state.own(ReplaySession).follow_trace()
 
 

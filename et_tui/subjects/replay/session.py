@@ -14,6 +14,7 @@ import polars as pl
 from et_engine.base.errors import Cancelled, TraceError
 from et_engine.browse.replayed import ReplayedTimes
 from et_engine.job.job import Job
+from et_engine.model.keys import RankKeys
 from et_engine.model.trace import RankTrace
 from et_tui.explorer.state import State
 from et_tui.subjects.replay import text as replay_text
@@ -186,7 +187,24 @@ class ReplaySession:
             return
         if self.shown is None or self.shown.run.id != shown.run.id:
             self._state.replayed_by_rank.clear()
+            others = partial(_times_in_other_ranks, self._state.job, trace.rank, shown)
+            self._shell.spawn(others).then(partial(self._add_times, shown.run))
         self.shown, self._state.replayed = shown, shown.times
+
+    def _add_times(self, run: "Run", times: dict[int, ReplayedTimes | None]) -> None:
+        """Each rank of the run has its column, whichever pane is open when the user gets there."""
+        if self.shown and self.shown.run.id == run.id:
+            self._state.replayed_by_rank.update(times)
+
+
+def _times_in_other_ranks(job: Job, own: int, shown: Shown) -> dict[int, ReplayedTimes | None]:
+    from et_engine.replay import locate, store
+
+    def may_be_in_run(keys: RankKeys) -> bool:
+        return bool(locate.pairs_by_key(keys, shown.run)) or locate.needs_ops(keys, shown.run)
+
+    ranks = [rank for rank, files in job.files.items() if rank != own and may_be_in_run(files.keys)]
+    return {rank: store.times_of(job.trace(rank), shown.run) for rank in ranks}
 
 
 def _stored(job: Job) -> "RunListing":

@@ -1,6 +1,7 @@
 """Integer inputs that torch's observer saved, faults and all."""
 
 import numpy as np
+import pytest
 import torch
 from torch.nn import functional as F
 
@@ -31,7 +32,7 @@ def test_indices_after_a_whole_dimension_go_to_their_own_argument(record):
     assert (none, first.tolist(), second.tolist()) == (None, [5, 0], [499, 30])
 
 
-def test_a_view_gets_its_own_values_or_else_stays_in_their_range(record):
+def test_a_view_gets_its_own_values_or_else_valid_ones_and_says_so(record):
     table, tokens = torch.ones(300, 2), torch.arange(200, 248)
     whole = [tokens[:6].view(2, 3).t(), tokens[:2].expand(2, 2)]
     cut = [tokens[3:9], tokens[24:30], tokens[::8]]
@@ -43,8 +44,24 @@ def test_a_view_gets_its_own_values_or_else_stays_in_their_range(record):
         ([[200, 201], [200, 201]], ""),
     ]
     for (ours, reason), real in zip(given[2:], cut, strict=True):
-        assert real.min() <= ours.min() <= ours.max() <= real.max()
-        assert reason.startswith("approximate")
+        assert ours.shape == real.shape and 0 <= ours.min() <= ours.max() < 300
+        assert reason.startswith("approximate") and reason.endswith("made up")
+
+
+@pytest.mark.parametrize(
+    ("ranges", "low", "high", "ending"),
+    [('{"1":[40,42]}', 40, 42, "range is kept"), ("", 0, 49, "made up")],
+)
+def test_the_wrong_dump_of_a_slice_is_never_used(tmp_path, ranges, low, high, ending):
+    rows = tensor(2, [3], offset=8, dtype="long", itemsize=8)
+    name, rest = call("aten::embedding", tensor(1, [50, 2]), rows, -1, False, False)
+    entry = node(100, name, 2, tensor_range=ranges, **rest)
+    (tmp_path / "et.json").write_text(et_text(entry, *et_roots()))
+    (tmp_path / "et_resources").mkdir()
+    np.array([7, 7, 7], np.int64).tofile(tmp_path / "et_resources" / "nid_100_tid_1.dat")
+    ((ours, reason),) = indices_given([tmp_path / "et.json"])
+    assert low <= ours.min() <= ours.max() <= high and ours.tolist() != [7, 7, 7]
+    assert reason.endswith(ending)
 
 
 def test_a_slice_on_a_gpu_was_copied_before_it_was_saved(tmp_path):

@@ -162,3 +162,14 @@ def test_a_run_of_all_ranks_leads_to_each_and_gives_each_its_times(tmp_path, war
         app.press("ctrl+r").type("every rank").type("").press("g", "end", "enter")
         assert (app.state.rank, app.selected) == (1, "aten::cos")
         assert app.state.replayed.ids.tolist() == [3, 4, 5]
+
+
+def test_the_marks_of_all_ranks_are_replayed_and_each_rank_shows_its_times(tmp_path, warm_commands):
+    job = companies.write(tmp_path, et_rank_0=companies.et(0), et_rank_1=companies.et(1))
+    with App.open(job, rank=0) as app:
+        find(app, companies.OPS[0]).press("space", "}")
+        find(app, companies.OPS[2]).press("space", "r")
+        assert [(op.rank, op.source_id) for op in store.load("last").calls] == [(0, 10), (1, 12)]
+    with App.open(job, rank=0) as app:
+        assert app.state.replayed.ids.tolist() == [3]
+        assert app.press("}").state.replayed.ids.tolist() == [5]
