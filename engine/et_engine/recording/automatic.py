@@ -2,15 +2,10 @@
 
 from __future__ import annotations
 
-import atexit
-import multiprocessing.util
-import sys
-import threading
 import warnings
 from collections.abc import Callable
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack
 from importlib import import_module
-from pathlib import Path
 from typing import Any
 
 import torch
@@ -22,34 +17,36 @@ from torch.nn.modules.module import (
 from torch.optim.optimizer import Optimizer, register_optimizer_step_post_hook
 
 from .compiled import outside_compiled_code
+from .hooked import HookedRecorder
+from .inference import Inference
 from .patches import wrap
-from .recorder import Recorder
 
 _not_compiled = _disable_dynamo  # Or `torch.compile` would trace the recorder, and warn.
 
 
-def arm(step_on: str, stop: bool, silence: str | None, **options: Any) -> None:
+def arm(step_on: str, stop: bool, silence: str | None, tokens: int = 128, **options: Any) -> None:
     """Wait for the first step. A process that takes none, such as a launcher, is left alone.
 
-    `silence` is a folder to delete once a line has been printed, for `et-tui record` to see.
+    `options` are those of `Recorder`. A `skip` of None leaves it to the kind of work.
     """
     if step_on == "exit":
         options.update(steps=None, replace=True)
-    _Automatic(stop, silence, **options).watch(step_on)
+    given = {name: value for name, value in options.items() if (name, value) != ("skip", None)}
+    recorder = _Automatic(stop, silence, **given)
+    recorder.watch(step_on)
+    if step_on in ("auto", "inference"):
+        recorder.inference = Inference(recorder, step_on == "auto", tokens, given)
 
 
-class _Automatic(Recorder):
-    """A recorder that is entered, stepped and left by hooks."""
+class _Automatic(HookedRecorder):
+    """Records training, or what `--step-on` names. Until then, `inference` may use its hooks."""
 
     def __init__(self, stop: bool, silence: str | None, **options: Any) -> None:
-        super().__init__(**options)
-        self._stops_program, self._silence = stop, silence
-        self._has_begun = self._has_modules = self._has_compiled = self._is_ending = False
+        super().__init__(stop, silence, **options)
+        self.inference: Inference | None = None
+        self._has_modules = self._has_compiled = False
         self._optimizer: int | None = None
         self._next_forward = ExitStack()
-        self._floor = 0  # Annotations that stay open around the whole loop.
-        self._lowest = 0  # The least depth since the last step's end was reached.
-        self._thread: int | None = None
 
     def watch(self, step_on: str) -> None:
         self._install()
@@ -60,28 +57,39 @@ class _Automatic(Recorder):
             warnings.filterwarnings("ignore", "Using `torch.compile.* there are global hooks")
             self._search = register_module_forward_pre_hook(self._module_called)
             self._hooks.callback(self._search.remove)
-        else:
+        elif step_on != "inference":
             self._hooks.callback(
                 register_module_parameter_registration_hook(self._saw_module).remove
             )
             self._hooks.callback(register_optimizer_step_post_hook(self._optimizer_stepped).remove)
             wrap(self._hooks, Optimizer, "__init__", self._making_optimizer)
 
-    def _enter(self, at_a_boundary: bool = True) -> None:
-        if self._has_begun:
-            return
-        self._has_begun = True
-        with self._guard():
-            atexit.register(self.__exit__)
-            if multiprocessing.parent_process():  # One that was forked ends without `atexit`.
-                multiprocessing.util.Finalize(None, self.__exit__, exitpriority=0)
-            self._begin(at_a_boundary)
+    def _begin(self, at_a_boundary: bool = True) -> None:
+        self._announce("training")
+        if self._is_announced("inference"):
+            self._output.allow_replacing()
+        super()._begin(at_a_boundary)
 
-    def _report(self, why: str) -> None:
-        super()._report(why)
-        if self._silence:
-            with suppress(OSError):
-                Path(self._silence).rmdir()
+    def _end_inference(self) -> None:
+        """A program that has an optimizer trains, and what came before was evaluation."""
+        inference, self.inference = self.inference, None
+        if inference and inference.withdraw():
+            self._output.allow_replacing()
+
+    def _give_way(self) -> None:
+        if self.inference and self.inference.recorder:
+            self.inference.recorder._give_way()
+        super()._give_way()
+
+    def _terminated(self, is_fatal: bool) -> None:
+        if self.inference and self.inference.recorder:
+            self.inference.recorder._terminated(is_fatal)
+        super()._terminated(is_fatal)
+
+    def _annotated(self) -> None:
+        if self.inference and self.inference.recorder:
+            self.inference.recorder._annotated()
+        super()._annotated()
 
     def _saw_module(self, *_: object) -> None:
         self._has_modules = True
@@ -89,6 +97,7 @@ class _Automatic(Recorder):
     def _making_optimizer(self, make: Callable[..., None], *args: Any, **keywords: Any) -> None:
         """The first step begins with the next forward pass, or now if there is no module."""
         make(*args, **keywords)
+        self._end_inference()
         if not self._has_modules:
             self._enter()
         elif not self._has_begun:
@@ -120,6 +129,7 @@ class _Automatic(Recorder):
     @_not_compiled
     def _optimizer_stepped(self, optimizer: object, *_: object) -> None:
         """Of several optimizers, the first that steps sets the pace."""
+        self._end_inference()
         self._optimizer = self._optimizer or id(optimizer)
         if self._optimizer != id(optimizer):
             return
@@ -138,46 +148,16 @@ class _Automatic(Recorder):
 
     @_not_compiled
     def _reached(self) -> None:
-        """Put off the end of a step until the annotations that were opened within it have closed.
-
-        The optimizer's hook runs inside at least one. A step that ended there would cut it in two.
-        """
         is_first = self._thread is None
-        if not is_first:
-            self._floor = max(self._floor, self._lowest)  # It got no lower in a whole step.
-        if self._is_ending:
-            self._missed_step()
-        self._thread, self._lowest = threading.get_ident(), self._annotations.depth
-        self._is_ending = True
-        self._annotated()
+        super()._reached()
         if is_first and self._is_ending and self._optimizer and not self._has_compiled:
             self._at_next_forward(self._step_ended)  # The floor is not known yet.
-
-    def _missed_step(self) -> None:
-        """Two steps now lie under one mark, so what has been recorded of them is no use."""
-        with self._guard():
-            if not self._is_elsewhere():
-                self._stop()
-                self._step += 1
-
-    def _annotated(self) -> None:
-        if self._thread != threading.get_ident():
-            return
-        self._lowest = min(self._lowest, self._annotations.depth)
-        if self._is_ending and self._annotations.depth <= self._floor:
-            self._step_ended()
 
     @_not_compiled
     def _step_ended(self) -> None:
         self._is_ending = False
         self._next_forward.close()
-        outside_compiled_code(self._take_step)
-
-    def _take_step(self) -> None:
-        self._enter(at_a_boundary=False)
-        self.step()
-        if self.done and self._stops_program and not self._output.is_cut_short:
-            sys.exit(0)
+        outside_compiled_code(super()._step_ended)
 
 
 def _is_training() -> bool:

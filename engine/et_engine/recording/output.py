@@ -35,6 +35,9 @@ class RankOutput:
         tempfile.TemporaryFile(dir=self._folder).close()
         self.scratch = Path(tempfile.mkdtemp(prefix="et-tui-recording-"))
 
+    def allow_replacing(self) -> None:
+        self._replace = True
+
     def find_paths(self) -> None:
         """Learn what a fork of this process has written."""
         self.paths[:] = filter(Path.exists, map(self._path, (files.KINETO, files.ET)))

@@ -111,9 +111,7 @@ class Recorder:
             self._begin_step()
 
     def _begin_step(self) -> None:
-        if self._others.is_any_running:
-            if _OWN_PROFILER not in self._output.notes:
-                self._output.notes.append(_OWN_PROFILER)
+        if self._is_kept_waiting():
             return
         step, is_due = self._step, self._step >= self._skip
         if not self.paths:
@@ -128,17 +126,29 @@ class Recorder:
         if not self._is_whole and (self._et or (self._kineto and self._kineto.is_running)):
             self._mark = ranges.begin(f"ProfilerStep#{step}")
 
-    def _end_step(self) -> None:
+    def _is_kept_waiting(self) -> bool:
+        if self._others.is_any_running and _OWN_PROFILER not in self._output.notes:
+            self._output.notes.append(_OWN_PROFILER)
+        return self._others.is_any_running
+
+    def _count_step(self) -> None:
         if self._is_elsewhere():
             raise RuntimeError("a step ended in another thread than it began in")
         self._drop_if_displaced()
         self._output.note_rank()
         self._end_mark()
         self._step += 1
-        kineto = self._kineto if self._kineto and self._kineto.is_running else None
-        for session in (kineto, self._et):
+        for session in (self._running_kineto, self._et):
             if session:
                 session.steps = range(session.steps.start, self._step)
+
+    @property
+    def _running_kineto(self) -> KinetoSession | None:
+        return self._kineto if self._kineto and self._kineto.is_running else None
+
+    def _end_step(self) -> None:
+        self._count_step()
+        kineto = self._running_kineto
         if self._et and len(self._et.steps) == self._steps:
             self._finish()
         elif kineto and kineto.steps.start < self._skip:
@@ -299,7 +309,7 @@ class Recorder:
         self._output.note_rank()
         if self._others.is_any_running:
             self._output.notes[:] = [_OWN_PROFILER]
-        kineto = self._kineto if self._kineto and self._kineto.is_running else None
+        kineto = self._running_kineto
         et, is_mid_step = self._et, self._mark is not None
         self._stop(wait_for_device)
         is_launcher = (

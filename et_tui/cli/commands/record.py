@@ -22,15 +22,32 @@ _WORD = click.Path(readable=False)  # Any word passes, and the shell offers file
     metavar="FOLDER",
     help="Where the traces go: ./trace.",
 )
-@click.option("--steps", type=click.IntRange(1), default=5, metavar="N", help="Steps to record: 5.")
 @click.option(
-    "--skip", type=click.IntRange(0), default=2, metavar="N", help="Steps to let pass first: 2."
+    "--steps",
+    type=click.IntRange(1),
+    default=5,
+    metavar="N",
+    help="Steps, or calls of generate(), to record: 5.",
+)
+@click.option(
+    "--skip",
+    type=click.IntRange(0),
+    metavar="N",
+    help="Steps to let pass first: 2. Or calls of generate(): 1.",
+)
+@click.option(
+    "--tokens",
+    type=click.IntRange(1),
+    default=128,
+    metavar="N",
+    help="The most forward passes of generate() to time: 128.",
 )
 @click.option(
     "--step-on",
-    type=click.Choice(["optimizer", "forward", "exit"]),
-    default="optimizer",
-    help="What ends a step: optimizer.step(), a call of the model, or only the program's end.",
+    type=click.Choice(["auto", "optimizer", "inference", "forward", "exit"]),
+    default="auto",
+    help="What a step is. By default optimizer.step() ends one, or with no optimizer, a forward "
+    "pass of the model.",
 )
 @click.option("--together", is_flag=True, help="Record both traces in the same steps.")
 @click.option("--stacks", is_flag=True, help="Add Python frames and modules; slows the host.")
@@ -51,7 +68,7 @@ def command(
     Examples:
       et-tui record -- train.py --epochs 1
       et-tui record -o ddp --stop -- torchrun --nproc-per-node 8 train.py
-      et-tui record --step-on forward -- ~/env/bin/python serve.py
+      et-tui record -- ~/env/bin/python generate.py
     """
     from et_engine.recording.launch import recording_in, run_recorded
 
@@ -70,7 +87,7 @@ def command(
         if not run.status:
             raise TraceError(
                 "Nothing was recorded: the program took no step.",
-                "Pass --step-on forward (inference) or --step-on exit (all of it).",
+                "Pass --step-on inference (it has an optimizer, unused) or --step-on exit (all).",
             )
         warn("The program failed before anything was recorded.")
     if out.as_json:

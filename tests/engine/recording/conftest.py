@@ -28,7 +28,7 @@ for number, name in ((1, "out"), (2, "err")):
     os.dup2(os.open(name, os.O_WRONLY | os.O_CREAT | os.O_APPEND), number)
 if options is not None:
     from et_engine.recording.automatic import arm
-    arm(**{"step_on": "optimizer", "stop": False, "silence": None, "replace": False, **options})
+    arm(**{"step_on": "auto", "stop": False, "silence": None, "replace": False, **options})
 exec(program, {})
 """
 
@@ -48,8 +48,8 @@ def program(tmp_path, monkeypatch):
     context = multiprocessing.get_context("forkserver")
     context.set_forkserver_preload(["torch", "torch._dynamo", "torch._inductor.config"])
 
-    def run(text, armed=True, **options):
-        given = {"folder": str(tmp_path), "program": PRELUDE + text}
+    def run(text, armed=True, prelude=PRELUDE, **options):
+        given = {"folder": str(tmp_path), "program": prelude + text}
         given["options"] = options if armed else None
         process = context.Process(target=runpy.run_path, args=(str(tmp_path / "main.py"), given))
         process.start()

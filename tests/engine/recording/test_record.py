@@ -152,7 +152,7 @@ def test_the_users_own_sitecustomize_still_runs_and_no_steps_is_an_error(script,
     script.with_name("sitecustomize.py").write_text("open('customized', 'w')")
     monkeypatch.setenv("PYTHONPATH", str(script.parent))
     result = run("record", "--", "-c", "pass")
-    assert (result.exit_code, "--step-on forward" in result.stderr) == (2, True)
+    assert (result.exit_code, "--step-on exit" in result.stderr) == (2, True)
     assert script.with_name("customized").exists()
 
 
