@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test lint bench
+.PHONY: demo test lint bench gpu-check
 
 demo: .venv/ready
 	$(BIN)/et-tui demo
@@ -17,6 +17,10 @@ lint: .venv/ready
 
 bench: .venv/ready
 	$(BIN)/python -m benchmarks.run
+
+# A venv that is there is used as it is, so that this needs no network.
+gpu-check: $(if $(wildcard $(BIN)/python),,.venv/ready)
+	$(BIN)/python -m checks.gpu
 
 .venv/ready: pyproject.toml requirements-dev.txt
 	$(PYTHON) -m venv .venv

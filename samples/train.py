@@ -108,7 +108,7 @@ def ddp(rank: int) -> Step:
 class Trainer:
     """A language model in bfloat16 on a GPU, with the faults that a first draft tends to have."""
 
-    WORDS, WIDTH, BATCH, LENGTH = 16384, 1024, 32, 1024
+    WORDS, WIDTH, BATCH, LENGTH = 8192, 1024, 8, 1024
 
     def __init__(self) -> None:
         self.model = Transformer(self.WORDS, self.WIDTH, heads=16, layers=3).cuda()
@@ -156,5 +156,5 @@ class Trainer:
 
 
 def gpu() -> Step:
-    """Needs a CUDA device. It has not been run yet, so there is no GPU sample."""
+    """Needs a CUDA device. `make gpu-check` records it."""
     return Trainer().step

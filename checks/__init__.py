@@ -1,0 +1,1 @@
+"""Checks of et-tui against programs whose behaviour is known. See docs/gpu-check.md."""
