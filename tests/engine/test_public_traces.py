@@ -21,7 +21,7 @@ def test_counts_and_threads_equal_the_census(shared):
         (rank,) = [r for r in job.ranks if job.recordings[r][0].main.part.member == member]
         trace, scope = job.trace(rank), Scope(rank=rank)
         found = counts(trace, scope) | {"kind": trace.kind}
-        found["steps"] = len(trace.steps.filter(rank=rank))
+        found["steps"] = len(trace.steps.filter(rank=rank, found_by="ProfilerStep"))
         found["threads"] = [
             {"pid": int(pid), "tid": int(tid), "root": root}
             for pid, tid, root in threads(trace, scope).select("pid", "tid", "root").rows()
