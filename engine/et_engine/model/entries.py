@@ -12,10 +12,10 @@ import zstandard
 
 from et_engine.arrays.types import Ints
 from et_engine.base import limits
+from et_engine.base.raw_json import raw_entries
 
 T = TypeVar("T")
 
-raw_entries = msgspec.json.Decoder(list[msgspec.Raw]).decode
 """The text of each entry of a JSON array."""
 _FIELDS = msgspec.json.Decoder(dict[str, Any])
 

@@ -6,7 +6,8 @@ from contextlib import suppress
 import msgspec
 
 from et_engine.arrays.types import Ints
-from et_engine.model.entries import Entries, raw_entries
+from et_engine.base.raw_json import raw_entries
+from et_engine.model.entries import Entries
 
 _LONGEST = 100  # Bytes. A longer value is no thread id or scope.
 _NULL = msgspec.Raw(b"null")

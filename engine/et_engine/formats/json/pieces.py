@@ -14,7 +14,7 @@ import zstandard
 
 from et_engine.base import limits
 from et_engine.base.errors import TraceError
-from et_engine.model.entries import raw_entries
+from et_engine.base.raw_json import raw_entries
 
 T = TypeVar("T")
 B = TypeVar("B")

@@ -8,11 +8,11 @@ import numpy as np
 
 from et_engine.arrays.types import Ints
 from et_engine.base.lazy import pl
+from et_engine.base.raw_json import raw_entries
 from et_engine.build.events import Events, Label
 from et_engine.formats.json.batches import batches
 from et_engine.formats.json.stream import Document
 from et_engine.formats.kineto.batch import DECODER, FLOW, Key, batch_of
-from et_engine.model.entries import raw_entries
 
 NO_TIME = -(1 << 62)
 """Stands for a `ts` that is absent or is not a number."""
