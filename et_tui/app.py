@@ -40,8 +40,16 @@ def load_traces(
     """Read the files, off the screen's thread. The result makes the main screen."""
     from et_engine.analysis.ranks.digest import digest_of
     from et_engine.job.opening import open_job
+    from et_engine.job.treeless import NoTree
 
-    job = open_job(paths, strict=strict, options=options, progress=progress, digest=digest_of)
+    try:
+        job = open_job(paths, strict=strict, options=options, progress=progress, digest=digest_of)
+    except NoTree as error:
+        from et_tui.console.options import Request
+        from et_tui.subjects.openers import opener_for
+
+        request = Request(tuple(error.found.paths), scope, strict, options=options)
+        return opener_for(error).load(error.found, request, progress)
     from et_tui.explorer import opening  # Only now: Polars was imported while others read.
 
     return opening.load(job, scope)

@@ -30,6 +30,10 @@ class Format(ABC):
     say which files deeper in a folder to mention, and which unreadable ones were meant as ranks."""
     reads_document = False
     """Whether `recognises` takes `Content.document`. That uses up bytes, so it is asked last."""
+    instead = ""
+    """With no tree: what to run, for the error of a command that needs one."""
+    lies_beside_traces = False
+    """With no tree: whether its files belong among traces, and are passed over with no warning."""
 
     @abstractmethod
     def resembles(self, head: bytes) -> bool:

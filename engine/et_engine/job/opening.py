@@ -8,7 +8,7 @@ from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from et_engine.base.errors import WHAT_WE_READ, NotRecorded, TraceError
+from et_engine.base.errors import WHAT_WE_READ, TraceError
 from et_engine.base.problems import Problem, ProblemKind
 from et_engine.base.progress import Progress, silent
 from et_engine.base.reading_options import AS_RECORDED, ReadingOptions
@@ -21,6 +21,7 @@ from et_engine.job.job import Job
 from et_engine.job.reading import MakeDigest, read_all
 from et_engine.job.serving import number_replicas, without_front_ends
 from et_engine.job.sources import Source
+from et_engine.job.treeless import NoTree, Treeless
 from et_engine.store import cache
 
 if TYPE_CHECKING:
@@ -52,11 +53,14 @@ def open_job(
     sources, captures = found.runs, found.captures
     if not sources:
         first = found.without_tree[0]
-        what = format_named(first.part.format).description
-        raise NotRecorded(f"{first.label} is {what}, which has no call tree.", WHAT_WE_READ)
-    if found.without_tree:
-        labels = some([source.label for source in found.without_tree])
-        warnings.append(f"Left out, for having no call tree: {labels}.")
+        its = format_named(first.part.format)
+        text = f"{first.label} is {its.description}, which has no call tree."
+        error = NoTree(text, its.instead or WHAT_WE_READ)
+        error.found = Treeless(inputs, found.without_tree, warnings)
+        raise error
+    strays = [s for s in found.without_tree if not format_named(s.part.format).lies_beside_traces]
+    if strays:
+        warnings.append(f"Left out, for having no call tree: {some([s.label for s in strays])}.")
     if strict and found.unreadable:
         raise TraceError(f"Strict reading refuses the job: {found.unreadable[0]}")
     cache.trim(frozenset(source.indexed.location for source in sources + captures))

@@ -2,6 +2,7 @@ import sys
 
 import click
 
+from et_engine.workers import tuning
 from et_tui.console.options import Request, reads_traces, reports
 from et_tui.console.output import Output
 
@@ -29,9 +30,7 @@ def command(request: Request, out: Output) -> None:
 def show(request: Request, out: Output) -> None:
     """Open the app, or print the summary where there can be none."""
     if out.as_json or not sys.stdout.isatty():
-        from et_tui.subjects.summary.command import summarise
-
-        return summarise(request, out)
+        return _print(request, out)
     from et_tui.app import run
 
     sys.exit(
@@ -43,3 +42,15 @@ def show(request: Request, out: Output) -> None:
             options=request.options,
         )
     )
+
+
+def _print(request: Request, out: Output) -> None:
+    tuning.import_numpy()
+    from et_engine.job.treeless import NoTree
+    from et_tui.subjects.openers import opener_for
+    from et_tui.subjects.summary.command import summarise
+
+    try:
+        summarise(request, out)
+    except NoTree as error:
+        opener_for(error).report(error.found, request, out)

@@ -1,0 +1,23 @@
+"""Inputs that hold no call tree, such as memory snapshots and flight recorder dumps."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from et_engine.base.errors import NotRecorded
+from et_engine.job.sources import Source
+
+
+@dataclass(frozen=True)
+class Treeless:
+    """What was read in place of a job."""
+
+    paths: list[Path]
+    sources: list[Source]
+    """They may be of several formats."""
+    warnings: list[str]
+
+
+class NoTree(NotRecorded):
+    """None of the inputs has a call tree. A subject may know how to show what was `found`."""
+
+    found: Treeless
