@@ -16,8 +16,9 @@ Layout = Mapping[str, "Layout"]
 """The names that we give to a folder's entries, as regular expressions, and what each holds."""
 
 DIGEST = "[0-9a-f]{24}"
-_STORED: Layout = {r"\.?\w+\.json(\.\w+\.tmp)?|\.lock": {}}
-_DATA: Layout = {"bookmarks": _STORED, "runs": {DIGEST: _STORED}, r"sql-history-\d+\.txt": {}}
+_STORED: Layout = {r"\.?[\w-]+\.json(\.\w+\.tmp)?|\.lock": {}}
+_TRACE_KEY = rf"{DIGEST}|[0-9a-f]{{8}}-\d+(-rank\w+)?"
+_DATA: Layout = {"bookmarks": _STORED, "runs": {_TRACE_KEY: _STORED}, r"sql-history-\d+\.txt": {}}
 _OTHERS = stat.S_IRWXG | stat.S_IRWXO
 
 

@@ -13,7 +13,7 @@ _SOURCE_FRAME = re.compile(r"(?:.*?/)??((?:[^/]+/__init__\.py|[^/]+)\(\d+\): .*)
 _BUILT_IN = re.compile(r"<built-in method (\w+) of (\S+) object at 0x\w+>")
 _SIGNATURE = re.compile(r"[\w:]+(<|\((?!\d)).*\)$")  # Not a name with a number, as in `mm(3)`.
 _TAG = re.compile(r" #[0-9a-f]{4}$")
-_SYMBOL = re.compile(r"[A-Za-z_]\w+")
+_SYMBOL = re.compile(r"(?!(cuda|cu|hip)[A-Z])[A-Za-z_]\w+")  # Not a call of the runtime.
 _SIZE = re.compile(r"(?<=[< ])\d\d+(?=u?l?[,>])")
 _AUTOGRAD = "autograd::engine::evaluate_function: "
 _BOILERPLATE = re.compile(
