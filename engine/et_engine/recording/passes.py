@@ -110,7 +110,7 @@ def is_real_work() -> bool:
     """False while code is traced or captured, in a backward pass, and in a loader's worker."""
     return not (
         torch.compiler.is_compiling()
-        or torch.jit.is_tracing()
+        or torch._C._is_tracing()
         or _symbolic_trace._is_fx_tracing_flag
         or torch._C._len_torch_dispatch_stack()
         or torch._C._current_graph_task_id() != -1
