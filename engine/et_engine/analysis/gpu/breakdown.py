@@ -1,10 +1,11 @@
 """Split a window of the GPU's time by use, and its idle time by cause."""
 
+from __future__ import annotations
+
 from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
-import polars as pl
 
 from et_engine.analysis.gpu.device import by_device, devices_in_use
 from et_engine.analysis.gpu.queue import QueueDepth
@@ -19,6 +20,7 @@ from et_engine.analysis.gpu.work import (
 )
 from et_engine.arrays.coverage import Coverage
 from et_engine.arrays.types import Ints
+from et_engine.base.lazy import pl
 from et_engine.model.place import RankPlace
 from et_engine.model.schema import Kind
 from et_engine.model.scope import WHOLE, Scope
@@ -53,7 +55,7 @@ class GpuTime:
     delays: pl.DataFrame
     """Launch delays by size: `events` waited at least `from_ns`, and less than `to_ns`."""
 
-    def in_job(self, place: RankPlace) -> "GpuTime":
+    def in_job(self, place: RankPlace) -> GpuTime:
         """The same with the job's ids."""
         node = place.id_in_job(self.total["longest_delay_node"])
         return replace(

@@ -1,10 +1,12 @@
 """Step times, and which of them stand out."""
 
+from __future__ import annotations
+
 from collections import defaultdict
 
 import numpy as np
-import polars as pl
 
+from et_engine.base.lazy import pl
 from et_engine.model.scope import Scope
 from et_engine.model.serving import iteration_of
 from et_engine.model.trace import RankTrace

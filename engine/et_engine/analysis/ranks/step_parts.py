@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from et_engine.analysis.blocking.blocked import blocked
-from et_engine.analysis.gpu.device import gpu_work
+from et_engine.analysis.gpu.device import by_device, gpu_work
 from et_engine.arrays.coverage import Coverage
 from et_engine.arrays.types import Ints
 from et_engine.arrays.vectors import joined, runs_of
@@ -45,10 +45,8 @@ def step_rows(trace: RankTrace) -> list[tuple[Any, ...]]:
 
 def _on_devices(trace: RankTrace) -> list[list[Coverage]]:
     """For each device: when it computes; when it does that or communicates; when it is busy."""
-    col, work, waits = trace.col, gpu_work(trace, WHOLE), blocked(trace).coverage()
-    device = np.array([track.process for track in trace.table.tracks], np.int64)[col.track[work]]
-    found = []
-    for ids in (work[device == each] for each in np.unique(device)):
+    col, waits, found = trace.col, blocked(trace).coverage(), []
+    for ids in by_device(trace, gpu_work(trace, WHOLE)).values():
         compute = _covered(trace, ids[col.kind[ids] == Kind.KERNEL])
         both = _either([compute, _covered(trace, ids[col.kind[ids] == Kind.COMM]), waits])
         found.append([compute, both, _either([both, _covered(trace, ids)])])

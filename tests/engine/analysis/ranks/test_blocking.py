@@ -1,7 +1,11 @@
 """A host thread that is blocked on communication. Times are in milliseconds, worked by hand."""
 
+import subprocess
+import sys
+
 import pytest
 
+from et_engine.job.opening import open_job
 from tests import build
 from tests.build import kineto_text, run_json
 from tests.engine.analysis.ranks.jobs import MS, folder_of
@@ -149,6 +153,7 @@ def test_compute_on_one_gpu_hides_no_communication_on_another():
         step(1, 0, 100),
         kernel("gemm", 0, 80, 1),
         kernel("ncclDevKernel_AllReduce_Sum", 0, 60, 2, device=1),
+        kernel("fill", 0, 0.01, 3, device=2),  # A GPU that is only touched is in no mean.
     )
     assert figures(job(events), "compute", "comm", "idle") == [(40, 30, 30)]
 
@@ -162,3 +167,17 @@ def test_a_step_is_its_period_and_an_unfinished_one_is_in_no_mean():
     folder = job(events, events)
     assert figures(folder, "step", "compute") == [(30, 30)] * 2
     assert run_json("ranks", folder, "--step", 3)["steps"] == [3]
+
+
+def test_a_digest_needs_no_polars():
+    script = (
+        "import sys, pathlib\n"
+        "from et_engine.analysis.ranks.digest import digest_of\n"
+        "from et_engine.job.opening import open_job\n"
+        "digest_of(open_job([pathlib.Path(sys.argv[1])]).sources[0])\n"
+        "print(any(name.startswith('polars.') for name in sys.modules))"
+    )
+    path = job(*PIPELINE) / "1.json"
+    open_job([path])  # Reading these times does need it.
+    command = [sys.executable, "-c", script, path]
+    assert subprocess.check_output(command, text=True) == "False\n"
