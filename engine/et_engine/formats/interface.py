@@ -7,7 +7,7 @@ Every format's `format.py` is imported to tell what a file is, so it imports its
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from typing import TYPE_CHECKING, Any
 
 from et_engine.model.metadata import Metadata
@@ -30,6 +30,10 @@ class Format(ABC):
     say which files deeper in a folder to mention, and which unreadable ones were meant as ranks."""
     reads_document = False
     """Whether `recognises` takes `Content.document`. That uses up bytes, so it is asked last."""
+    knows_ranks = True
+    """If not, a part's rank is only its place in its file, and the job numbers on across files."""
+    how_to_add: Mapping[str, str] = {}
+    """For `validate`: its profiler's option for each of `validation.uses.USES`, if not torch's."""
     instead = ""
     """With no tree: what to run, for the error of a command that needs one."""
     lies_beside_traces = False

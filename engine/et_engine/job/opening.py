@@ -18,6 +18,7 @@ from et_engine.job.assign import add_captures, by_rank, missing_ranks, pair_up, 
 from et_engine.job.consistency import apart_in_time, not_one_job, unlike_devices
 from et_engine.job.discover import discover
 from et_engine.job.job import Job
+from et_engine.job.numbering import number_across_files
 from et_engine.job.reading import MakeDigest, read_all
 from et_engine.job.serving import number_replicas, without_front_ends
 from et_engine.job.sources import Source
@@ -70,7 +71,8 @@ def open_job(
     warnings += _unused_globs(options, sources)
     label = " + ".join(path.absolute().name for path in inputs[:2])
     label += f" + {len(inputs) - 2} more" if len(inputs) > 2 else ""
-    paired = pair_up(without_front_ends(sources, warnings), warnings)
+    sources = number_across_files(without_front_ends(sources, warnings), warnings)
+    paired = pair_up(sources, warnings)
     recordings = by_rank(number_replicas(paired, warnings), warnings)
     mains = {rank: [each.main for each in group] for rank, group in recordings.items()}
     doubts = (

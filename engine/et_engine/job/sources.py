@@ -29,6 +29,8 @@ class Source:
     part: Part
     digest: bytes | None = field(default=None, compare=False)
     """Its summary, if the process that indexed it made one."""
+    given_rank: int | None = None
+    """Its rank in the job, if its format does not know that and other files lie beside it."""
 
     @property
     def label(self) -> str:
@@ -41,6 +43,8 @@ class Source:
     @cached_property
     def rank(self) -> int | None:
         """The rank that the file states, or else that its name or folder suggests."""
+        if self.given_rank is not None:
+            return self.given_rank
         if self.part.rank is not None:
             return self.part.rank
         return None if self.is_front_end else rank_in_name(self.part.member or self.indexed.path)

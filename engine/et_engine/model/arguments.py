@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from et_engine.arrays.types import Ints
-from et_engine.model.details import OpInputs
+from et_engine.model.details import UNTYPED_TENSOR, OpInputs
 from et_engine.model.et_values import Value, as_list
 from et_engine.model.side_tables import of_et_nodes, op_inputs
 from et_engine.model.trace import RankTrace
@@ -119,7 +119,7 @@ def event_arguments(inputs: OpInputs, listed: str = "") -> list[Argument]:
             pairs = zip_longest(as_list(shape), as_list(strides))
             found.append(_list([_tensor(listed, *pair) for pair in pairs], "[...]"))
         elif isinstance(kind, str) and kind not in ("", "Scalar", "ScalarList", "GenericList"):
-            found.append(_tensor(kind, shape, strides))
+            found.append(_tensor("" if kind == UNTYPED_TENSOR else kind, shape, strides))
         else:
             found.append(Argument(value=literal or ("_" if kind else None)))
     return found

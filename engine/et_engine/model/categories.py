@@ -5,5 +5,7 @@ import re
 STEP_NAME = re.compile(r"ProfilerStep#(\d{1,9})")
 OP_CATEGORY = "cpu_op"
 KERNEL_CATEGORY = "kernel"
+GRAPH_CATEGORY = "cuda_graph"
+"""A whole graph's run, whose kernels were not recorded. Its kind is that of a kernel."""
 ANNOTATION_CATEGORY = "user_annotation"
 OVERHEAD_CATEGORY = "overhead"

@@ -18,6 +18,8 @@ T = TypeVar("T")
 
 ALLOCATION_EVENT, OUT_OF_MEMORY_EVENT = "[memory]", "[OutOfMemory]"
 """The names of the instants that have an `Allocation`."""
+UNTYPED_TENSOR = "Tensor"
+"""Among `OpInputs.types`, a tensor of which only the shape was recorded."""
 
 
 class Launch(msgspec.Struct, frozen=True, gc=False):

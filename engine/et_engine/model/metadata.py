@@ -41,6 +41,8 @@ class Metadata(msgspec.Struct, frozen=True, omit_defaults=True):
     """Whether each of the profiler's options was on, such as `with_stack`."""
     versions: dict[str, str] = {}
     """By library, such as `NCCL` or `CUDA runtime`."""
+    profiler: str = "torch.profiler"
+    """What recorded it, as a user calls that."""
     host: str | None = None
     export: str | None = None
     """What kind of export et-tui marked it as, if it wrote this file."""

@@ -10,7 +10,7 @@ import numpy as np
 
 from et_engine.arrays.types import Ints
 from et_engine.model.arguments import split_types
-from et_engine.model.details import OpInputs
+from et_engine.model.details import UNTYPED_TENSOR, OpInputs
 from et_engine.model.et_values import EtNode
 from et_engine.model.schema import Kind
 from et_engine.model.side_tables import op_inputs
@@ -132,6 +132,8 @@ def _event_value(kind: str, shape: Any, strides: Any, text: str | None) -> Any:
     if kind == "TensorList":
         pairs = zip_longest(shape, strides or ())
         return [_tensor(UNKNOWN_DTYPE, *pair) for pair in pairs] if shape else Lost(kind)
+    if kind == UNTYPED_TENSOR:
+        return _tensor(UNKNOWN_DTYPE, shape, strides)
     if kind not in ("", "Scalar", "ScalarList", "GenericList", "Int", "Double", "Bool"):
         return _tensor(_dtype(kind), shape, strides)
     value = _literal(text)

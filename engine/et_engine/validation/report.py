@@ -1,5 +1,6 @@
 """Run every check over a job, a rank at a time."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 
 import numpy as np
@@ -8,6 +9,7 @@ import polars as pl
 from et_engine.analysis.link_coverage import link_coverage
 from et_engine.base.progress import Progress, silent
 from et_engine.base.words import spell
+from et_engine.formats.registry import format_named
 from et_engine.job.across import split
 from et_engine.job.consistency import not_one_job
 from et_engine.job.job import Job
@@ -35,7 +37,9 @@ class Validation:
     its `unit` were `checked`, and its `problems`."""
     uses: pl.DataFrame
     """`use`, whether it is `available` on every rank, what it `gives`, and else the `option` of
-    torch.profiler that adds it and the ranks that it is `lacking` on, if only some."""
+    the profiler that adds it and the ranks that it is `lacking` on, if only some."""
+    profiler: str
+    """What recorded the trace, and takes those options."""
 
     @property
     def ok(self) -> bool:
@@ -95,7 +99,8 @@ def validate(job: Job, scope: Scope, progress: Progress = silent) -> Validation:
         problems=[entry.text for entry in entries if entry.fails],
         notes=[entry.text for entry in entries if not entry.fails],
         checks=pl.DataFrame(rows, schema, orient="row"),
-        uses=_uses(served),
+        uses=_uses(served, format_named(runs[0].main.part.format).how_to_add),
+        profiler=runs[0].main.part.metadata.profiler,
     )
 
 
@@ -121,12 +126,13 @@ def _add_warnings(job: Job, ledger: Ledger, stated: str | None) -> None:
             ledger.state(Check.SYNTAX, warning, fails=False)
 
 
-def _uses(served: dict[int, set[str]]) -> pl.DataFrame:
+def _uses(served: dict[int, set[str]], options: Mapping[str, str]) -> pl.DataFrame:
     rows = []
     for name, use in USES.items():
         lacking = [rank for rank in served if name not in served[rank]]
         some = spell("rank", lacking) if 0 < len(lacking) < len(served) else None
-        rows.append((name, not lacking, use.gives, use.option if lacking else None, some))
+        option = options.get(name, use.option) if lacking else None
+        rows.append((name, not lacking, use.gives, option, some))
     schema = pl.Schema(
         {"use": pl.String, "available": pl.Boolean}
         | dict.fromkeys(("gives", "option", "lacking"), pl.String)

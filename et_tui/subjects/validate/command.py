@@ -51,7 +51,7 @@ def _print(label: str, found: "Validation", out: Output) -> None:
         "Problems": found.problems,
         "Notes": found.notes,
         "Good for": [f"{use['use']:<10}{use['gives']}" for use in uses if use["available"]],
-        "To add the rest, give torch.profiler": [
+        f"To add the rest, give {found.profiler}": [
             f"{use['use']:<10}{use['option']}"
             + (f" (on {use['lacking']})" if use["lacking"] else "")
             for use in uses

@@ -241,6 +241,7 @@ def _setting(trace: RankTrace) -> dict[str, str]:
     devices = ", ".join(sorted({device.name for device in stated.devices} - {""}))
     has_gpu = any(track.is_stream for track in trace.table.tracks)
     setting = {
+        "profiler": stated.profiler if is_profile else None,
         "device": (devices if has_gpu else "CPU") if is_profile else None,
         "world size": stated.world_size or (1 if is_profile else None),
         "rank": stated.rank,

@@ -2,6 +2,7 @@
 
 from et_engine.model.categories import (
     ANNOTATION_CATEGORY,
+    GRAPH_CATEGORY,
     KERNEL_CATEGORY,
     OP_CATEGORY,
     OVERHEAD_CATEGORY,
@@ -21,6 +22,7 @@ _KINDS = {
     OP_CATEGORY: Kind.OP,
     "hpu_op": Kind.OP,
     ANNOTATION_CATEGORY: Kind.ANNOTATION,
+    GRAPH_CATEGORY: Kind.KERNEL,
     "gpu_memcpy": Kind.MEMCPY,
     "gpu_memset": Kind.MEMSET,
     "cuda_sync": Kind.WAIT,
