@@ -8,9 +8,9 @@ from et_engine.formats.archives import CHECKPOINT
 _TRACE_START = rb'\s*\{\s*"schema(Version)?"'
 _LOOKALIKES = {
     rb"\s*\Z": "is empty.",
-    rb"NVIDIA Tegra Profiler Report|NVIDIA Nsight|QDSTRM": "is an Nsight Systems report.",
+    rb"NVIDIA Nsight|QDSTRM": "is a raw Nsight Systems capture: make a report with QdstrmImporter.",
     rb"NVR\0": "is an Nsight Compute report.",
-    rb"SQLite format 3": "is an SQLite database, such as Nsight Systems and rocprof export.",
+    rb"SQLite format 3": "is an SQLite database, but no export of Nsight Systems.",
     rb"\x80[\x02-\x05].*(segments|device_traces)": "is a PyTorch memory snapshot.",
     rb"\x80[\x02-\x05]": "is a Python pickle, such as a memory snapshot or a checkpoint.",
     rb".{12,40}brain\.Event:": "is a TensorBoard event file.",

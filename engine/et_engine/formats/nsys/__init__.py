@@ -1,0 +1,1 @@
+"""Nsight Systems reports, through their SQLite export."""
