@@ -64,7 +64,7 @@ def _sources(
     folders = {path for path in inputs if path.is_dir()}
     for depth in range(_FOLDER_DEPTH):  # The traces nearest the top; deeper ones are another run's.
         files = {
-            path: _files_in(path, depth) if path in folders else [path]
+            path: files_in(path, depth) if path in folders else [path]
             for path, sources in found.items()
             if (path in folders or depth == 0) and not _has_run(sources)
         }
@@ -132,14 +132,14 @@ def _captures(
     have = {source.indexed.path.absolute() for source in sources}
     folders = [folder for path in inputs if (folder := path / _CAPTURES).is_dir()]
     files = [
-        file for folder in folders for file in _files_in(folder, 0) if file.absolute() not in have
+        file for folder in folders for file in files_in(folder, 0) if file.absolute() not in have
     ]
     readings = read(files).values()
     warnings += _say_left_out([each.message for each in readings if isinstance(each, TraceError)])
     return [source for each in readings if isinstance(each, list) for source in each]
 
 
-def _files_in(folder: Path, depth: int) -> list[Path]:
+def files_in(folder: Path, depth: int) -> list[Path]:
     """The files that lie `depth` folders below `folder`, hidden ones aside, in natural order."""
     found = folder.glob("/".join(["[!.]*"] * (depth + 1)))
     files = list(itertools.islice((p for p in found if p.is_file()), limits.MEMBERS + 1))

@@ -44,6 +44,8 @@ class Job:
         self.label, self.recordings, self.ranks = label, recordings, list(recordings)
         self.unreadable = unreadable
         """Why each file that was meant as a trace, and is too damaged to open, was left out."""
+        self.without_tree: list[Source] = []
+        """What else was found among the traces, such as flight recorder dumps."""
         parts = [each.main.part for group in recordings.values() for each in group]
         self.options = recordings[self.ranks[0]][0].main.indexed.options
         self.size = sum(part.size for part in parts)

@@ -85,7 +85,9 @@ def open_job(
     # One file of a larger job is what was asked for. Among several, a gap is news.
     if len(recordings) > 1 and (gaps := missing_ranks(recordings))[0]:
         warnings.append(say_missing(*gaps))
-    return Job(label, recordings, warnings, found.unreadable)
+    job = Job(label, recordings, warnings, found.unreadable)
+    job.without_tree = found.without_tree
+    return job
 
 
 def _unused_globs(options: ReadingOptions, sources: list[Source]) -> list[str]:

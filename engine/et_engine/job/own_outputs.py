@@ -13,6 +13,7 @@ _SUFFIXES = (
     *(".md", ".html", ".htm", ".csv", ".parquet", ".dot", ".gv", ".graphml"),
     *(".folded", ".collapsed", ".py", ".dat"),
 )
+_LEFT_BY_A_HANG = (".stacks.txt", ".flight.json")
 _OPENING = re.compile(rb"digraph |# |(?i:<!doctype html)|PAR1|[^\n]*;[^\n]* \d+\n")
 """A graph, a report, a table or collapsed stacks, under any other name."""
 _HEAD_BYTES = 1 << 16
@@ -23,7 +24,7 @@ def is_own_output(path: Path) -> bool:
     with suppress(OSError, zipfile.BadZipFile):
         if not path.is_file():
             return False
-        if path.suffix.lower() in _SUFFIXES:
+        if path.suffix.lower() in _SUFFIXES or path.name.endswith(_LEFT_BY_A_HANG):
             return True
         with path.open("rb") as file:
             if _OPENING.match(file.read(_HEAD_BYTES)):

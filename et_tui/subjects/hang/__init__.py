@@ -1,0 +1,1 @@
+"""A hung job: who waits for whom, from flight recorder dumps."""
