@@ -29,6 +29,7 @@ _OTHER_VIEWS = {
     "RanksPane": "In Ranks",
     "HeatMap": "In Ranks",
     "DiffScreen": "In a diff",
+    "HangView": "In Hang",
     "SavedPathScreen": "In a saved critical path",
     "Help": None,
 }
