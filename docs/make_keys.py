@@ -31,6 +31,9 @@ _OTHER_VIEWS = {
     "DiffScreen": "In a diff",
     "HangView": "In Hang",
     "SavedPathScreen": "In a saved critical path",
+    **dict.fromkeys(("SnapshotScreen", "MomentChart"), "In a memory snapshot"),
+    "LiveFlame": "In a snapshot's Flame",
+    "SegmentRows": "In a snapshot's Segments",
     "Help": None,
 }
 

@@ -3,9 +3,11 @@
 from collections.abc import Callable
 from dataclasses import replace
 
+from et_engine.analysis.memory.failed_rank import in_failed_rank
 from et_engine.arrays.types import NONE
 from et_engine.job.across import one_rank
 from et_engine.job.job import Job
+from et_engine.model.details import OUT_OF_MEMORY_EVENT
 from et_engine.model.scope import Scope
 from et_engine.model.trace import RankTrace
 from et_tui.explorer.extend import features
@@ -16,7 +18,7 @@ from et_tui.toolkit.shell import Shell
 
 def load(job: Job, scope: Scope) -> Callable[[Shell], Explorer]:
     """Do the slow part of opening, off the screen's thread. The result makes the screen."""
-    trace, own = one_rank(job, scope)
+    trace, own = one_rank(job, in_failed_rank(job, scope))
     features()
     return lambda shell: explore(shell, job, trace, own)
 
@@ -24,6 +26,7 @@ def load(job: Job, scope: Scope) -> Callable[[Shell], Explorer]:
 def explore(shell: Shell, job: Job, trace: RankTrace, scope: Scope) -> Explorer:
     """The main screen: on the node or the part that `scope` names, else on a typical step.
 
+    A rank that ran out of memory opens whole, so that the verdict says so.
     `trace` is one rank of `job`, and `scope` holds that rank's own ids.
     """
     scope = replace(scope, rank=trace.rank)
@@ -34,7 +37,7 @@ def explore(shell: Shell, job: Job, trace: RankTrace, scope: Scope) -> Explorer:
         state.scope = Scope(rank=trace.rank, step=None if step == NONE else step)
         state.reach(scope.node)
     else:
-        if scope == state.scope:
+        if scope == state.scope and OUT_OF_MEMORY_EVENT not in trace.names:
             scope = replace(scope, step=_typical_step(trace))
         state.set_scope(scope, remember=False)
     return Explorer(state)

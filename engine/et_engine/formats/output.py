@@ -14,6 +14,7 @@ from et_engine.arrays.types import Ints
 from et_engine.base.progress import Progress
 from et_engine.base.reading_options import ReadingOptions
 from et_engine.build.tree import BuiltPart, Put
+from et_engine.model.details import ALLOCATION_EVENT, OUT_OF_MEMORY_EVENT
 from et_engine.model.entries import Entries
 from et_engine.store.index import IndexWriter, Part, Section
 from et_engine.store.tables import EntryWriter
@@ -69,6 +70,8 @@ class PartWriter:
         digest = b"".join(struct.pack("<I", self._crcs[key]) for key in sorted(self._crcs))
         part.identity = hashlib.blake2b(digest, digest_size=12).hexdigest()
         part.comm_globs = sorted(self.put.used_globs)
+        part.has_allocations = ALLOCATION_EVENT in built.names
+        part.has_failed_allocations = OUT_OF_MEMORY_EVENT in built.names
         part.sections = self._sections | self._finish_text()[1]
         part.header = msgspec.Raw(json.dumps(self._header).encode())
         self._sections, self._crcs = {}, {}

@@ -145,6 +145,13 @@ def files_in(folder: Path, depth: int) -> list[Path]:
     files = list(itertools.islice((p for p in found if p.is_file()), limits.MEMBERS + 1))
     if len(files) > limits.MEMBERS:
         raise TraceError(f"{folder} holds more than {limits.MEMBERS:,} files.")
+    # `record` saves these beside a rank's trace, whose commands need neither read nor trust them.
+    traced = {
+        path.with_name(path.name.replace(".kineto.", ".snapshot."))
+        for path in files
+        if ".kineto." in path.name
+    }
+    files = [path for path in files if path not in traced]
     return sorted(files, key=lambda path: re.sub(r"\d+", lambda n: n[0].zfill(20), str(path)))
 
 

@@ -6,6 +6,7 @@ import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
+from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
 from weakref import WeakValueDictionary
 
@@ -118,6 +119,11 @@ class Job:
         if rank not in self.files:
             raise no_such_rank(self.label, rank, self.ranks)
         return self.files[rank]
+
+    def source_folders(self, rank: int) -> tuple[Path, ...]:
+        """A script often lies beside its trace, or one folder up."""
+        folder = self.recordings[rank][0].main.indexed.path.absolute().parent
+        return folder, folder.parent
 
     def alone(self, rank: int) -> Job:
         """A job of this one rank, whose ids count from 0."""

@@ -57,7 +57,7 @@ def open_job(
         its = format_named(first.part.format)
         text = f"{first.label} is {its.description}, which has no call tree."
         error = NoTree(text, its.instead or WHAT_WE_READ)
-        error.found = Treeless(inputs, found.without_tree, warnings)
+        error.found = Treeless(inputs, found.without_tree, warnings, found.unreadable)
         raise error
     strays = [s for s in found.without_tree if not format_named(s.part.format).lies_beside_traces]
     if strays:

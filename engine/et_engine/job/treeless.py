@@ -1,6 +1,6 @@
 """Inputs that hold no call tree, such as memory snapshots and flight recorder dumps."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from et_engine.base.errors import NotRecorded
@@ -15,6 +15,8 @@ class Treeless:
     sources: list[Source]
     """They may be of several formats."""
     warnings: list[str]
+    unreadable: list[str] = field(default_factory=list)
+    """Why each file that is too damaged to open was left out."""
 
 
 class NoTree(NotRecorded):

@@ -78,6 +78,9 @@ class Part(msgspec.Struct, kw_only=True):
     problems: list[Problem] = []
     comm_globs: list[str] = []
     """Those of the reading options that fit any of its device events."""
+    has_allocations: bool = False
+    has_failed_allocations: bool = False
+    """These spare a job's ranks from being opened to look for memory events."""
     sections: dict[str, Section] = {}
 
 

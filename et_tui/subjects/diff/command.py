@@ -1,7 +1,7 @@
 import math
 import sys
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, nullcontext
+from contextlib import ExitStack, contextmanager, nullcontext
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -20,11 +20,13 @@ from et_engine.analysis.diff import (
     tallies,
     unlike,
 )
+from et_engine.analysis.diff.memory import change_in_traces
 from et_engine.analysis.diff.opening import open_sides, warnings_of
 from et_engine.base.errors import TraceError
 from et_engine.base.privacy import frame_without_home, shareable
 from et_engine.base.progress import Progress
 from et_engine.base.reading_options import ReadingOptions
+from et_engine.job.treeless import NoTree
 from et_engine.model.scope import Scope
 from et_engine.workers.cluster import cluster_executor
 from et_tui.console.options import (
@@ -37,6 +39,7 @@ from et_tui.console.options import (
 )
 from et_tui.console.output import Output, warn
 from et_tui.console.progress import progress_bar
+from et_tui.subjects.diff import memory as diff_memory
 from et_tui.subjects.diff import text as diff_text
 
 _OVERVIEW = ("op", "kernel", "path")
@@ -53,6 +56,12 @@ _OVERVIEW_ROWS, _ROWS = 8, 20
     type=float,
     metavar="PERCENT",
     help="Exit 1 if the step got over this much slower, 2 if unknown. Prints Markdown.",
+)
+@click.option(
+    "--fail-memory-above",
+    type=float,
+    metavar="PERCENT",
+    help="The same for the peak of memory, in traces or snapshots.",
 )
 @scope_options
 @click.option("--rank-b", type=int, metavar="N", help="B's rank, if not that of --rank.")
@@ -71,6 +80,7 @@ def command(
     by: str | None,
     top: int | None,
     fail_above: float | None,
+    fail_memory_above: float | None,
     scope: Scope,
     strict: bool,
     options: ReadingOptions,
@@ -91,6 +101,7 @@ def command(
       et-tui diff before.json.gz after.json.gz
       et-tui diff before.json.gz after.json.gz --by kernel --text
       et-tui diff before.json.gz after.json.gz --fail-above 5 > comment.md
+      et-tui diff before.pickle after.pickle --fail-memory-above 5
       et-tui diff traces/ --rank 0 --rank-b 1
     """
     other = {key.removesuffix("_b"): value for key, value in of_b.items() if value is not None}
@@ -98,35 +109,54 @@ def command(
         raise click.UsageError("Give a second trace, or --step-b, --rank-b or --node-b.")
     if [markdown, text, not out.as_text].count(True) > 1:
         raise click.UsageError("Give only one of --markdown, --text, --json and --csv.")
-    if fail_above is not None and not math.isfinite(fail_above):
-        raise click.UsageError("--fail-above needs a number.")
+    limits = {"--fail-above": fail_above, "--fail-memory-above": fail_memory_above}
+    for flag, limit in limits.items():
+        if limit is not None and not math.isfinite(limit):
+            raise click.UsageError(f"{flag} needs a number.")
+    is_gate = any(limit is not None for limit in limits.values())
     paths, scopes = (a, b or a), (scope, replace(scope, **other))
-    markdown |= fail_above is not None and out.as_text and not text
+    markdown |= is_gate and out.as_text and not text
     ways = [by or "op"] if by or not out.as_text else _OVERVIEW
     with (
-        _errors_in_markdown(out) if markdown and fail_above is not None else nullcontext(),
+        ExitStack() as leaving,  # A failed gate is no failure to read.
+        _errors_in_markdown(out) if markdown and is_gate else nullcontext(),
         nullcontext() if scheduler is None else cluster_executor(scheduler) as cluster,
     ):
         opened = partial(open_sides, paths, scopes, strict, cluster, options=options)
-        if out.as_text and sys.stdout.isatty() and not (markdown or text):
-            sys.exit(_show_screen(f"{a.name} → {(b or a).name}", opened, by, out))
-        with progress_bar() as progress:
-            sides = opened(progress)
+        try:
+            if out.as_text and sys.stdout.isatty() and not (markdown or text):
+                sys.exit(_show_screen(f"{a.name} → {(b or a).name}", opened, by, out))
+            with progress_bar() as progress:
+                sides = opened(progress)
+        except NoTree as error:
+            if fail_above is not None:
+                raise TraceError(f"--fail-above cannot judge: {error.message}", error.fix) from None
+            peaks = diff_memory.change_in_snapshots(paths, scopes, strict, markdown)
+            diff_memory.print_snapshots(peaks, fail_memory_above, top, markdown, out)
+            leaving.callback(diff_memory.enforce, peaks, fail_memory_above)
+            return
         hosts = sides[0].job.hosts | sides[1].job.hosts if markdown and not keep_header else None
         try:
             for side in sides:
                 with progress_bar() as progress:
                     tallies(side, ways, progress)
+            peaks = change_in_traces(*sides)
         finally:  # A warning may explain an error.
             for warning in warnings_of(*sides):  # A CI job may post these with the comment.
                 warn(warning if hosts is None else shareable(warning, hosts))
     doubts = [] if fail_above is None else cannot_judge(*sides)
     failed = None if doubts else fail_above is not None and _is_slower(*sides, fail_above)
     if not out.as_text:
-        _print_data(*sides, by or "op", top, failed, doubts, out)
+        memory = diff_memory.as_json(peaks, fail_memory_above, top)
+        _print_data(*sides, by or "op", top, failed, doubts, memory, out)
     else:
         gate = "" if fail_above is None else _gate_line(failed, doubts, fail_above)
-        _print_report(*sides, by, top, gate, markdown, hosts, out)
+        memory_lines = [
+            diff_memory.headline(peaks),
+            diff_memory.gate_line(peaks, fail_memory_above),
+        ]
+        _print_report(*sides, by, top, gate, memory_lines, markdown, hosts, out)
+        diff_memory.print_sites(peaks, top, markdown, out)
     if doubts:
         raise TraceError(
             f"--fail-above cannot judge: {'; '.join(doubts)}.",
@@ -134,6 +164,8 @@ def command(
         )
     if failed:
         click.echo(f"et-tui: {diff_text.headline(*sides)} The limit is {fail_above:g}%.", err=True)
+    diff_memory.enforce(peaks, fail_memory_above)
+    if failed:
         sys.exit(1)
 
 
@@ -170,7 +202,14 @@ def _gate_line(failed: bool | None, doubts: list[str], percent: float) -> str:
 
 
 def _print_data(
-    a: Side, b: Side, by: str, top: int | None, failed: bool | None, doubts: list[str], out: Output
+    a: Side,
+    b: Side,
+    by: str,
+    top: int | None,
+    failed: bool | None,
+    doubts: list[str],
+    memory: dict[str, Any] | None,
+    out: Output,
 ) -> None:
     rows, change = changes(a, b, by), step_change(a, b)
     out.rows(
@@ -183,8 +222,9 @@ def _print_data(
         b={"label": b.describe(), "steps": b.steady_steps},
         notes=left_out(a, b),
         by=by,
-        failed=failed,
-        cannot_judge=doubts,
+        memory=memory,
+        failed=diff_memory.either_failed(failed, memory),
+        cannot_judge=doubts + (memory["cannot_judge"] if memory else []),
     )
 
 
@@ -194,6 +234,7 @@ def _print_report(
     by: str | None,
     top: int | None,
     gate: str,
+    memory_lines: list[str],
     markdown: bool,
     hosts: set[str] | None,
     out: Output,
@@ -202,6 +243,7 @@ def _print_report(
     caution = diff_text.caution(a, b)
     lead = [caution, diff_text.headline(a, b)]
     bold = [line for line in ([gate, *lead] if cannot_judge(a, b) else [*lead, gate]) if line]
+    bold += filter(None, memory_lines)
     plain = [f"A: {a.describe()}", f"B: {b.describe()}", *left_out(a, b)]
     if hosts is not None:
         bold = [shareable(line) for line in bold]

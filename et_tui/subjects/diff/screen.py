@@ -18,6 +18,7 @@ from et_engine.analysis.diff import (
     step_change,
     tallies,
 )
+from et_engine.analysis.diff.memory import change_in_traces
 from et_engine.analysis.diff.opening import warnings_of
 from et_engine.base.errors import TraceError
 from et_engine.base.progress import Progress, silent
@@ -25,6 +26,7 @@ from et_engine.browse.search import names_containing
 from et_engine.model.scope import Scope
 from et_tui.explorer.opening import load
 from et_tui.subjects.diff import text as diff_text
+from et_tui.subjects.diff.memory import headline as memory_headline
 from et_tui.toolkit import theme
 from et_tui.toolkit.keys import Command, key
 from et_tui.toolkit.shell import Shell
@@ -69,6 +71,7 @@ def diff_screen(
     """Do the slow part, off the screen's thread. The result makes the screen."""
     for side in (a, b):
         tallies(side, [by] if by else [level.by for level in _OPENING_WEIGHTS], progress)
+    change_in_traces(a, b)
     level = _DiffLevel(by) if by else _most_telling(a, b)
     return lambda shell: DiffScreen(shell, a, b, level)
 
@@ -170,6 +173,7 @@ class DiffScreen(View):
         self._sentences: list[tuple[str, Style]] = [
             (diff_text.caution(*sides), theme.WARNING),
             (diff_text.headline(*sides), style),
+            (memory_headline(change_in_traces(a, b)), theme.BOLD),
             (f"A: {a.describe()}", theme.PLAIN),
             (f"B: {b.describe()}", theme.PLAIN),
             (" ".join(left_out(*sides)), theme.DIM),

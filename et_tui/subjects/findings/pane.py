@@ -1,6 +1,7 @@
 """The verdict under the header, and the Findings tab."""
 
 from collections.abc import Sequence
+from pathlib import Path
 from typing import Any
 
 from et_engine.analysis.findings import Diagnosis, Verdict, diagnose
@@ -100,6 +101,7 @@ class _List(Rows):
         cost = f"{units.duration(finding['cost_ns']):>8} "
         if width >= _ROOM_FOR_SHARE:
             cost += f"{units.share(finding['share']):>4} "
+        cost = cost if finding["cost_ns"] else "memory ".rjust(len(cost))
         return f"{cost} {finding['title']}"
 
     def _row(self, at: int, width: int) -> Line:
@@ -148,7 +150,7 @@ class FindingsPane(AnalysisPane[Diagnosis]):
     def task(self) -> Task[Diagnosis]:
         """The rank's own findings come first, and the straggler once the ranks are compared."""
         state = self.state
-        own = state.analysis(_rank_diagnosis)
+        own = state.analysis(_rank_diagnosis, state.job.source_folders(state.rank))
         if own.value is None or not has_ranks(state) or state.own(Survey).task.value is None:
             return own
         whole = self.shell.compute(job_diagnosis, state.job, scope_in_job(state.trace, state.scope))
@@ -170,8 +172,8 @@ class FindingsPane(AnalysisPane[Diagnosis]):
         return self._latest if self._working else self.result
 
 
-def _rank_diagnosis(trace: RankTrace, scope: Scope) -> Diagnosis:
-    found = diagnose(trace, scope)
+def _rank_diagnosis(trace: RankTrace, scope: Scope, folders: Sequence[Path]) -> Diagnosis:
+    found = diagnose(trace, scope, folders)
     return found._replace(findings=trace.place.in_job(found.findings))
 
 

@@ -22,6 +22,7 @@ def print_verdict(out: Output, verdict: "Verdict", ranks: list[int]) -> None:
 def print_findings(out: Output, findings: "pl.DataFrame") -> None:
     for row in findings.iter_rows(named=True):
         cost = f"{units.duration(row['cost_ns']):>8} {units.share(row['share']):>5}  "
+        cost = cost if row["cost_ns"] else "memory  ".rjust(len(cost))
         out.line()
         out.paragraph(row["title"], cost, bold=True)
         out.paragraph(f"{row['evidence']} See --node={row['node']}.", " " * len(cost))

@@ -22,17 +22,17 @@ from et_tui.explorer.extend import Feature, Field, Lane
 from et_tui.explorer.pane import AnalysisPane
 from et_tui.explorer.state import State
 from et_tui.subjects.memory import text as memory_text
+from et_tui.subjects.memory.chart import AXIS, chart
 from et_tui.toolkit import theme
 from et_tui.toolkit.keys import key
 from et_tui.toolkit.tasks import Task
 from et_tui.toolkit.widgets import bars
-from et_tui.toolkit.widgets.lines import Line, Span, joined, paragraph, wrap
+from et_tui.toolkit.widgets.lines import Line, paragraph, wrap
 from et_tui.toolkit.widgets.prompt import Choice
 from et_tui.toolkit.widgets.table import Row, Table
 
 feature = Feature()
 
-_AXIS = 10  # Cells left of the chart.
 _STEPS = "step"
 
 
@@ -171,26 +171,16 @@ def _summary(found: MemoryUse, width: int) -> list[Line]:
     first, *rest = wrap(" · ".join([head, *filter(None, notes)]), width - 2)
     lines: list[Line] = [[" ", (first[: len(head)], theme.BOLD), first[len(head) :]]]
     lines += [[" ", line] for line in rest]
+    lines += paragraph(memory_text.split_line(found.split), width, theme.DIM)
     lines += paragraph(memory_text.failures(usage), width, theme.ERROR)
     return lines + paragraph("\n".join(found.warnings), width, theme.WARNING)
 
 
 def _chart(found: MemoryUse, width: int, height: int) -> list[Line]:
     """Allocated bytes over the scope, solid, under the reserved ones, shaded."""
-    cells, (start, end) = width - _AXIS - 2, found.window
+    cells, (start, end) = width - AXIS - 2, found.window
     top = max(found.usage.peak_bytes, found.usage.reserved_bytes or 0)
     if height < 2 or cells < 4 or top <= 0:
         return []
     edges = start + (np.linspace(0, 1, cells + 1) * (end - start)).astype(np.int64)
-    used, held = (found.pool.highs(edges, reserved) * height / top for reserved in (False, True))
-    lines: list[Line] = []
-    for row in reversed(range(height)):
-        pieces: list[Span] = [
-            (bars.level(one), theme.MEMORY)
-            if one > 0 or other < 0.5
-            else (theme.IDLE_FILL, theme.DIM)
-            for one, other in zip((used - row).tolist(), (held - row).tolist(), strict=True)
-        ]
-        label = units.size(top) if row == height - 1 else "" if row else "0"
-        lines.append([(f"{label:>{_AXIS}} ", theme.DIM), *joined(pieces)])
-    return lines
+    return chart(found.pool.highs(edges), found.pool.highs(edges, True), top, height)

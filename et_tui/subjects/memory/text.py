@@ -14,7 +14,9 @@ from et_tui.toolkit.columns import Column
 if TYPE_CHECKING:
     import polars as pl
 
+    from et_engine.analysis.memory.purposes import PurposeSplit
     from et_engine.analysis.memory.usage import MemoryUse, Usage
+    from et_tui.console.output import Output
 
 _NUMBER = re.compile(r"[_:]\d{1,9}$")
 
@@ -45,6 +47,8 @@ def live_columns(by: str, brief: bool = False) -> list[Column]:
         site = [_numbered("module", 15), _numbered("source", 18, short_line)]
     else:
         site = [replace(columns.NAME, key=key, title=key) for key in ("module", "source")]
+    if not brief:
+        site.append(columns.text("likely_line", "likely line"))
     blocks = columns.number("blocks", "blocks")
     return [name, replace(columns.BYTES, keep=True), *site, columns.SHARE, blocks]
 
@@ -55,6 +59,7 @@ STEP_COLUMNS = (
     columns.nbytes("peak_bytes", "peak"),
     columns.nbytes("end_bytes", "at end"),
     Column("growth_bytes", "growth", signed, width=10),
+    Column("is_finished", "", lambda whole: "" if whole else "cut short", "left", 9),
 )
 
 
@@ -62,14 +67,53 @@ def growth(found: "MemoryUse") -> str:
     """Whether memory grows from step to step; empty with fewer than two steps."""
     if found.growth_bytes is None:
         return ""
-    return f"{signed(found.growth_bytes)} a step" if found.growth_bytes else "steady across steps"
+    is_steady = abs(found.growth_bytes) <= found.usage.peak_bytes // 100_000
+    return "steady across steps" if is_steady else f"{signed(found.growth_bytes)} a step"
 
 
 def earlier(found: "MemoryUse") -> str:
     """What the listed blocks leave of the total; empty if nothing."""
     if found.earlier_bytes < 0:
         return f"{units.size(-found.earlier_bytes)} of those listed was freed unrecorded"
-    return f"{units.size(found.earlier_bytes)} from before the trace" if found.earlier_bytes else ""
+    older = f"{units.size(found.earlier_bytes)} from before the trace"
+    if found.usage.device != "cpu":
+        return older if found.earlier_bytes else ""
+    if found.earlier_bytes:
+        return f"{older}, and an unknown amount more"
+    return "memory from before the trace is unknown"
+
+
+def purpose_name(key: str) -> str:
+    return key.replace("_", " ")
+
+
+def split_line(split: "PurposeSplit") -> str:
+    """The split in brief. A size that is judged, and not seen, is marked as `about`."""
+    parts = [
+        f"{purpose_name(key)} {'about ' if key in split.inferred else ''}{units.size(nbytes)}"
+        for key, nbytes in split.sizes.items()
+        if nbytes
+    ]
+    return " · ".join(parts)
+
+
+def uncounted(split: "PurposeSplit") -> str:
+    sizes = [f"{units.size(n)} of {purpose_name(key)}" for key, n in split.uncounted.items()]
+    return f"Left out, going by the gradients' size: {' and '.join(sizes)}." if sizes else ""
+
+
+def split_keys(split: "PurposeSplit") -> dict[str, dict[str, int]]:
+    return {"split": split.sizes, "inferred": split.inferred, "uncounted": split.uncounted}
+
+
+def print_split(out: "Output", split: "PurposeSplit", when: str) -> None:
+    total = sum(split.sizes.values())
+    out.line(f"What the {units.size(total)} at {when} is for:")
+    for key, nbytes in split.sizes.items():
+        if nbytes:
+            note = "  going by the gradients' size" if key in split.inferred else ""
+            figures = f"{units.size(nbytes):>9} {units.share(nbytes / total):>5}"
+            out.line(f"  {purpose_name(key):<16}{figures}{note}")
 
 
 def failures(usage: "Usage") -> str:

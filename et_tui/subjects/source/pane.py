@@ -121,9 +121,7 @@ def _code_fields(found: SourceListing | None, error: TraceError | None) -> Itera
 
 
 def _folders(state: State) -> tuple[Path, ...]:
-    """A script often lies beside its trace, or one folder up."""
-    folder = state.job.recordings[state.rank][0].main.indexed.path.absolute().parent
-    return folder, folder.parent
+    return state.job.source_folders(state.rank)
 
 
 def _listing_to_edit(trace: RankTrace, node: int, folders: tuple[Path, ...]) -> SourceListing:

@@ -1,11 +1,14 @@
 """A scope's verdict and findings, cached beside the index."""
 
+from collections.abc import Sequence
 from dataclasses import replace
+from pathlib import Path
 from typing import NamedTuple
 
 import polars as pl
 
 from et_engine.analysis.findings.finding import Verdict
+from et_engine.model.details import ALLOCATION_EVENT, OUT_OF_MEMORY_EVENT
 from et_engine.model.scope import Scope
 from et_engine.model.trace import RankTrace
 
@@ -52,8 +55,21 @@ def verdict(trace: RankTrace, scope: Scope) -> Verdict:
     return diagnose(trace, scope).verdict
 
 
-def diagnose(trace: RankTrace, scope: Scope) -> Diagnosis:
-    """The verdict and the findings, which share most of their work."""
+def diagnose(trace: RankTrace, scope: Scope, folders: Sequence[Path] = ()) -> Diagnosis:
+    """The verdict and the findings, which share most of their work.
+
+    Those about memory are not cached, since their lines depend on the source in `folders`.
+    """
+    found = _of_time(trace, scope)
+    if not (trace.has_times and {ALLOCATION_EVENT, OUT_OF_MEMORY_EVENT}.intersection(trace.names)):
+        return found
+    from et_engine.analysis.findings.memory import with_memory  # Slow to import.
+
+    judged, rows = with_memory(trace, scope, found.verdict, found.findings, folders)
+    return found._replace(verdict=judged, findings=rows)
+
+
+def _of_time(trace: RankTrace, scope: Scope) -> Diagnosis:
     if not trace.has_times:
         return Diagnosis(_NO_TIMES, FINDINGS.to_frame())
     scope = replace(scope, rank=trace.rank)

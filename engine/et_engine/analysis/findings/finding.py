@@ -2,13 +2,16 @@
 
 from typing import NamedTuple
 
+OUT_OF_MEMORY = "out-of-memory"
+"""The `bound` of a scope in which a request for memory failed."""
+
 
 class Finding(NamedTuple):
     rule: str
     """A word that scripts can rely on; the sentences may be reworded."""
     title: str
     cost_ns: int
-    """Time on the critical path. A fix can save at most this."""
+    """Time on the critical path. A fix can save at most this. It is 0 for one about memory."""
     node: int
     """The worst instance."""
     evidence: str
@@ -19,7 +22,7 @@ class Verdict(NamedTuple):
     bound: str | None
     """`compute-bound`, `communication-bound`, `input-bound`, `host-bound` or `launch-bound`.
 
-    None if the trace does not tell, and then `headline` says why.
+    Or `OUT_OF_MEMORY`. None if the trace does not tell, and then `headline` says why.
     """
     headline: str
     advice: str

@@ -38,5 +38,7 @@ def with_straggler(job: Job, scope: Scope, own: Diagnosis) -> Diagnosis:
         "what it does that the others do not.",
     )
     row = trace.place.in_job(pl.DataFrame(located(trace, [finding], window_ns), FINDINGS))
-    rows = pl.concat((row, own.findings)).sort("cost_ns", descending=True, maintain_order=True)
+    rows = pl.concat((row, own.findings)).sort(
+        pl.col("cost_ns") == 0, "cost_ns", descending=True, maintain_order=True
+    )
     return own._replace(findings=rows)

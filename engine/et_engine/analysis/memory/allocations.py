@@ -10,7 +10,7 @@ import polars as pl
 from et_engine.arrays.types import NONE, Ints
 from et_engine.model import side_tables
 from et_engine.model.details import ALLOCATION_EVENT, OUT_OF_MEMORY_EVENT, Allocation
-from et_engine.model.schema import DEVICE, ROOTS, among
+from et_engine.model.schema import DEVICE, ROOTS, Kind, among
 from et_engine.model.trace import RankTrace
 
 _BATCH = 1 << 16
@@ -113,18 +113,40 @@ def nodes_at(trace: RankTrace, tracks: Ints, moments: Ints) -> Ints:
     return found
 
 
+def ops_at(trace: RankTrace, tracks: Ints, moments: Ints) -> Ints:
+    """The node behind each event. `aten::empty` says little, so it is the op that was called."""
+    col = trace.col
+    nodes = nodes_at(trace, tracks, moments)
+    is_inner = trace.cached(
+        "inner names",
+        lambda: np.array([name.startswith(("aten::", "cuda", "hip")) for name in trace.names]),
+    )
+    active = np.flatnonzero(nodes != NONE)
+    while len(active):
+        above = col.parent[nodes[active]]
+        climbs = is_inner[col.name[nodes[active]]] & (col.kind[above] == Kind.OP)
+        active = active[climbs]
+        nodes[active] = above[climbs]
+    return nodes
+
+
+def device_name(kind: str | None, index: int | None) -> str:
+    return "cpu" if kind == "cpu" else f"{kind}:{index}"
+
+
+def memory_events(trace: RankTrace) -> Ints:
+    """Their rows among the trace's instants."""
+    names = {ALLOCATION_EVENT, OUT_OF_MEMORY_EVENT}.intersection(trace.names)
+    return np.flatnonzero(np.isin(trace.table.instants.name, [*map(trace.names.index, names)]))
+
+
 def _events(trace: RankTrace) -> pl.DataFrame:
     return trace.cached_on_disk("memory events", lambda: _decode(trace))
 
 
 def _decode(trace: RankTrace) -> pl.DataFrame:
     instants = trace.table.instants
-    codes = [
-        trace.names.index(name)
-        for name in (ALLOCATION_EVENT, OUT_OF_MEMORY_EVENT)
-        if name in trace.names
-    ]
-    rows = np.flatnonzero(np.isin(instants.name, codes))
+    rows = memory_events(trace)
     rows = rows[np.argsort(instants.event[rows])]
     batches = []
     for batch in np.array_split(rows, len(rows) // _BATCH + 1):
@@ -142,7 +164,7 @@ def _decode(trace: RankTrace) -> pl.DataFrame:
         pl.when(has_device & sizes.is_between(-_MOST_BYTES, _MOST_BYTES)).then(sizes),
         time=instants.time[rows].astype(np.int64),
         track=instants.track[rows],
-        failed=instants.name[rows] != codes[0],
+        failed=instants.name[rows] != trace.names.index(ALLOCATION_EVENT),
     )
     return events.filter(np.array([not file.is_capture for file in trace.table.files])[files])
 
@@ -177,7 +199,6 @@ def _pools(trace: RankTrace) -> list[MemoryPool]:
             pl.col("reserved").forward_fill().fill_null(0),
             freed_by=pl.when(pl.col("address").is_null()).then(NONE).otherwise(following),
         )
-        name = kind if kind == "cpu" else f"{kind}:{index}"
         columns = {column.name: column.to_numpy() for column in table}
-        found.append(MemoryPool(name, failures=failures, **columns))
+        found.append(MemoryPool(device_name(kind, index), failures=failures, **columns))
     return sorted(found, key=lambda p: (p.device == "cpu", -p.allocated.max(), p.device))

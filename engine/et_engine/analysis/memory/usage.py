@@ -6,14 +6,16 @@ from typing import NamedTuple
 import numpy as np
 import polars as pl
 
-from et_engine.analysis.memory.allocations import MemoryPool, doubts, nodes_at, pools
+from et_engine.analysis.memory.allocations import MemoryPool, doubts, memory_events, ops_at, pools
+from et_engine.analysis.memory.phases import optimizer_steps, phases_at, whole_steps
+from et_engine.analysis.memory.purposes import Lifetimes, Purposes, PurposeSplit
 from et_engine.analysis.source import autograd
 from et_engine.analysis.source.attribution import OUTSIDE
 from et_engine.analysis.source.origins import origins
 from et_engine.arrays.types import NONE, Ints
 from et_engine.base.errors import NotRecorded, TraceError
 from et_engine.model.place import RankPlace
-from et_engine.model.schema import DEVICE, ROOTS, Kind
+from et_engine.model.schema import DEVICE, ROOTS
 from et_engine.model.scope import Scope
 from et_engine.model.trace import RankTrace
 
@@ -24,7 +26,7 @@ GROUPINGS = {
     "source": ("source",),
 }
 """What the blocks in one row have in common."""
-MOMENTS = ("peak", "end")
+MOMENTS = ("peak", "end", "failure")
 
 _UNKNOWN = {"op": "(no op)", **OUTSIDE}
 
@@ -57,10 +59,13 @@ class MemoryUse:
     earlier_bytes: int
     """Live too, but allocated before the trace began. With `live`, it adds up to the total."""
     steps: pl.DataFrame
-    """Each `step`: `start_bytes`, `peak_bytes`, `end_bytes`, `growth_bytes`, `is_finished`."""
+    """Each `step`: `start_bytes`, `peak_bytes`, `end_bytes`, `growth_bytes`, and
+    `is_finished`, which a step that crashed is not."""
     warnings: list[str]
     pool: MemoryPool
     window: tuple[int, int]
+    split: PurposeSplit
+    """Of the total at the same moment as `live`."""
 
     @property
     def growth_bytes(self) -> int | None:
@@ -89,14 +94,25 @@ def memory(
         raise TraceError(
             f"{trace.label} has no memory events on {device!r}.", f"It has {', '.join(names)}."
         )
-    which, window = names.index(device) if device else 0, _window(trace, scope, found)
+    which, window = names.index(device) if device else 0, window_of(trace, scope)
     pool, devices = found[which], [_usage(trace, pool, window) for pool in found]
-    rows = _rows_to_peak(pool, window) if at == "peak" else pool.rows_before(window[1])
+    rows = _rows_to(at, pool, window)
     live = _live(trace, pool, rows, GROUPINGS[by])
     earlier = pool.level(rows) - int(live["bytes"].sum())
     steps = _steps(trace, pool)
+    purposes = trace.cached(("purposes", pool.device), lambda: _purposes(trace, pool))
+    split = purposes.split(rows, pool.level(rows), counts_earlier=pool.device != "cpu")
     return MemoryUse(
-        trace.rank, devices, devices[which], live, earlier, steps, doubts(trace), pool, window
+        trace.rank,
+        devices,
+        devices[which],
+        live,
+        earlier,
+        steps,
+        doubts(trace),
+        pool,
+        window,
+        split,
     )
 
 
@@ -104,7 +120,7 @@ def peak(trace: RankTrace, scope: Scope, device: str | None = None) -> Usage:
     """As `memory(...).usage`, without the work of listing what is live."""
     found = _pools(trace)
     pool = next((pool for pool in found if pool.device == device), found[0])
-    return _usage(trace, pool, _window(trace, scope, found))
+    return _usage(trace, pool, window_of(trace, scope))
 
 
 def allocated_during(trace: RankTrace, node: int) -> list[tuple[str, int, int]]:
@@ -128,7 +144,7 @@ def _pools(trace: RankTrace) -> list[MemoryPool]:
     )
 
 
-def _window(trace: RankTrace, scope: Scope, found: list[MemoryPool]) -> tuple[int, int]:
+def window_of(trace: RankTrace, scope: Scope) -> tuple[int, int]:
     """The host allocates, so a step ends here when its host side does. The end is excluded."""
     if len(steps := scope.steps(trace)) == 1:
         start = steps[0].start_ns or 0
@@ -139,9 +155,17 @@ def _window(trace: RankTrace, scope: Scope, found: list[MemoryPool]) -> tuple[in
         return start, start + max(1, trace.col.dur.item(anchor))
     start, end = scope.extent(trace)
     if scope.is_whole:
-        start = min(start, *(int(pool.time[0]) for pool in found))
-        end = max(end, *(int(pool.time[-1]) + 1 for pool in found))
+        times = trace.table.instants.time[memory_events(trace)]
+        start, end = int(times.min(initial=start)), int(times.max(initial=end - 1)) + 1
     return start, end
+
+
+def _rows_to(moment: str, pool: MemoryPool, window: tuple[int, int]) -> int:
+    if moment != "failure":
+        return _rows_to_peak(pool, window) if moment == "peak" else pool.rows_before(window[1])
+    if times := [time for time, _ in pool.failures if window[0] <= time < window[1]]:
+        return pool.rows_before(times[-1])
+    raise NotRecorded(f"No request failed on {pool.device} in this scope.", "Use --at peak.")
 
 
 def _rows_to_peak(pool: MemoryPool, window: tuple[int, int]) -> int:
@@ -170,20 +194,15 @@ def _usage(trace: RankTrace, pool: MemoryPool, window: tuple[int, int]) -> Usage
 
 
 def _allocators(trace: RankTrace, pool: MemoryPool, rows: Ints) -> Ints:
-    """The node behind each row. `aten::empty` says little, so it is the op that was called."""
-    col = trace.col
-    nodes = nodes_at(trace, pool.track[rows], pool.time[rows])
-    is_inner = trace.cached(
-        "inner names",
-        lambda: np.array([name.startswith(("aten::", "cuda", "hip")) for name in trace.names]),
-    )
-    active = np.flatnonzero(nodes != NONE)
-    while len(active):
-        above = col.parent[nodes[active]]
-        climbs = is_inner[col.name[nodes[active]]] & (col.kind[above] == Kind.OP)
-        active = active[climbs]
-        nodes[active] = above[climbs]
-    return nodes
+    return ops_at(trace, pool.track[rows], pool.time[rows])
+
+
+def _purposes(trace: RankTrace, pool: MemoryPool) -> Purposes:
+    phases = phases_at(trace, pool.time)
+    born = np.flatnonzero((pool.nbytes > 0) & (pool.freed_by != NONE))
+    blocks = Lifetimes(pool.nbytes[born], phases[born], born, pool.freed_by[born])
+    failures = np.searchsorted(pool.time, [time for time, _ in pool.failures])
+    return Purposes(blocks, phases, failures, set(map(trace.name, optimizer_steps(trace).tolist())))
 
 
 def _live(trace: RankTrace, pool: MemoryPool, happened: int, keys: tuple[str, ...]) -> pl.DataFrame:
@@ -221,4 +240,5 @@ def _steps(trace: RankTrace, pool: MemoryPool) -> pl.DataFrame:
         rows.append((step, before, pool.level(_rows_to_peak(pool, window)), after, after - before))
     keys = ("step", "start_bytes", "peak_bytes", "end_bytes", "growth_bytes")
     frame = pl.DataFrame(rows, dict.fromkeys(keys, pl.Int64), orient="row")
-    return frame.with_columns(steps["is_finished"])
+    whole = [step for step, _, _ in whole_steps(trace)]
+    return frame.with_columns(is_finished=pl.col("step").is_in(whole))

@@ -1,0 +1,1 @@
+"""Memory snapshots: what is live at any moment, the segments, and why a request failed."""

@@ -1,0 +1,1 @@
+"""PyTorch's CUDA memory snapshots, pickled or as JSON."""

@@ -1,0 +1,1 @@
+"""Memory snapshots: their text, their screen, and what `memory` prints of them."""
