@@ -82,7 +82,7 @@ def load_plain(chunks: Iterable[bytes], max_bytes: int = MAX_BYTES, *, walk: boo
     return value
 
 
-def _refuse(*_: object) -> NoReturn:
+def _refuse(*_: Any, **__: Any) -> NoReturn:
     raise Unreadable(NAMES_CODE)
 
 

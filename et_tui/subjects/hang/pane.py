@@ -46,7 +46,7 @@ def hang_verdict(state: State, width: int) -> Line | None:
     if hang := _hang(state):
         from et_tui.subjects.hang.text import headline
 
-        return [(f"{headline(hang)} P shows why.", theme.CRITICAL)]
+        return [(f" {headline(hang)} P shows why.", theme.CRITICAL)]
     return None
 
 

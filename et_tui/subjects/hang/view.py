@@ -40,7 +40,8 @@ class HangView(View):
         self._table.focused = self.focused
         rows = block(self._table.draw(width, room), width, room)
         title = "Ranks, alike ones folded" if self._rows is self._folded else "Ranks"
-        heading = rule([(title, theme.TITLE)], width, [(self._table.position(), theme.DIM)])
+        corner: Line = [(position, theme.DIM)] if (position := self._table.position()) else []
+        heading = rule([(title, theme.TITLE)], width, corner)
         return [*top, heading, *rows, *self._details(width)]
 
     def click(self, x: int, y: int, double: bool) -> None:
@@ -93,6 +94,6 @@ class HangView(View):
         lines += paragraph("\n".join(filter(None, facts)), width)
         stacks = text.stacks(alike.first)
         for title, frames in stacks:
-            lines.append([(f"{title.capitalize()}, innermost first:", theme.DIM)])
-            lines += [["  ", cut_start(frame, width - 2)] for frame in frames]
+            lines.append([(f" {title.capitalize()}, innermost first:", theme.DIM)])
+            lines += [["   ", cut_start(frame, width - 4)] for frame in frames]
         return lines if stacks else lines + paragraph(_NO_STACK, width, theme.DIM)

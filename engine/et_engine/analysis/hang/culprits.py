@@ -241,7 +241,9 @@ class _Inquiry:
                 each.state is RankState.IN_CALL and self._has_unknown_peers(rank)
             ):
                 each.state, each.waits_for = RankState.WAITING, self.missing
-            blamed.setdefault(each.waits_for, each.call)
+            # A hang that has another cause reaches a pipeline's neighbours too.
+            if not (culprits and wait and wait.call.peer is not None):
+                blamed.setdefault(each.waits_for, each.call)
         for ranks, call in blamed.items():
             for rank in ranks & suspects:
                 self._blame(rank, RankState.NO_DUMP, call)

@@ -54,7 +54,9 @@ def _reduce(raw: RawDump) -> FlightDump:
         for name, group in raw.pg_config.items()
         if name  # Gloo files all its groups under one empty name.
     }
-    entries = settled(raw)
+    # Groups that are made after `destroy_process_group` take the old names again.
+    latest = {entry.process_group: entry.pg_id for entry in raw.entries if entry.process_group}
+    entries = [e for e in settled(raw) if not e.process_group or latest[e.process_group] == e.pg_id]
     is_whole = _is_whole(raw)
     channels = [_channel(entry) for entry in entries]
     for (name, _), entry in dict(zip(channels, entries, strict=True)).items():

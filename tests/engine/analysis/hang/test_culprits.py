@@ -166,6 +166,9 @@ def test_a_lost_dump_of_a_victim_is_not_blamed():
     by_rank = asleep(programs(4, 1, 1), 1, 2)
     del by_rank[3]
     assert blamed(by_rank, 4) == {1: "never_arrived"}
+    by_rank = asleep(programs(1, 4, 1), 0, 3)
+    del by_rank[2]
+    assert blamed(by_rank, 4) == {0: "never_arrived"}
 
 
 def test_all_in_one_call_is_no_culprit_unless_one_has_not_started_it():
@@ -222,3 +225,13 @@ def test_a_stack_shows_a_gloo_receive_that_the_dump_does_not():
     by_rank = dumps(programs(2, 1, 1), [2, 2], [2, 2], backend="gloo")
     stacks = {0: ["torch/distributed/distributed_c10d.py(2500): recv"], 1: ["train.py(9): load"]}
     assert blamed(by_rank, stacks=stacks) == {1: "never_arrived"}
+
+
+def test_calls_from_before_a_group_was_made_again_are_passed_over():
+    calls = programs(2, 1, 1)
+    before = dumps(calls, [6, 6], [6, 6], backend="gloo")
+    by_rank = asleep(calls, 1, 2, backend="gloo")
+    for rank, dump in by_rank.items():
+        again = [entry | {"pg_id": entry["pg_id"] + 2} for entry in dump["entries"]]
+        dump["entries"] = before[rank]["entries"] + again
+    assert blamed(by_rank) == {1: "never_arrived"}
