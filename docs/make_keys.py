@@ -29,7 +29,7 @@ _OTHER_VIEWS = {
     "RanksPane": "In Ranks",
     "HeatMap": "In Ranks",
     "DiffScreen": "In a diff",
-    "HangView": "In Hang",
+    "HangView": "In the hang report",
     "SavedPathScreen": "In a saved critical path",
     **dict.fromkeys(("SnapshotScreen", "MomentChart"), "In a memory snapshot"),
     "LiveFlame": "In a snapshot's Flame",

@@ -50,7 +50,7 @@ def hang_verdict(state: State, width: int) -> Line | None:
     return None
 
 
-@feature.tab("Hang", key="P", order=5, wide=True, when=_hang)
+@feature.tab("Hang report", key="P", order=5, short="Stop", wide=True, when=_hang)
 class HangPane(Pane):
     def __init__(self, state: State) -> None:
         from et_tui.subjects.hang.view import HangView
