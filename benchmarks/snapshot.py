@@ -19,6 +19,7 @@ from tests.pty_terminal import COMMAND, Terminal
 
 _EVENTS, _SEGMENTS, _SLOTS, _SLOT_BYTES = 1_000_000, 500, 10, 2 << 20
 _UNPICKLE = "import os, pickle, sys; s = pickle.load(open(sys.argv[1], 'rb')); os._exit(0)"
+_NO_COLLECTOR = "import gc; gc.disable()"
 _MOVES = [*"aaaaaaaaaadddddddddd"]
 _KEYS = {
     "Live: move": ([], ["down"] * 10 + ["up"] * 10),
@@ -92,6 +93,7 @@ def main() -> None:
     with tempfile.TemporaryDirectory(dir=WORK) as cache:
         runs: dict[str, Command] = {
             "pickle.load": [sys.executable, "-c", _UNPICKLE, path],
+            "with the collector off": [sys.executable, "-c", f"{_NO_COLLECTOR}; {_UNPICKLE}", path],
             "et-tui memory, first": [ET_TUI, "memory", path],
             "et-tui memory, again": [ET_TUI, "memory", path],
         }

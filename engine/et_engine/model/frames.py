@@ -13,7 +13,7 @@ _FRAME = re.compile(r"(.+?)\((\d{1,9})\): (.*)")
 _BUILT_IN = re.compile(r"<built-in (?:function|method) (\w+)")
 _RESUMED = re.compile(r"(?:torch_dynamo_resume_in_)+(.+?)(?:_at_\d+)+")
 _INSTANCE = re.compile(r"_\d+$")
-_INSTALLED = re.compile(r".*/(?:site-packages|dist-packages|lib(?:64)?/python3\.\d+t?)/")
+_INSTALLED = re.compile(r"(?:.*/)?(?:site-packages|dist-packages|lib(?:64)?/python3\.\d+t?)/")
 # A checkout or a compiler's cache can lie anywhere, so it is known by the folders within it.
 _FRAMEWORK_FOLDER = re.compile(
     r"/torch/(?:nn|autograd|optim|cuda|distributed|profiler|utils|amp|fx|_\w+)[/.]"

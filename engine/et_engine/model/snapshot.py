@@ -71,7 +71,11 @@ class DeviceSnapshot(NamedTuple):
     blocks: BlockColumns
 
 
-TABLES = {"events": AllocatorEvents, "segments": SegmentColumns, "blocks": BlockColumns}
+TABLES: dict[str, type[AllocatorEvents | SegmentColumns | BlockColumns]] = {
+    "events": AllocatorEvents,
+    "segments": SegmentColumns,
+    "blocks": BlockColumns,
+}
 
 
 class SnapshotHeader(msgspec.Struct):

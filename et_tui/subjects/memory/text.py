@@ -3,7 +3,7 @@
 import re
 from collections.abc import Callable
 from dataclasses import replace
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from et_engine.base import units
 from et_engine.base.words import other_ranks, spell
@@ -102,7 +102,7 @@ def uncounted(split: "PurposeSplit") -> str:
     return f"Left out, going by the gradients' size: {' and '.join(sizes)}." if sizes else ""
 
 
-def split_keys(split: "PurposeSplit") -> dict[str, dict[str, int]]:
+def split_keys(split: "PurposeSplit") -> dict[str, Any]:
     return {"split": split.sizes, "inferred": split.inferred, "uncounted": split.uncounted}
 
 

@@ -19,8 +19,15 @@ from et_engine.base.words import counted, spell
 from et_engine.model.scope import Scope
 from et_engine.model.trace import RankTrace
 
-_GROWTH = {"device": pl.String, "step_bytes": pl.Int64, "end_bytes": pl.Int64}
-_GROWTH_SCHEMA = pl.Schema({**_GROWTH, "steps": pl.List(pl.Int64), "node": pl.Int64})
+_GROWTH_SCHEMA = pl.Schema(
+    {
+        "device": pl.String(),
+        "step_bytes": pl.Int64(),
+        "end_bytes": pl.Int64(),
+        "steps": pl.List(pl.Int64),
+        "node": pl.Int64(),
+    }
+)
 
 
 def with_memory(

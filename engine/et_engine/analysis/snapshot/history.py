@@ -184,8 +184,9 @@ class DeviceHistory:
         allocs = self.rows_of(AllocatorAction.ALLOC, AllocatorAction.OOM)
         releases = self.rows_of(AllocatorAction.FREE_REQUESTED)
         both = (blocks["born"] != NONE) & (blocks["released"] < blocks["freed"])
-        if (events.stack[blocks["released"][both]] == blocks["stack"][both]).all():
-            phases[releases] = TrainingPhase.UNSEEN  # Each free repeats its allocation's stack.
+        at_free = events.stack[blocks["released"][both]]
+        if not at_free.any() or (at_free == blocks["stack"][both]).all():
+            phases[releases] = TrainingPhase.UNSEEN  # No free has a stack of its own.
             releases = releases[:0]
         if AUTOGRAD_ENGINE not in self.stacks.names and (phases == TrainingPhase.FORWARD).any():
             # With Python frames alone, the thread that has none is autograd's.

@@ -88,7 +88,7 @@ class Snapshots:
 
         def tables(device: int) -> DeviceSnapshot:
             return DeviceSnapshot._make(
-                table(*(column(column_key(device, name, key)) for key in table._fields))
+                table._make(column(column_key(device, name, key)) for key in table._fields)
                 for name, table in TABLES.items()
             )
 

@@ -92,7 +92,7 @@ def _segments_at(history: DeviceHistory, moment: int) -> SegmentColumns:
     action = events.action[rows]
     undone = (events.address, events.nbytes, events.stream, events.pool)
     columns = [*(each[rows] for each in undone), action >= AllocatorAction.SEGMENT_MAP]
-    pieces = SegmentColumns(*map(np.append, columns, end))
+    pieces = SegmentColumns._make(map(np.append, columns, end))
     is_new = np.isin(action, (AllocatorAction.SEGMENT_ALLOC, AllocatorAction.SEGMENT_MAP))
     sign = np.append(np.where(is_new, -1, 1), np.ones(len(end.address), int))
     whole = pieces.is_expandable == 0

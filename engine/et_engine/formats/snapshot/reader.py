@@ -99,7 +99,8 @@ def _store(snapshot: Any, out: PartWriter) -> BuiltPart:
         raise Unreadable(_EMPTY)
     if len(on_device) > _MOST_DEVICES:
         raise OverLimit(f"is a snapshot of more than {_MOST_DEVICES:,} devices.")
-    stacks, pools, columns = StackTable(), {"default": 0}, {}
+    stacks, pools = StackTable(), {"default": 0}
+    columns: dict[str, Ints] = {}
     for device, own in on_device.items():
         events = _events(traces[device] if device < len(traces) else [], stacks, pools)
         tables = DeviceSnapshot(events, _segments(own, pools), _blocks(own, stacks))
@@ -131,7 +132,7 @@ def _pool(pool_id: Any, pools: dict[str, int]) -> int:
 
 def _events(entries: list[Any], stacks: StackTable, pools: dict[str, int]) -> AllocatorEvents:
     count = len(entries)
-    names = map(dict.get, entries, repeat("action"))
+    names: Iterable[Any] = map(dict.get, entries, repeat("action"))
     action = np.fromiter(map(_ACTIONS.get, names, repeat(0)), np.int8, count)
     address, pool = _numbers(entries, "addr"), np.zeros(count, np.int32)
     for row in np.flatnonzero(action >= AllocatorAction.SEGMENT_ALLOC).tolist():

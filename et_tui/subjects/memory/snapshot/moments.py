@@ -52,7 +52,7 @@ class MomentChart(View):
     def earlier(self) -> None:
         self._go(self.moment - max(1, self._span // self._cells))
 
-    @key("w", "Zoom in", hint="zoom")
+    @key("w", "Zoom in")
     def zoom_in(self) -> None:
         self._zoom(max(min(self._span, 8), self._span // 2))
 
@@ -64,7 +64,7 @@ class MomentChart(View):
     def to_peak(self) -> None:
         self._go(self._history.peak)
 
-    @key(".", "Go to the end", hint="end")
+    @key(".", "Go to the end")
     def to_end(self) -> None:
         self._go(self._history.count)
 

@@ -50,9 +50,11 @@ class SnapshotScreen(View):
         }
         if len(snapshots.peaks) > 1:
             ranks = Table(*text.RANK_COLUMNS, on_open=self._switch)
-            ranks.show(snapshots.peaks)
+            shown = snapshots.peaks["rank", "device"].rows().index((rank, history.device))
+            ranks.show(snapshots.peaks, cursor=shown)
             self._tabs["Ranks" if len(snapshots.ranks) > 1 else "Devices"] = ranks
         self._by = "site"
+        self._shown: tuple[int, View | None, str] | None = None
         self._chart_y = self._tabs_y = 0
         self._tab_ends: list[tuple[int, str]] = []
         self._adopt(rank, history)
@@ -99,7 +101,8 @@ class SnapshotScreen(View):
         return [*top, self._tab_bar(width), *body]
 
     def commands(self) -> list[Command]:
-        return (self._chart.commands() if self._history.has_history else []) + super().commands()
+        found = (self._chart.commands() if self._history.has_history else []) + super().commands()
+        return sorted(found, key=lambda each: "tab" not in each.keys)  # For the footer.
 
     def click(self, x: int, y: int, double: bool) -> None:
         if y > self._tabs_y:
@@ -111,7 +114,7 @@ class SnapshotScreen(View):
         elif self._chart_y <= y < self._tabs_y - 3:
             self._chart.click(x, y, double)
 
-    @key("tab", "Show the next tab", hint="next tab")
+    @key("tab", "Show the next tab", hint="next")
     def next_tab(self) -> None:
         self._walk_tabs(1)
 
@@ -134,7 +137,7 @@ class SnapshotScreen(View):
 
     def _adopt(self, rank: int, history: DeviceHistory) -> None:
         self._rank, self._history, self._chart = rank, history, MomentChart(history)
-        self._shown: tuple[int, View | None, str] | None = None
+        self._shown = None
         self.body, self._split = self._live, ""
         self._failure = lru_cache(maxsize=1)(partial(failed_request, history))
         self._headline, fullest = text.headline(history), self._snapshots.fullest()
@@ -156,7 +159,7 @@ class SnapshotScreen(View):
         lines: list[Line] = [first]
         if len(rows := history.failures):
             request = self._failure(
-                rows.item(min(rows.searchsorted(self._chart.moment - 1), len(rows) - 1))
+                rows.item(min(int(rows.searchsorted(self._chart.moment - 1)), len(rows) - 1))
             )
             lines += paragraph(text.failure(request, len(rows)), width, theme.ERROR)
             lines += paragraph(f"{request.shortage.reason} {request.shortage.advice}", width)

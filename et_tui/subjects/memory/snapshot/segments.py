@@ -37,7 +37,7 @@ class SegmentRows(Rows):
         if not self.count:
             return notice("The allocator holds no segment now.", width)
         visible = self.visible(height - 1)
-        titles = f" {'pool':<8}{'size':>9}{'free':>10}{'largest':>10} █ in use ▒ partly ░ free"
+        titles = f" {'pool':<8}{'size':>9}{'free':>10}{'largest':>10} █ in use ▒ some ░ free"
         lines: list[Line] = [
             spread([(titles, theme.DIM)], [(f"{_ORDERS[self._order]} ", theme.DIM)], width)
         ]

@@ -195,3 +195,13 @@ def test_diff_compares_peaks_and_gates_on_them(tmp_path):
         result = run("diff", base, a, "--fail-memory-above", 5)
         assert (result.exit_code, why in result.stderr) == (2, True)
         assert result.stdout.count("Cannot judge") == 1
+
+
+def test_with_python_frames_alone_backward_is_the_thread_that_has_none(tmp_path):
+    plain = (
+        Allocator().reserve(0, 99).alloc(0, 30, *FORWARD, "site-packages/torch/functional.py:1:f")
+    )
+    plain.alloc(30, 10).alloc(40, 7).free(40).free(0).free(30, "train.py:12:main")
+    found = report(plain, tmp_path)
+    assert mib(found["split"]) == {"gradients": 10, "activations": 30, "temporaries": 7}
+    assert found["rows"][0]["source"] == "model.py(5): forward"
