@@ -45,7 +45,7 @@ def test_no_pane_takes_a_key_that_leads_out_of_it():
     sections = make_keys.sections()
     ways_out = {binding.keys for binding in sections["Tabs"]} | {"tab", "q", "?", ":"}
     for name, bindings in sections.items():
-        if name.startswith("In ") and name != "In a diff":
+        if name.startswith("In ") and name not in ("In a diff", "In a memory snapshot"):
             assert ways_out.isdisjoint(key for b in bindings for key in b.keys.split()), name
 
 

@@ -25,7 +25,7 @@ def test_it_opens_on_the_failure_and_goes_to_other_ranks(tmp_path):
     app = App.open(tmp_path)
     assert "Out of memory, asking for 8.00 MiB at model.py:5" in app.text
     assert "At the failure: 19.0 MiB" in app.text
-    assert "At the peak: 57.0 MiB" in app.press("shift+tab", "enter").text
+    assert "At the peak: 57.0 MiB" in app.press("shift+tab", "up", "enter").text
 
 
 def test_a_tiny_screen_and_an_empty_moment(tmp_path):
