@@ -1,6 +1,7 @@
 """Turn the dict of `torch.cuda.memory._snapshot()` into the columns of `model/snapshot.py`."""
 
 import codecs
+import gc
 from collections.abc import Iterable
 from itertools import repeat
 from typing import Any, TypedDict
@@ -60,13 +61,20 @@ class _JsonSnapshot(TypedDict, total=False):
 
 
 def read(content: Content, out: PartWriter) -> BuiltPart:
-    is_pickle = content.head.startswith(b"\x80")
-    chunks = content.chunks
-    snapshot = plain_pickle.load_plain(chunks, walk=False) if is_pickle else _load_json(chunks)
+    load = _load_pickle if content.head.startswith(b"\x80") else _load_json
+    collecting = gc.isenabled()
+    gc.disable()  # One pass over a large snapshot takes a second, and frees nothing.
     try:
-        return _store(snapshot, out)
+        return _store(load(content.chunks), out)
     except (ArithmeticError, AttributeError, LookupError, RecursionError, TypeError, ValueError):
         raise Unreadable(_MISSHAPEN) from None
+    finally:
+        if collecting:
+            gc.enable()
+
+
+def _load_pickle(chunks: Iterable[bytes]) -> Any:
+    return plain_pickle.load_plain(chunks, walk=False)
 
 
 def _load_json(chunks: Iterable[bytes]) -> _JsonSnapshot:
