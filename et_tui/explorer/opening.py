@@ -2,7 +2,11 @@
 
 from collections.abc import Callable
 from dataclasses import replace
+from itertools import compress
 
+import numpy as np
+
+from et_engine.analysis.gpu.missing import missing_records
 from et_engine.analysis.memory.failed_rank import in_failed_rank
 from et_engine.arrays.types import NONE
 from et_engine.job.across import one_rank
@@ -44,8 +48,11 @@ def explore(shell: Shell, job: Job, trace: RankTrace, scope: Scope) -> Explorer:
 
 
 def _typical_step(trace: RankTrace) -> int | None:
-    """The step of median period. Never the first, which warms up, nor an unfinished one."""
+    """The step of median period. Never the first, which warms up, nor one that is not whole."""
     steps = [step for step in trace.table.steps if step.is_finished]
+    if steps and (missing := missing_records(trace)):
+        starts, periods = np.array([(step.period_start_ns, step.period_ns) for step in steps]).T
+        steps = list(compress(steps, missing.are_whole(starts, starts + periods)))
     lengths = [(step.period_ns or 0, step.step) for step in sorted(steps, key=lambda s: s.step)]
     lengths = sorted(lengths[1:] or lengths)
     return lengths[len(lengths) // 2][1] if lengths else None

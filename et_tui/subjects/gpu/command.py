@@ -36,6 +36,7 @@ def command(request: Request, by: str | None, out: Output) -> None:
     """
     from et_engine.analysis.gpu import gpu_time
     from et_engine.analysis.gpu.across import gpu_time_by_rank
+    from et_engine.analysis.gpu.missing import missing_warning
     from et_engine.job.across import one_rank
     from et_tui.subjects.gpu import text as gpu_text
 
@@ -47,6 +48,8 @@ def command(request: Request, by: str | None, out: Output) -> None:
         )
         trace, scope = one_rank(job, wanted)
         gpu = gpu_time(trace, scope).in_job(trace.place)
+        if warning := missing_warning(trace):
+            job.warn(warning)
     among = gpu_text.among_ranks(ranks, rank, why) if len(ranks) > 1 else ""
     if among and not out.as_text:
         warn(among)

@@ -29,7 +29,8 @@ class _TimeUse(NamedTuple):
 _COMPUTE = _TimeUse("compute_ns", "compute", theme.COMPUTE_FILL, theme.COMPUTE)
 _COMM = _TimeUse("exposed_comm_ns", "comm", theme.COMM_FILL, theme.COMM)
 _COPIES = _TimeUse("exposed_memory_ns", "copies", theme.MEMORY_FILL, theme.MEMORY)
-_USES = (_COMPUTE, _COMM, _COPIES, _TimeUse("idle_ns", "idle", theme.IDLE_FILL, theme.IDLE))
+_KNOWN = (_COMPUTE, _COMM, _COPIES, _TimeUse("idle_ns", "idle", theme.IDLE_FILL, theme.IDLE))
+_USES = (*_KNOWN, _TimeUse("missing_ns", "not recorded", "?", theme.WARNING))
 _CAUSES = (
     _TimeUse("host_wait_ns", "host wait", theme.HOST_FILL, theme.HOST),
     _TimeUse("kernel_wait_ns", "kernel wait", "━", theme.ACCENT),
@@ -99,8 +100,9 @@ def steps(rows: "pl.DataFrame", width: int) -> GpuSection:
     def draw(row: Row) -> Line:
         mark = {"slow": " ▲ slow", "fast": " ▼ fast"}.get(row["outlier"], "")
         mark = mark if row["is_finished"] else " partial"
+        mark = " lost" if row["missing_ns"] else mark
         lead = _lead(f"{row['step']}{mark}", row["period_ns"])
-        shares = (row[part.key] / max(1, row["period_ns"]) for part in (*_USES, _CAUSES[0]))
+        shares = (row[part.key] / max(1, row["period_ns"]) for part in (*_KNOWN, _CAUSES[0]))
         figures = tuple(map(units.share, (*shares, row["overlap"])))
         left = [(lead, theme.WARNING if mark else theme.PLAIN), *_bar(row, _USES, longest, cells)]
         return _with_figures(left, figures, titles, width)

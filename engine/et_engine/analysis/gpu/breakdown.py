@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from et_engine.analysis.gpu.device import by_device, devices_in_use
+from et_engine.analysis.gpu.missing import missing_records
 from et_engine.analysis.gpu.queue import QueueDepth
 from et_engine.analysis.gpu.steps import step_times, steps_in
 from et_engine.analysis.gpu.work import (
@@ -45,7 +46,8 @@ class GpuTime:
     steps: pl.DataFrame
     """Each of the rank's steps that is in the scope, over its period.
 
-    `compute_ns`, `exposed_comm_ns`, `exposed_memory_ns` and `idle_ns` add up to `period_ns`.
+    `compute_ns`, `exposed_comm_ns`, `exposed_memory_ns`, `idle_ns` and `missing_ns` add up to
+    `period_ns`. The last is time whose device records are missing.
     `host_wait_ns`, `kernel_wait_ns` and `other_wait_ns` add up to `idle_ns`.
     """
     devices: pl.DataFrame
@@ -131,10 +133,12 @@ def _covered(work: DeviceWork, starts: Ints, ends: Ints) -> Ints:
     """A column for each stretch, and a row for each figure that `_finished` needs."""
     parts = (COMPUTE, {Kind.COMM}, COMPUTE | {Kind.COMM})
     compute, comm, kernels = (work.of_kinds(each).coverage().during(starts, ends) for each in parts)
-    busy, gaps = work.coverage().during(starts, ends), _Gaps(work)
+    running, gaps = work.coverage(), _Gaps(work)
+    busy = running.during(starts, ends)
+    missing = (missing_records(work.trace).stretches - running).during(starts, ends)
     waits = (gaps.time(cause, starts, ends) for cause in _CAUSES[1:])
     exposed = kernels - compute
-    return np.array([compute, exposed, comm - exposed, busy - kernels, *waits], np.int64)
+    return np.array([compute, exposed, comm - exposed, busy - kernels, missing, *waits], np.int64)
 
 
 def _mean(devices: dict[str, Ints], lengths: Ints) -> pl.DataFrame:
@@ -143,17 +147,19 @@ def _mean(devices: dict[str, Ints], lengths: Ints) -> pl.DataFrame:
 
 def _finished(covered: Ints, lengths: Ints) -> pl.DataFrame:
     """How each stretch was spent."""
-    compute, exposed, hidden, copies, kernel_wait, other_wait = covered
+    compute, exposed, hidden, copies, missing, kernel_wait, other_wait = covered
     busy = compute + exposed + copies
+    idle = lengths - busy - missing
     return pl.DataFrame(
         {
             "busy_ns": busy,
             "compute_ns": compute,
             "exposed_comm_ns": exposed,
             "exposed_memory_ns": copies,
-            "idle_ns": lengths - busy,
+            "idle_ns": idle,
+            "missing_ns": missing,
             # Before the first event and after the last, the host has asked for nothing.
-            "host_wait_ns": lengths - busy - kernel_wait - other_wait,
+            "host_wait_ns": idle - kernel_wait - other_wait,
             "kernel_wait_ns": kernel_wait,
             "other_wait_ns": other_wait,
             "comm_ns": exposed + hidden,
@@ -172,11 +178,12 @@ class _Gaps:
         self._from, self._to = np.maximum.accumulate(work.end)[:-1], work.start[1:]
         not_asked_for = work.has_call[1:] & (work.launched[1:] > self._from)
         is_brief = self._to - self._from < KERNEL_WAIT_NS
+        self._missing = missing_records(work.trace).stretches
         self._cause = np.where(not_asked_for, 0, np.where(is_brief, 1, 2))
 
     def time(self, cause: str, starts: Ints, ends: Ints) -> Ints:
         chosen = (self._cause == _CAUSES.index(cause)) & (self._to > self._from)
-        return Coverage(self._from[chosen], self._to[chosen]).during(starts, ends)
+        return (Coverage(self._from[chosen], self._to[chosen]) - self._missing).during(starts, ends)
 
 
 def _stream(

@@ -9,6 +9,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from et_engine.analysis.gpu.missing import missing_records
+from et_engine.arrays.coverage import Coverage
 from et_engine.arrays.intervals import union_length
 from et_engine.arrays.types import Ints
 from et_engine.browse.window import work_on_streams
@@ -22,7 +24,10 @@ _LEAST_USE = 0.01  # Of the busiest device's time. A rank often touches GPU 0 on
 
 
 class DeviceTime(NamedTuple):
-    """Unions over a device's streams. Compute, the two exposed parts and idle make the span."""
+    """Unions over a device's streams. Compute, the two exposed parts and idle make the span.
+
+    Time whose device records are missing is no part of the span.
+    """
 
     span_ns: int
     busy_ns: int
@@ -97,7 +102,8 @@ def device_during(trace: RankTrace, scope: Scope) -> DeviceTime | None:
     if not streams:
         return None
     times = time_by_device(trace, np.concatenate(streams), scope.window(trace))
-    return DeviceTime.sum(times.values())
+    whole = DeviceTime.sum(times.values())
+    return whole if whole.span_ns or not missing_records(trace) else None
 
 
 def _split(trace: RankTrace, ids: Ints, window: tuple[int, int]) -> DeviceTime:
@@ -112,6 +118,8 @@ def _split(trace: RankTrace, ids: Ints, window: tuple[int, int]) -> DeviceTime:
 
     compute, kernels = covered(*_COMPUTING), covered(*_COMPUTING, Kind.COMM)
     span, busy = window[1] - window[0], union_length(starts, ends)
+    if missing := missing_records(trace):
+        span -= (missing.within(*window) - Coverage(starts, ends)).length
     return DeviceTime(
         span, busy, span - busy, compute, kernels - compute, busy - kernels, covered(Kind.COMM)
     )

@@ -6,6 +6,7 @@ import numpy as np
 
 from et_engine.analysis.blocking.blocked import blocked
 from et_engine.analysis.gpu.device import by_device, gpu_work
+from et_engine.analysis.gpu.missing import missing_records
 from et_engine.arrays.coverage import Coverage
 from et_engine.arrays.types import Ints
 from et_engine.arrays.vectors import joined, runs_of
@@ -25,7 +26,7 @@ def step_rows(trace: RankTrace) -> list[tuple[Any, ...]]:
     The parts are the GPU's time: communication counts where no compute hides it, and copies where
     neither does. Several GPUs are split each alone, and give their mean. With no GPU, ops are the
     compute, except while they are blocked. A trace that marks no steps is one row with a null
-    `step`; one with no times has null times.
+    `step`; one with no times has null times. A step that lost device records has null parts.
     """
     steps = trace.table.steps
     heads: list[tuple[int, int | None, bool]]
@@ -40,6 +41,8 @@ def step_rows(trace: RankTrace) -> list[tuple[Any, ...]]:
     covered = [[layer.during(start, start + length) for layer in layers] for layers in devices]
     mean = np.sum(covered, axis=0) // len(devices)
     times = np.vstack((length, np.diff([*mean, length], axis=0, prepend=0))).T.tolist()
+    for at in np.flatnonzero(~missing_records(trace).are_whole(start, start + length)).tolist():
+        times[at][1:] = [None] * len(PARTS)
     return [(*head, *row) for head, row in zip(heads, times, strict=True)]
 
 

@@ -5,6 +5,7 @@ import pytest
 
 from et_engine.analysis.gpu.missing import missing_records, missing_warning
 from tests import build
+from tests.drive import App
 from tests.engine.analysis.critical_path.events import US, call, kernel, launch, op, step
 
 GPU = [{"id": 0, "name": "NVIDIA H100"}]
@@ -90,3 +91,26 @@ def test_a_file_that_is_cut_lacks_all_after_its_last_call(before, expected):
     trace = build.open_rank(build.saved(text[: text.index("cut here")]))
     assert stretches(trace) == expected
     assert "cut off" in missing_warning(trace)
+
+
+def test_time_without_records_is_not_idle_in_gpu_or_summary():
+    file = build.saved(build.kineto_text(*steps(lost={1})))
+    gpu = build.run_json("gpu", file)
+    assert [row["missing_ns"] // US for row in gpu["steps"]] == [0, 1000, 25, 0]
+    assert [row["idle_ns"] // US for row in gpu["steps"]] == [80, 0, 55, 80]
+    assert gpu["total"]["host_wait_ns"] == gpu["total"]["idle_ns"] == 215 * US
+    assert gpu["streams"][0]["host_wait_ns"] == (55 + 80) * US
+    assert "records are missing" in build.run("gpu", file).stderr
+    device = build.run_json("summary", file)["device"]
+    assert (device["span_ns"], device["idle_ns"]) == ((3920 - 1025) * US, (55 + 80) * US)
+
+
+def test_ranks_takes_its_split_from_the_steps_that_are_whole():
+    found = build.run_json("ranks", build.saved(build.kineto_text(*steps(lost={2, 3}))))
+    assert (found["rows"][0]["compute_ns"], found["rows"][0]["idle_ns"]) == (920 * US, 80 * US)
+    assert [cell["idle_ns"] for cell in found["cells"]] == [80 * US, 80 * US, None, None]
+
+
+def test_the_app_opens_on_a_step_that_is_whole():
+    app = App.open(build.saved(build.kineto_text(*steps(lost={2, 3}))))
+    assert app.state.scope.step == 1
