@@ -5,7 +5,18 @@ import sys
 
 from benchmarks.harness import ROOT
 
-ALL = ("loading", "analyses", "keys", "source", "ranks", "what_if", "replay", "formats", "snapshot")
+ALL = (
+    "loading",
+    "analyses",
+    "keys",
+    "source",
+    "ranks",
+    "what_if",
+    "replay",
+    "formats",
+    "snapshot",
+    "nsight",
+)
 """`replay_coverage` takes far longer and `over_ssh` needs an sshd, so those run only by name."""
 
 if __name__ == "__main__":
