@@ -3,6 +3,7 @@
 import polars as pl
 
 from et_engine.analysis.diff.sides import Side
+from et_engine.analysis.diff.spelling import respelled
 from et_engine.analysis.diff.tally import tallies
 from et_engine.analysis.noise import ENOUGH_STEPS, margin
 
@@ -21,6 +22,8 @@ def changes(a: Side, b: Side, by: str = "op") -> pl.DataFrame:
     """
     (tally_a,), (tally_b,) = tallies(a, [by]), tallies(b, [by])
     of_a, of_b = tally_a.statistics(), tally_b.statistics()
+    if by == "kernel" and a.setting.get("profiler") != b.setting.get("profiler"):
+        of_b = of_b.with_columns(pl.col("name").replace(respelled(of_b["name"], of_a["name"])))
     count_a, count_b = tally_a.sample_count, tally_b.sample_count
     keys = [key for key in ("name", "parent", "leaf") if key in of_a]
     frame = (

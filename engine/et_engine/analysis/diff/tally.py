@@ -9,6 +9,7 @@ import polars as pl
 
 from et_engine.analysis.diff.paths import by_path, enclosing
 from et_engine.analysis.diff.sides import Side
+from et_engine.analysis.diff.spelling import respelled
 from et_engine.analysis.groups import Groups
 from et_engine.analysis.hotspots.ranking import GROUPINGS, Grouping
 from et_engine.arrays.types import NONE, Ints
@@ -108,6 +109,8 @@ def _slowest_in_rank(
     trace: RankTrace, scope: Scope, by: str, name: str, steady: list[int]
 ) -> _SlowestCall | None:
     groups = WAYS[by](trace, scope)
+    if by == "kernel" and name not in groups.names:
+        name = respelled([name], set(groups.names)).get(name, name)
     ids = groups.ids[np.array([each == name for each in groups.names], np.bool_)[groups.codes]]
     if not len(ids):
         return None
