@@ -16,7 +16,16 @@ from et_engine.model.schema import Kind
 from et_engine.model.side_tables import op_inputs
 from et_engine.model.trace import RankTrace
 from et_engine.model.whole_numbers import integers
-from et_engine.replay.protocol import Call, DeviceArgument, Lost, Place, Tensor, flatten, tensors_in
+from et_engine.replay.protocol import (
+    ANYTHING,
+    Call,
+    DeviceArgument,
+    Lost,
+    Place,
+    Tensor,
+    flatten,
+    tensors_in,
+)
 
 DTYPES = {
     "float": "float32",
@@ -125,7 +134,10 @@ def _event_arguments(inputs: OpInputs) -> list[Any]:
     if inputs.types is None:
         raise _Unusable(NO_ARGUMENTS)
     rows = zip_longest(inputs.types, inputs.shapes, inputs.strides, inputs.literals)
-    return [_event_value(*row) for row in rows]
+    values = [_event_value(*row) for row in rows]
+    if UNTYPED_TENSOR in inputs.types:
+        return [Lost(ANYTHING) if isinstance(value, Lost) else value for value in values]
+    return values
 
 
 def _event_value(kind: str, shape: Any, strides: Any, text: str | None) -> Any:

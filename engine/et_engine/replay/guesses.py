@@ -85,7 +85,7 @@ def _infer_list_dtypes(trace: RankTrace, calls: list[Call]) -> None:
         for tensor in unknown:
             tensor.dtype = by_shape.get(tuple(tensor.shape), "float32")
         if unknown and call.status == "ran":
-            call.reason = "approximate: the type of its list of tensors was not recorded"
+            call.reason = "approximate: the type of some of its tensors was not recorded"
 
 
 def _within(trace: RankTrace, call: Call) -> list[Call]:

@@ -41,6 +41,8 @@ DTYPE_CODES = {
     44: "float8_e8m0fnu",
 }
 """How a trace writes a `dtype` argument."""
+ANYTHING = "anything"
+"""The type of a `Lost` argument, where a trace has the shapes of tensors and nothing else."""
 CASTABLE = ("float32", "bfloat16", "float16", "float64")
 """The dtypes that `Settings.dtype` replaces, and can be."""
 MODES = ("both", "compute", "comm")

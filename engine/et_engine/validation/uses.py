@@ -42,14 +42,16 @@ def uses_of(trace: RankTrace) -> set[str]:
     col, kinds = trace.col, trace.col.kind
     ops = np.flatnonzero(kinds == Kind.OP)
     sample = ops[:: len(ops) // _SAMPLE + 1]
-    shaped = sample[np.array([bool(s.inputs) for s in signatures(trace, sample)], np.bool_)]
+    inputs = [each.inputs for each in signatures(trace, sample)]
+    shaped = sample[np.array([*map(bool, inputs)], np.bool_)]
+    tensors = [argument for each in inputs for argument in each if argument.is_tensor]
     instants = {trace.names[code] for code in np.unique(trace.table.instants.name)}
     followed = col.et_match if trace.table.unlinked else col.et_event
     found = {
         "times": trace.has_times,
         "gpu": among(kinds, DEVICE_WORK).any(),
         "steps": len(trace.steps),
-        "shapes": len(shaped),
+        "shapes": len(shaped) and (not tensors or any(each.dtype for each in tensors)),
         "source": among(kinds, FRAMES).any(),
         "memory": "[memory]" in instants,
         "dataflow": has_tensors(trace) and (followed[shaped] != NONE).any(),

@@ -8,6 +8,7 @@ from typing import Any
 import torch
 
 from et_engine.replay.protocol import (
+    ANYTHING,
     CASTABLE,
     DTYPE_CODES,
     Call,
@@ -116,6 +117,8 @@ def _fits(argument: Any, value: Any) -> bool:
     kind = _kind(argument)
     if not isinstance(value, Lost):
         return _is_a(kind, value)
+    if value.type == ANYTHING:
+        return _is_optional(argument) or "Tensor" not in kind
     if value.type == "TensorList":
         return kind == "List[Tensor]"
     if value.type == "ScalarList":
@@ -159,7 +162,7 @@ def _stand_in(argument: Any, lost: Lost, bound: Bound) -> Any:
     kind = _kind(argument)
     if kind == "Generator" or kind == "Tensor":
         return None
-    if not lost.type and _is_optional(argument):
+    if lost.type in ("", ANYTHING) and _is_optional(argument):
         if kind == "str":
             bound.guessed.append(argument.name)
         return None
