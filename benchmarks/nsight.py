@@ -29,7 +29,7 @@ def export(size: str) -> Path:
 
 
 def cold(command: Command, path: Path) -> tuple[float, float, float, str]:
-    """Seconds, CPU seconds, megabytes and the output. A peer caches beside the link to its input."""
+    """Seconds, CPU seconds, megabytes and the output. A peer caches beside the link."""
     with tempfile.TemporaryDirectory(dir=WORK) as folder:
         (link := Path(folder, path.name)).hardlink_to(path)
         before = _cpu_seconds()

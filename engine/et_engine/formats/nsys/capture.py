@@ -14,7 +14,7 @@ from et_engine.build.events import Events, Label
 ID_BITS = 24
 """A global id is a machine's number, then the pid in this many bits, then the tid in as many."""
 ID_MASK = (1 << ID_BITS) - 1
-SYSTEM_CALL, WAIT = "os_runtime", "cuda_sync"
+SYSTEM_CALL, WAIT = "system_call", "cuda_sync"
 RUNTIME_CALL, DRIVER_CALL = "cuda_runtime", "cuda_driver"
 NESTED, FREE, NUMBERED = "X", "free", "numbered"
 """A label's phase. A `FREE` range need not nest, and a `NUMBERED` op has a sequence number."""
@@ -60,7 +60,7 @@ class Capture:
 
         `labels_of` gets a list for each key, with one value for each label.
         """
-        first, group = _groups(keys)
+        first, group = groups(keys)
         labels = labels_of(*(key[first].tolist() for key in keys))
         process = keys[0][first] >> ID_BITS
         owners = [self.processes[number].codes for number in process.tolist()]
@@ -72,7 +72,7 @@ class Capture:
             self.processes[number].append(*(column[own] for column in (code, *rows)))
 
 
-def _groups(keys: Sequence[Ints]) -> tuple[Ints, Ints]:
+def groups(keys: Sequence[Ints]) -> tuple[Ints, Ints]:
     """A row for each distinct combination of keys, and which of those each row has."""
     order = np.lexsort(keys)
     is_new = np.zeros(len(order), np.bool_)

@@ -19,7 +19,6 @@ if TYPE_CHECKING:
 _DATABASE = b"SQLite format 3\0"
 _REPORT = b"NVIDIA Tegra Profiler Report"
 _SCHEMA = re.compile(r"[23]\.\d+\.\d+")
-_SHAPES = "--pytorch=autograd-shapes-nvtx, or use emit_nvtx(record_shapes=True)"
 _NO_FLAG = "no flag adds it here: record with torch.profiler and"
 
 
@@ -31,11 +30,11 @@ class NsysFormat(Format):
     how_to_add = {  # noqa: RUF012
         "gpu": "--trace=cuda,nvtx,osrt",
         "steps": "--trace=cuda,nvtx, with an NVTX range around each iteration",
-        "shapes": _SHAPES,
+        "shapes": f"{_NO_FLAG} record_shapes=True",
         "source": f"{_NO_FLAG} with_stack=True",
         "memory": f"{_NO_FLAG} profile_memory=True",
         "dataflow": f"{_NO_FLAG} an ExecutionTraceObserver",
-        "replay": _SHAPES,
+        "replay": "--pytorch=autograd-shapes-nvtx, or use emit_nvtx(record_shapes=True)",
     }
 
     def resembles(self, head: bytes) -> bool:

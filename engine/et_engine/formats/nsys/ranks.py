@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
+from et_engine.arrays.types import NONE
 from et_engine.base.problems import Problems, oddity
 from et_engine.build import by_time
 from et_engine.build.events import Label
@@ -97,7 +98,8 @@ class _NsightNaming(Naming):
     def track(self, key: TrackKey) -> TrackLabel:
         is_stream, pid, tid = key
         if is_stream:
-            return TrackLabel(pid, tid, "overhead" if pid == OVERHEAD_PID else f"stream {tid}")
+            name = "device and event syncs" if tid == str(NONE) else f"stream {tid}"
+            return TrackLabel(pid, tid, "overhead" if pid == OVERHEAD_PID else name)
         return TrackLabel(pid, tid, f"thread {tid}{self._title(tid)}")
 
     def process(self, is_device: bool, pid: str) -> str:

@@ -29,6 +29,7 @@ from et_engine.formats.nsys.capture import (
     WAIT,
     Capture,
     Rows,
+    groups,
 )
 from et_engine.formats.nsys.database import Batch, Database
 from et_engine.formats.nsys.details import Record
@@ -93,6 +94,8 @@ class _TableReader:
         self._database, self._keep, self._problems = database, keep, problems
         self._compress = zstandard.ZstdCompressor(1).compress
         self._stored = 0
+        self._devices: dict[int, dict[int, int]] = {}
+        """By process, the device of each context that did work."""
 
     def ranges(self) -> None:
         if _RANGES not in self._database:
@@ -166,7 +169,20 @@ class _TableReader:
             awaited = recorded.last_before(n["id"], event, n["correlation"])
             rows = self._rows(batch, _entries(Record.WAIT, list(awaited)))
             labels_of = partial(_device_labels, WAIT, partial(_each, _WAITS.__getitem__))
-            self.capture.add(rows, (n["id"], n["device"], stream, name), labels_of)
+            self.capture.add(rows, (n["id"], self._devices_of(batch), stream, name), labels_of)
+
+    def _devices_of(self, waits: Batch) -> Ints:
+        """A wait can say device 0 whichever it was on, so the work of its context tells."""
+        keys = [waits.numbers[key] for key in ("id", "context", "device")]
+        first, group = groups(keys)
+        found = []
+        for owner, context, stated in zip(*(key[first].tolist() for key in keys), strict=True):
+            used = self._devices.get(owner >> ID_BITS, {})
+            known = used.get(context) if context != NONE else None
+            if known is None and len(set(used.values())) == 1:
+                (known,) = set(used.values())
+            found.append(stated if known is None else known)
+        return np.array(found)[group]
 
     def thread_names(self) -> None:
         """Only of the processes with events: the table lists all that ran on the machine."""
@@ -188,11 +204,17 @@ class _TableReader:
             rows = self._rows(batch, _entries(record, [n[key] for key in stored]))
             keys = n["id"], n["device"], n["stream"], n["name"]
             self.capture.add(rows, keys, partial(_device_labels, category, names))
+            places = [n["id"] >> ID_BITS, n["context"], n["device"]]
+            for process, context, device in np.column_stack(places)[groups(places)[0]].tolist():
+                # Where the export has no contexts, each device stands for one of its own.
+                key = context if context != NONE else ~device
+                self._devices.setdefault(process, {})[key] = device
 
     def _on_device(self, table: str, wanted: Mapping[str, str]) -> Iterator[Batch]:
         if table in self._database:
             place = {key: self._required(table, f"{key}Id") for key in ("device", "stream")}
             place["correlation"] = self._database.value(table, "correlationId")
+            place["context"] = self._database.value(table, "contextId")
             yield from self._timed(table, "globalPid", {**place, **wanted})
 
     def _timed(
