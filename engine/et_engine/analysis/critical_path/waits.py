@@ -117,7 +117,7 @@ def _contradicted(
     returned = col.start[calls] + col.dur[calls]
     lag = returned - work.end_of(_last_to_end_in(trace, work, calls))
     is_prompt = lag < np.maximum(PROMPT_NS, (returned - free) // 10)
-    return calls[(returned - free >= _LONG_AFTER_NS) & is_prompt]
+    return calls.compress((returned - free >= _LONG_AFTER_NS) & is_prompt)
 
 
 def _explained(
