@@ -22,12 +22,30 @@ def run(
     ascii_only: bool = False,
     strict: bool = False,
     options: ReadingOptions = AS_RECORDED,
+    follow: bool = False,
 ) -> int:
     """Explore the traces at `paths`. Returns the exit code; raises TraceError if unusable."""
     label = ", ".join(Path(path).name for path in paths)
+    load = follow_traces if follow else load_traces
     return run_screen(
-        label, partial(load_traces, paths, scope, strict, options=options), ascii_only=ascii_only
+        label, partial(load, paths, scope, strict, options=options), ascii_only=ascii_only
     )
+
+
+def follow_traces(
+    paths: Sequence[str | Path],
+    scope: "Scope",
+    strict: bool,
+    progress: Progress,
+    options: ReadingOptions = AS_RECORDED,
+) -> Callable[[Shell], View]:
+    """As `load_traces`, but the screen waits for files, and takes in more as they are written."""
+    from et_engine.analysis.ranks.digest import digest_of
+    from et_engine.job.watching import Watcher
+    from et_tui.explorer.following import Follower
+
+    watcher = Watcher([*map(Path, paths)], strict=strict, options=options, digest=digest_of)
+    return Follower(watcher, ", ".join(map(str, paths)), scope).load(progress)
 
 
 def load_traces(

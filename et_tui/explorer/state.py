@@ -8,8 +8,11 @@ from collections.abc import Callable
 from dataclasses import replace
 from typing import Any, Concatenate, NamedTuple, ParamSpec, TypeVar
 
+import numpy as np
+
 from et_engine.arrays.types import NONE, Ints
 from et_engine.base.errors import TraceError
+from et_engine.browse.regrown import Renumbering
 from et_engine.browse.replayed import ReplayedTimes
 from et_engine.browse.tree import Frames, Outline
 from et_engine.job.across import split
@@ -66,6 +69,8 @@ class State:
         self.ahead: list[Place] = []
         self.wanted_rank = trace.rank
         """The rank that is being opened, or else the one that is shown."""
+        self.following = ""
+        """Under --follow, a few words for the header."""
         self._owned: dict[Any, Any] = {}
 
     @property
@@ -108,7 +113,10 @@ class State:
         return sorted(self.job.files[self.rank].steps)
 
     def own(self, kind: Callable[["State"], T]) -> T:
-        """The one instance of a pane, or of any class that a feature holds its own data in."""
+        """The one instance of a pane, or of any class that a feature holds its own data in.
+
+        If the class sets `of_one_job`, the instance is made anew when new files arrive.
+        """
         if kind not in self._owned:
             self._owned[kind] = kind(self)
         instance: T = self._owned[kind]
@@ -207,6 +215,41 @@ class State:
 
         self._with_rank(rank, arrive)
 
+    def take_job(self, job: Job, trace: RankTrace, moved: Renumbering) -> None:
+        """Go on in `job`, which is this one with other files. `trace` is this rank in it."""
+        rank, before = self.rank, self.trace
+        scope = moved.scope(self.scope) or Scope(rank=trace.rank)
+        node = moved.node(rank, self.selection)
+        fold = None if node is None or self.fold is None else moved.nodes(rank, self.fold)
+        if node is None and self.selection is not None:
+            node = moved.linked(before, trace, self.selection)
+        step = None if self.selection is None else before.col.step[self.selection]
+        if node is not None and step == scope.step and trace.col.step[node] != NONE:
+            scope = replace(scope, step=int(trace.col.step[node]))  # Our numbers may have moved on.
+        try:
+            scope.rows(trace)
+        except TraceError:
+            scope = Scope(rank=trace.rank)
+        for places in (self.behind, self.ahead):
+            places[:] = [
+                Place(now, moved.node(place.scope.rank or 0, place.selection), place.tab)
+                for place in places
+                if (now := moved.scope(place.scope))
+            ]
+        self.marked_by_rank = {
+            to: frozenset(moved.nodes(each, np.array([*nodes], np.int64)).tolist()) - {NONE}
+            for each, nodes in self.marked_by_rank.items()
+            if (to := moved.rank(each)) is not None
+        }
+        self.replayed_by_rank = {r: t for r, t in self.replayed_by_rank.items() if moved.keeps(r)}
+        self._owned = {k: v for k, v in self._owned.items() if not hasattr(v, "of_one_job")}
+        had_frames, self.job, self.wanted_rank = self.has_frames, job, trace.rank
+        self._adopt(trace, scope)
+        if self.has_frames != had_frames:
+            self.show_frames(Frames.OWN if self.has_frames else Frames.ALL)
+        if node is not None:
+            self.select(node, None if fold is None else fold[fold != NONE])
+
     def show_frames(self, frames: Frames) -> None:
         self.outline = Outline(self.trace, frames)
 
@@ -249,7 +292,7 @@ class State:
         """Open `rank` off the screen's thread. Of several that are asked for, the last wins."""
 
         def arrive(trace: RankTrace) -> None:
-            if self.wanted_rank == rank:
+            if self.wanted_rank == rank and self.job is job:
                 use(self.trace if rank == self.rank else trace)
 
         def fail(error: TraceError) -> None:
@@ -257,11 +300,11 @@ class State:
                 self.wanted_rank = self.rank
             self.shell.complain(error)
 
-        self.wanted_rank = rank
+        self.wanted_rank, job = rank, self.job
         if rank == self.rank:
             use(self.trace)
         else:
-            self.shell.spawn(lambda: self.job.trace(rank)).then(arrive, fail)
+            self.shell.spawn(lambda: job.trace(rank)).then(arrive, fail)
 
     def _adopt(self, trace: RankTrace, scope: Scope) -> None:
         self.scope, self.selection, self.fold = scope, None, None

@@ -51,6 +51,11 @@ class Shell:
         self._prompt: Prompt | None = None
         self._histories: dict[str, list[str]] = defaultdict(list)
 
+    @property
+    def is_asking(self) -> bool:
+        """Whether a prompt or a list of choices is open."""
+        return self._prompt is not None
+
     def push(self, screen: View) -> None:
         """Fill the terminal with `screen` until Escape."""
         self.screens.append(screen)

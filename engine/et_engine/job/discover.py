@@ -20,11 +20,11 @@ from et_engine.job.sources import Source, rank_in_name
 _MARKED_HEAD = re.compile(rb'et_tui.{1,12}"export"', re.DOTALL)
 _MOST_SEEN, _MOST_PEEKED = 5000, 100
 _COMPRESSED = re.compile(r"\.(gz|zst)$")
-_FOLDER_DEPTH = 3
+FOLDER_DEPTH = 3
 _MOST_NAMED = 10
-_CAPTURES = "capture_traces"
+CAPTURES = "capture_traces"
 
-_Read = Callable[[Sequence[Path]], dict[Path, Reading]]
+ReadFiles = Callable[[Sequence[Path]], dict[Path, Reading]]
 
 
 class Discovered(NamedTuple):
@@ -41,7 +41,7 @@ class _LeftOut(NamedTuple):
     is_damaged_trace: bool
 
 
-def discover(inputs: list[Path], read: _Read, warnings: list[str]) -> Discovered:
+def discover(inputs: list[Path], read: ReadFiles, warnings: list[str]) -> Discovered:
     """Index what the inputs hold. A file that was named and holds no trace is an error."""
     sources, left_out = _sources(inputs, read, warnings)
     warnings += _say_left_out([each.reason for each in left_out])
@@ -56,17 +56,17 @@ def discover(inputs: list[Path], read: _Read, warnings: list[str]) -> Discovered
 
 
 def _sources(
-    inputs: list[Path], read: _Read, warnings: list[str]
+    inputs: list[Path], read: ReadFiles, warnings: list[str]
 ) -> tuple[list[Source], list[_LeftOut]]:
     """The traces in the inputs, and the files that were left out, the damaged ones first."""
     found: dict[Path, list[Source]] = {path: [] for path in inputs}
     refused: dict[Path, list[tuple[Path, TraceError]]] = {path: [] for path in inputs}
     folders = {path for path in inputs if path.is_dir()}
-    for depth in range(_FOLDER_DEPTH):  # The traces nearest the top; deeper ones are another run's.
+    for depth in range(FOLDER_DEPTH):  # The traces nearest the top; deeper ones are another run's.
         files = {
             path: files_in(path, depth) if path in folders else [path]
             for path, sources in found.items()
-            if (path in folders or depth == 0) and not _has_run(sources)
+            if (path in folders or depth == 0) and not has_run(sources)
         }
         exported = {path for path in files if any(source.export for source in found[path])}
         readings = read([file for each in files.values() for file in each])
@@ -76,7 +76,7 @@ def _sources(
             elif not (path in exported and all(source.export for source in reading)):
                 found[path] += reading
         for path in (path for path in files if path in folders):
-            if not _has_run(found[path]):
+            if not has_run(found[path]):
                 continue
             warnings += _passed_over(path, depth, inputs)
     sources = without_exports(found, warnings)
@@ -98,13 +98,13 @@ def _sources(
         left_out += reasons
     for indexed in {id(source.indexed): source.indexed for source in sources}.values():
         left_out += [
-            _LeftOut(f"{member} {why.text}", why.is_damage or _is_named_as_trace(Path(member)))
+            _LeftOut(f"{member} {why.text}", why.is_damage or is_named_as_trace(Path(member)))
             for member, why in indexed.catalogue.skipped
         ]
     return sources, sorted(left_out, key=lambda each: not each.is_damaged_trace)
 
 
-def _has_run(sources: list[Source]) -> bool:
+def has_run(sources: list[Source]) -> bool:
     return any(source.has_tree and not source.export for source in sources)
 
 
@@ -113,8 +113,8 @@ def _passed_over(folder: Path, depth: int, inputs: list[Path]) -> list[str]:
     opened = {each.absolute() for path in inputs for each in (path, path.parent)}
     names = [
         f"{below.relative_to(folder)}{os.sep}"
-        for below in _folders_of_traces(folder, range(depth + 1, _FOLDER_DEPTH))
-        if below.name != _CAPTURES and below.absolute() not in opened
+        for below in _folders_of_traces(folder, range(depth + 1, FOLDER_DEPTH))
+        if below.name != CAPTURES and below.absolute() not in opened
     ]
     if not names:
         return []
@@ -122,15 +122,15 @@ def _passed_over(folder: Path, depth: int, inputs: list[Path]) -> list[str]:
 
 
 def _is_capture(source: Source) -> bool:
-    return source.indexed.path.absolute().parent.name == _CAPTURES
+    return source.indexed.path.absolute().parent.name == CAPTURES
 
 
 def _captures(
-    inputs: list[Path], sources: list[Source], read: _Read, warnings: list[str]
+    inputs: list[Path], sources: list[Source], read: ReadFiles, warnings: list[str]
 ) -> list[Source]:
     """The traces of graph capture that vLLM and SGLang write into a folder beside a run's."""
     have = {source.indexed.path.absolute() for source in sources}
-    folders = [folder for path in inputs if (folder := path / _CAPTURES).is_dir()]
+    folders = [folder for path in inputs if (folder := path / CAPTURES).is_dir()]
     files = [
         file for folder in folders for file in files_in(folder, 0) if file.absolute() not in have
     ]
@@ -183,10 +183,10 @@ def _refusal(given: Path, file: Path, error: TraceError) -> _LeftOut:
     """Why `file`, which is or lies in `given`, gave no trace."""
     reason = error.message.removeprefix(f"{given.absolute()}{os.sep}")
     is_damage = isinstance(error, Unreadable) and error.kind.is_damage
-    return _LeftOut(reason.removeprefix(f"{given}{os.sep}"), is_damage or _is_named_as_trace(file))
+    return _LeftOut(reason.removeprefix(f"{given}{os.sep}"), is_damage or is_named_as_trace(file))
 
 
-def _is_named_as_trace(path: Path) -> bool:
+def is_named_as_trace(path: Path) -> bool:
     """Unlike the logs and settings that lie beside traces."""
     is_named_so = rank_in_name(path) is not None or ".trace." in path.name
     return is_named_so and _has_trace_suffix(path)

@@ -16,7 +16,7 @@ from et_engine.base.words import some
 from et_engine.formats.registry import format_named
 from et_engine.job.assign import add_captures, by_rank, missing_ranks, pair_up, say_missing
 from et_engine.job.consistency import apart_in_time, not_one_job, unlike_devices
-from et_engine.job.discover import discover
+from et_engine.job.discover import ReadFiles, discover
 from et_engine.job.job import Job
 from et_engine.job.numbering import number_across_files
 from et_engine.job.reading import MakeDigest, read_all
@@ -39,16 +39,20 @@ def open_job(
     progress: Progress = silent,
     cluster: Executor | None = None,
     digest: MakeDigest | None = None,
+    read: ReadFiles | None = None,
 ) -> Job:
     """Index the files, archives and folders given. With `strict`, any damage is an error.
 
     Files are read by `cluster` if one is given, and else by local processes where that pays.
-    These also apply `digest` to each rank, while its pages are at hand.
+    These also apply `digest` to each rank, while its pages are at hand. A caller that has read the
+    files already gives `read`, which hands them over.
     """
     if not paths:
         raise TraceError("No trace was given.", WHAT_WE_READ)
     warnings: list[str] = []
-    read = partial(read_all, cluster=cluster, progress=progress, digest=digest, options=options)
+    read = read or partial(
+        read_all, cluster=cluster, progress=progress, digest=digest, options=options
+    )
     inputs = [Path(path) for path in paths]
     found = discover(inputs, read, warnings)
     sources, captures = found.runs, found.captures

@@ -28,6 +28,8 @@ class Header:
         if warnings := len(state.job.warnings):
             hint = " (W)" if width >= _ROOMY else ""
             where.append((f"  {counted(warnings, 'warning')}{hint}", theme.WARNING))
+        if state.following:
+            where.append((f"  {state.following}", theme.GOOD))
         right: Line = [("no times recorded ", theme.DIM)]
         if state.trace.has_times:
             task = state.analysis(_figures)

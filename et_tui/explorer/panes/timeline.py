@@ -28,7 +28,8 @@ class TimelinePane(Pane):
     def __init__(self, state: State) -> None:
         super().__init__(state)
         self._timeline: Timeline | None = None
-        self._trace = state.trace
+        self._trace, self._job = state.trace, state.job
+        self._kept: tuple[int, int] | None = None  # The window in the scope, as new files came.
         self._window = Window(0, 1, 1)
         self._followed: int | None = None
         self._rows: list[Cells] = []  # As last drawn, for the mouse and the arrows.
@@ -136,6 +137,10 @@ class TimelinePane(Pane):
 
     def _current(self) -> Timeline | None:
         state = self.state
+        if state.job is not self._job:
+            self._job, (start, length, _) = state.job, self._window
+            if (old := self._timeline) and length < old.end - old.start:
+                self._kept = start - old.start, length
         if state.trace is not self._trace:
             self._trace, self._timeline, self._followed, self._rows = state.trace, None, None, []
         task = self.shell.compute(Timeline, state.outline, state.scope)
@@ -144,6 +149,9 @@ class TimelinePane(Pane):
             now = task.value
             if not (before and now and (before.start, before.end) == (now.start, now.end)):
                 self.fit_scope()
+            if now and self._kept:
+                self._set_window(now.start + self._kept[0], self._kept[1])
+                self._kept, self._followed = None, state.selection
         if task.error:
             self._strip = []
         return self._timeline

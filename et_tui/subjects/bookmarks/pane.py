@@ -27,6 +27,8 @@ feature = Feature(order=25, section="Marks")
 class Shelf:
     """The bookmarks of the job, each with the ids of its rank."""
 
+    of_one_job = True
+
     def __init__(self, state: State) -> None:
         self._state = state
         self._by_rank: dict[int, list[Bookmark]] = {}
@@ -103,6 +105,8 @@ def note(state: State, node: int) -> Iterator[Field]:
 
 @feature.tab("Bookmarks", key="B", order=140, short="Book", when=lambda s: s.own(Shelf).all)
 class BookmarksPane(Pane):
+    of_one_job = True
+
     def __init__(self, state: State) -> None:
         super().__init__(state)
         self._shelf = state.own(Shelf)

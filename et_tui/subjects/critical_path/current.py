@@ -37,6 +37,8 @@ class Visit(NamedTuple):
 class Current:
     """What the user has done with the critical path."""
 
+    of_one_job = True
+
     def __init__(self, state: State) -> None:
         self._state = state
         self.marks_shown = True

@@ -25,6 +25,8 @@ from et_tui.toolkit.widgets.table import Row
 class PathPane(AnalysisPane[PathListing]):
     """A row selects its longest segment's node, and Enter jumps to it."""
 
+    of_one_job = True
+
     def __init__(self, state: State) -> None:
         super().__init__(state)
         self.body = self._view = ListingView(" z for more", self.open, self.move)

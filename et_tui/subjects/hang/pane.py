@@ -31,6 +31,8 @@ def _hang_in(dumps: list[Source]) -> "Hang | None":
 class _DumpsBeside:
     """Reads the dumps once, in a thread, if opening the job met any."""
 
+    of_one_job = True
+
     def __init__(self, state: State) -> None:
         dumps = [each for each in state.job.without_tree if each.part.format == FORMAT]
         self.task = state.shell.spawn(lambda: _hang_in(dumps)) if dumps else None
@@ -52,6 +54,8 @@ def hang_verdict(state: State, width: int) -> Line | None:
 
 @feature.tab("Hang report", key="P", order=5, short="Stop", wide=True, when=_hang)
 class HangPane(Pane):
+    of_one_job = True
+
     def __init__(self, state: State) -> None:
         from et_tui.subjects.hang.view import HangView
 

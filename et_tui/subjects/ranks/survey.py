@@ -13,6 +13,8 @@ if TYPE_CHECKING:
 class Survey:
     """The job's ranks side by side, with the job's ids. `state.own(Survey)` starts it once."""
 
+    of_one_job = True
+
     def __init__(self, state: State) -> None:
         self.task = state.shell.spawn(partial(_surveyed, state.job))
 

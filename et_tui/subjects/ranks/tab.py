@@ -78,6 +78,8 @@ class RanksPane(AnalysisPane[Ranks]):
     def show(self, result: Ranks) -> None:
         if result is self._ranks:  # Only another rank was opened.
             return
+        kept = (self._rank, self._step) if self._rows else None  # New files have come.
+        self._meanwhile = None
         self._ranks, self._steps = result, [*result.steps] or [None]
         self._parts = [part for part in _SPLIT if result.rows[part[0]].sum()]
         self._figures = ranks_text.filled(_FIGURES, result.rows)
@@ -87,6 +89,7 @@ class RanksPane(AnalysisPane[Ranks]):
             self._meanwhile = self.shell.spawn(partial(what_held_up, self.state.job, result, rank))
         elif result.worst_step:
             rank, step, _ = result.worst_step
+        rank, step = kept or (rank, step)
         if result.cells["late_ns"].is_null().all():
             self._measure = "step_ns"
         self._arrange(rank)

@@ -28,6 +28,8 @@ _LONGEST_ID = 20  # cells
 class ThreadsPane(AnalysisPane[pl.DataFrame]):
     """Busy times are over the whole trace. Enter goes to that root, in whichever rank."""
 
+    of_one_job = True
+
     def __init__(self, state: State) -> None:
         super().__init__(state)
         self.body = self._table = Table(on_open=self.open)
