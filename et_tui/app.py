@@ -56,12 +56,14 @@ def load_traces(
     options: ReadingOptions = AS_RECORDED,
 ) -> Callable[[Shell], View]:
     """Read the files, off the screen's thread. The result makes the main screen."""
-    from et_engine.analysis.ranks.digest import digest_of
+    from et_engine.analysis.ranks.early_digest import early_digest
     from et_engine.job.opening import open_job
     from et_engine.job.treeless import NoTree
 
     try:
-        job = open_job(paths, strict=strict, options=options, progress=progress, digest=digest_of)
+        job = open_job(
+            paths, strict=strict, options=options, progress=progress, digest=early_digest
+        )
     except NoTree as error:
         from et_tui.console.options import Request
         from et_tui.subjects.openers import opener_for

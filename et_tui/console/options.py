@@ -59,7 +59,7 @@ class Request:
 
     def _open(self, progress: Progress, cluster: "Executor | None") -> "Job":
         tuning.import_numpy()
-        from et_engine.analysis.ranks.digest import digest_of
+        from et_engine.analysis.ranks.early_digest import early_digest
         from et_engine.job.opening import open_job
 
         return open_job(
@@ -68,7 +68,7 @@ class Request:
             options=self.options,
             progress=progress,
             cluster=cluster,
-            digest=digest_of,
+            digest=early_digest,
         )
 
     def inputs(self, job: "Job | None" = None) -> list[Path]:

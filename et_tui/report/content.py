@@ -11,7 +11,7 @@ import polars as pl
 from et_engine.analysis.critical_path import critical_path
 from et_engine.analysis.findings import Diagnosis
 from et_engine.analysis.findings.across import job_diagnosis
-from et_engine.analysis.gpu import gpu_time
+from et_engine.analysis.gpu.breakdown import gpu_time
 from et_engine.analysis.gpu.steps import step_times
 from et_engine.analysis.hotspots.ranking import hotspots
 from et_engine.analysis.memory.usage import memory

@@ -8,6 +8,14 @@ import polars as pl
 from et_engine.arrays.types import Ints
 from et_engine.arrays.vectors import add_up
 
+OUTSIDE = {"module": "(outside any module)", "source": "(outside your code)"}
+NO_LAUNCH = "(launch not recorded)"
+LEFTOVERS = (*OUTSIDE.values(), NO_LAUNCH)
+"""The rows for what belongs to no frame. A ranking puts them last."""
+
+RATE_INPUTS = ("timed_calls", "work_ns")
+"""The columns of `by_shape` from which the rates of several ranks are worked out."""
+
 
 @dataclass(frozen=True)
 class Groups:

@@ -7,7 +7,6 @@ from functools import cached_property
 
 from et_engine.base.lazy import pl
 from et_engine.job.join import join_tables
-from et_engine.job.link.linking import link
 from et_engine.job.sources import Recording, Source
 from et_engine.job.steps import FileSteps, steps_of_files, with_marked_steps
 from et_engine.model.keys import RankKeys
@@ -90,6 +89,8 @@ class RankFiles:
         if ets := {
             id(et): with_marked_steps(table(et)) for each in runs for et in each.sources[1:]
         }:
+            from et_engine.job.link.linking import link  # Most traces have no ET.
+
             tables, doubts = link([*map(with_marked_steps, tables)], list(ets.values()))
         for capture in indexed[len(runs) :]:
             tables.append(replace(capture, files=[replace(capture.files[0], is_capture=True)]))

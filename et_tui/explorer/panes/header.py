@@ -1,6 +1,7 @@
 """The top line: which trace, which part of it, and how the GPU spent that time."""
 
-from et_engine.analysis.gpu.device import DeviceTime, device_during
+from et_engine.analysis.gpu.device import DeviceTime
+from et_engine.analysis.gpu.during import device_during
 from et_engine.base import units
 from et_engine.base.text import short_name
 from et_engine.base.words import counted

@@ -11,7 +11,7 @@ from et_tui.console.output import Output, warn
 if TYPE_CHECKING:
     import polars as pl
 
-    from et_engine.analysis.gpu import GpuTime
+    from et_engine.analysis.gpu.breakdown import GpuTime
     from et_engine.job.job import Job
 
 _PIPED_WIDTH = 110
@@ -34,8 +34,8 @@ def command(request: Request, by: str | None, out: Output) -> None:
       et-tui gpu trace.json.gz --step 3 --json
       et-tui gpu trace.json.gz --by step --csv
     """
-    from et_engine.analysis.gpu import gpu_time
     from et_engine.analysis.gpu.across import gpu_time_by_rank
+    from et_engine.analysis.gpu.breakdown import gpu_time
     from et_engine.analysis.gpu.missing import missing_warning
     from et_engine.job.across import one_rank
     from et_tui.subjects.gpu import text as gpu_text

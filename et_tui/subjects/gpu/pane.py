@@ -5,8 +5,8 @@ from typing import NamedTuple
 
 import polars as pl
 
-from et_engine.analysis.gpu import GpuTime, gpu_time, queue_depth
-from et_engine.analysis.gpu.breakdown import step_split
+from et_engine.analysis.gpu.breakdown import GpuTime, gpu_time, step_split
+from et_engine.analysis.gpu.queue import queue_depth
 from et_engine.analysis.gpu.work import has_device
 from et_engine.arrays.types import Ints
 from et_engine.model.scope import Scope

@@ -14,7 +14,7 @@ from et_tui.toolkit.widgets.lines import Line, Span, cut, fit, width_of
 if TYPE_CHECKING:
     import polars as pl
 
-    from et_engine.analysis.gpu import GpuTime
+    from et_engine.analysis.gpu.breakdown import GpuTime
 
 Row = dict[str, Any]
 

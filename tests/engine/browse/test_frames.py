@@ -5,7 +5,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from et_engine.analysis.gpu.device import device_during
+from et_engine.analysis.gpu.during import device_during
 from et_engine.browse import tree
 from et_engine.browse.search import names_containing
 from et_engine.browse.tree import Frames, Outline

@@ -13,7 +13,6 @@ from et_engine.analysis.gpu.missing import missing_records
 from et_engine.arrays.coverage import Coverage
 from et_engine.arrays.intervals import union_length
 from et_engine.arrays.types import Ints
-from et_engine.browse.window import work_on_streams
 from et_engine.model.schema import DEVICE_WORK, GPU_WORK, Kind, among
 from et_engine.model.scope import Scope
 from et_engine.model.selection import of_kinds
@@ -91,19 +90,6 @@ def time_of(trace: RankTrace, ids: Ints) -> DeviceTime:
     start = trace.col.start[ids]
     window = int(start.min()), int((start + trace.col.dur[ids]).max())
     return DeviceTime.sum(_split(trace, own, window) for own in by_device(trace, ids).values())
-
-
-def device_during(trace: RankTrace, scope: Scope) -> DeviceTime | None:
-    """How the GPUs spent a scope's window, whoever launched the work. None if there is no GPU.
-
-    Unlike `device_time`, each one's span is the whole window, so waiting for a kernel is idle.
-    """
-    streams = [ids for _, ids in work_on_streams(trace, scope)]
-    if not streams:
-        return None
-    times = time_by_device(trace, np.concatenate(streams), scope.window(trace))
-    whole = DeviceTime.sum(times.values())
-    return whole if whole.span_ns or not missing_records(trace) else None
 
 
 def _split(trace: RankTrace, ids: Ints, window: tuple[int, int]) -> DeviceTime:

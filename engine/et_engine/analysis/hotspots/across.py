@@ -6,7 +6,6 @@ from functools import partial, reduce
 import polars as pl
 
 from et_engine.analysis.hotspots.ranking import checked_ranking, hotspots, ranked, totals
-from et_engine.analysis.roofline.shapes import FACTS, with_rates
 from et_engine.job.across import across, one_rank
 from et_engine.job.job import Job
 from et_engine.model.scope import Scope
@@ -33,7 +32,7 @@ def add_totals(each: Iterable[pl.DataFrame], by: str) -> pl.DataFrame:
 
 def _add_two(by: str, first: pl.DataFrame, second: pl.DataFrame) -> pl.DataFrame:
     keys = ["name", *_OF_A_SHAPE] if by == "shape" else ["name"]
-    alike = {"path", *FACTS} if by == "shape" else {"path"}
+    alike = ("path", "family", "intensity", "tflops_per_s", "tb_per_s")
 
     def combined(key: str) -> pl.Expr:
         column = pl.col(key)
@@ -49,4 +48,12 @@ def _add_two(by: str, first: pl.DataFrame, second: pl.DataFrame) -> pl.DataFrame
         .agg(combined(key) for key in first.columns if key not in keys)
         .select(first.columns)
     )
-    return with_rates(rows) if by == "shape" else rows
+    return _with_rates(rows) if by == "shape" else rows
+
+
+def _with_rates(rows: pl.DataFrame) -> pl.DataFrame:
+    """Rows of `by_shape` that were added up, with their rates worked out again."""
+    per_ns = pl.when(pl.col("work_ns") > 0).then(pl.col("timed_calls") / pl.col("work_ns"))
+    return rows.with_columns(
+        tflops_per_s=pl.col("flops") * per_ns / 1000, tb_per_s=pl.col("bytes") * per_ns / 1000
+    )

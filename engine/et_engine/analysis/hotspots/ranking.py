@@ -1,20 +1,16 @@
-"""Add up calls and times by name."""
+"""Add up calls and times by name.
+
+What is slow to import waits until it is needed, since a cached ranking needs none of it.
+"""
 
 from collections.abc import Callable
-from typing import cast
 
 import numpy as np
 import polars as pl
 
-from et_engine.analysis.critical_path import charged_to, time_on_path
-from et_engine.analysis.groups import Groups
-from et_engine.analysis.hotspots.stall import stall_ranking
-from et_engine.analysis.roofline.shapes import RATE_INPUTS, by_shape
-from et_engine.analysis.source import attribution
-from et_engine.analysis.source.origins import By
+from et_engine.analysis.groups import LEFTOVERS, OUTSIDE, RATE_INPUTS, Groups
 from et_engine.arrays.types import Ints
 from et_engine.base.errors import TraceError
-from et_engine.model.arguments import tensor_bytes
 from et_engine.model.categories import KERNEL_CATEGORY, OP_CATEGORY
 from et_engine.model.schema import ANNOTATIONS, CALLS, DEVICE_WORK, Kind
 from et_engine.model.scope import Scope, require_times
@@ -41,12 +37,30 @@ def _of_kinds(kinds: frozenset[Kind]) -> Grouping:
     return group
 
 
+def _by_module(trace: RankTrace, scope: Scope) -> Groups:
+    from et_engine.analysis.source.attribution import by_module
+
+    return by_module(trace, scope)
+
+
+def _by_source(trace: RankTrace, scope: Scope) -> Groups:
+    from et_engine.analysis.source.attribution import by_source
+
+    return by_source(trace, scope)
+
+
+def _by_shape(trace: RankTrace, scope: Scope) -> Groups:
+    from et_engine.analysis.roofline.shapes import by_shape
+
+    return by_shape(trace, scope)
+
+
 GROUPINGS: dict[str, Grouping] = {
     "op": _of_category(OP_CATEGORY),
     "kernel": _of_category(KERNEL_CATEGORY),
-    "module": attribution.by_module,
-    "source": attribution.by_source,
-    "shape": by_shape,
+    "module": _by_module,
+    "source": _by_source,
+    "shape": _by_shape,
     "device": _of_kinds(DEVICE_WORK),
     "call": _of_kinds(CALLS),
     "annotation": _of_kinds(ANNOTATIONS),
@@ -76,8 +90,10 @@ def hotspots(
     """
     rank_by = checked_ranking(by, rank_by, trace.has_times)
     if rank_by == "stall":
+        from et_engine.analysis.hotspots.sums import stalls
+
         require_times(trace)
-        return _stalls(trace, scope)
+        return stalls(trace, scope)
     return ranked(totals(trace, scope, by, rank_by), by, rank_by)
 
 
@@ -97,7 +113,9 @@ def totals(trace: RankTrace, scope: Scope, by: str, rank_by: str) -> pl.DataFram
     with_bytes = rank_by == "bytes" or not trace.has_times
 
     def compute() -> pl.DataFrame:
-        return _totals(trace, scope, by, with_bytes)
+        from et_engine.analysis.hotspots.sums import sum_groups
+
+        return sum_groups(trace, scope, by, GROUPINGS[by](trace, scope), with_bytes)
 
     key = f"hotspots {scope} {by} {with_bytes}"
     return trace.cached_on_disk(key, compute) if scope.is_whole else compute()
@@ -107,7 +125,7 @@ def ranked(rows: pl.DataFrame, by: str, rank_by: str) -> pl.DataFrame:
     """`totals` as users see them."""
     rows = rows.drop(RATE_INPUTS, strict=False)
     return (rows if rank_by == "longest" else rows.drop("longest_ns")).sort(
-        pl.col("name").is_in(attribution.LEFTOVERS if by in attribution.OUTSIDE else []),
+        pl.col("name").is_in(LEFTOVERS if by in OUTSIDE else []),
         RANKINGS[rank_by],
         "name",
         descending=[False, True, False],
@@ -121,51 +139,3 @@ def calls_of(trace: RankTrace, scope: Scope, by: str, name: str) -> Ints:
     ids = groups.ids[groups.codes == (groups.names.index(name) if name in groups.names else -1)]
     slowest_first: Ints = ids[np.argsort(-trace.col.dur[ids], kind="stable")]
     return slowest_first
-
-
-def _totals(trace: RankTrace, scope: Scope, by: str, with_bytes: bool) -> pl.DataFrame:
-    groups = GROUPINGS[by](trace, scope)
-    col, ids = trace.col, groups.ids
-    frame = pl.DataFrame(
-        {
-            "name": pl.Series(groups.names, dtype=pl.String),
-            "calls": np.bincount(groups.codes, minlength=len(groups.names)),
-        }
-    )
-    dur = col.dur[ids]
-    device = dur if by == "device" else col.device[ids]  # The column lacks MTIA and CUPTI work.
-    times = {"self_ns": col.self_time[ids], "total_ns": dur, "device_ns": device}
-    if trace.has_times:
-        frame = frame.with_columns(
-            **{key: groups.sums(values) for key, values in times.items()},
-            critical_ns=_on_path(trace, scope, by, groups),
-        )
-    else:
-        frame = frame.with_columns(**dict.fromkeys([*times, "critical_ns"], pl.lit(None, pl.Int64)))
-    if with_bytes and by == "shape":  # It has its own, from the op's model.
-        frame = frame.with_columns(bytes=None)
-    elif with_bytes:
-        frame = frame.with_columns(bytes=groups.sums(tensor_bytes(trace, ids)))
-    frame = frame.with_columns(longest_ns=groups.largest(dur))
-    if groups.columns is not None:
-        frame = frame.with_columns(groups.columns)
-    return frame.filter(pl.col("calls") > 0)
-
-
-def _on_path(trace: RankTrace, scope: Scope, by: str, groups: Groups) -> Ints:
-    """Each row's time on the critical path."""
-    if by not in attribution.OUTSIDE:
-        return groups.sums(charged_to(trace, scope, groups.ids))
-    # Modules and lines own nodes that lie outside their frames, such as backward ops.
-    path = time_on_path(trace, scope)
-    path = path.with_columns(
-        name=attribution.row_names(trace, path["node"].to_numpy(), cast(By, by))
-    )
-    times = dict(path.group_by("name").agg(pl.sum("critical_ns")).rows())
-    return np.array([times.get(name, 0) for name in groups.names], np.int64)
-
-
-def _stalls(trace: RankTrace, scope: Scope) -> pl.DataFrame:
-    frame = stall_ranking(trace, scope)
-    ids, places = np.unique(frame["node"].to_numpy(), return_inverse=True)
-    return frame.with_columns(critical_ns=charged_to(trace, scope, ids)[places])

@@ -6,11 +6,11 @@ from typing import NamedTuple
 import numpy as np
 import polars as pl
 
+from et_engine.analysis.groups import OUTSIDE
 from et_engine.analysis.memory.allocations import MemoryPool, doubts, memory_events, ops_at, pools
 from et_engine.analysis.memory.phases import optimizer_steps, phases_at, whole_steps
 from et_engine.analysis.memory.purposes import Lifetimes, Purposes, PurposeSplit
 from et_engine.analysis.source import autograd
-from et_engine.analysis.source.attribution import OUTSIDE
 from et_engine.analysis.source.origins import origins
 from et_engine.arrays.types import NONE, Ints
 from et_engine.base.errors import NotRecorded, TraceError

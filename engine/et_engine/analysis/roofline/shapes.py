@@ -20,8 +20,6 @@ FACTS = pl.Schema(
     | dict.fromkeys(("flops", "bytes"), pl.Int64)
     | dict.fromkeys(("intensity", "tflops_per_s", "tb_per_s"), pl.Float64)
 )
-RATE_INPUTS = ("timed_calls", "work_ns")
-"""The columns of `by_shape` from which the rates of several ranks are worked out."""
 
 
 def by_shape(trace: RankTrace, scope: Scope) -> Groups:
@@ -64,14 +62,6 @@ def _columns(calls: Groups, found: list[Variant], time: Ints, wanted: Mask) -> p
     frame = pl.DataFrame(list(map(facts_of, found, timed.tolist(), work_ns.tolist())), FACTS)
     return frame.with_columns(
         calls=count(slice(None)), counted=count(wanted), timed_calls=timed, work_ns=work_ns
-    )
-
-
-def with_rates(rows: pl.DataFrame) -> pl.DataFrame:
-    """Rows of `by_shape` that were added up, with their rates worked out again."""
-    per_ns = pl.when(pl.col("work_ns") > 0).then(pl.col("timed_calls") / pl.col("work_ns"))
-    return rows.with_columns(
-        tflops_per_s=pl.col("flops") * per_ns / 1000, tb_per_s=pl.col("bytes") * per_ns / 1000
     )
 
 

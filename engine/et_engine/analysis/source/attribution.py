@@ -4,7 +4,7 @@ import numpy as np
 import polars as pl
 
 from et_engine.analysis import call_paths
-from et_engine.analysis.groups import Groups
+from et_engine.analysis.groups import NO_LAUNCH, OUTSIDE, Groups
 from et_engine.analysis.source import autograd
 from et_engine.analysis.source.origins import By, Owners, label, module_paths, owners
 from et_engine.arrays.types import NONE, Ints, Mask
@@ -15,11 +15,6 @@ from et_engine.model.schema import CALLS, DEVICE_WORK, FRAMES, GPU_WORK, HOST, K
 from et_engine.model.scope import Scope
 from et_engine.model.selection import of_kinds
 from et_engine.model.trace import RankTrace
-
-OUTSIDE = {"module": "(outside any module)", "source": "(outside your code)"}
-NO_LAUNCH = "(launch not recorded)"
-LEFTOVERS = (*OUTSIDE.values(), NO_LAUNCH)
-"""The rows for what belongs to no frame. A ranking puts them last."""
 
 _WORK = CALLS | DEVICE_WORK | {Kind.OP, Kind.OTHER}
 

@@ -5,7 +5,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from et_engine.analysis.gpu import gpu_time, queue_depth
+from et_engine.analysis.gpu.breakdown import gpu_time
+from et_engine.analysis.gpu.queue import queue_depth
 from et_engine.analysis.gpu.steps import step_times
 from et_engine.arrays.coverage import Coverage
 from et_engine.base.errors import NotRecorded

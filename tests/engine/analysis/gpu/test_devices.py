@@ -1,7 +1,8 @@
 """Several GPUs in one process are judged each alone."""
 
-from et_engine.analysis.gpu import gpu_time
-from et_engine.analysis.gpu.device import device_during, device_time
+from et_engine.analysis.gpu.breakdown import gpu_time
+from et_engine.analysis.gpu.device import device_time
+from et_engine.analysis.gpu.during import device_during
 from et_engine.model.scope import WHOLE
 from tests.build import kernel, trace_of
 
