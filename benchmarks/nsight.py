@@ -15,7 +15,8 @@ from benchmarks.scale_export import scale
 
 OPEN = "import sys; from et_engine.job.opening import open_job; open_job(sys.argv[1:])"
 COUNT = f"{OPEN}; print(sum(s.part.size for s in open_job(sys.argv[1:]).sources))"
-ROWS = {"1m": 10**6, "10m": 10**7}
+ROWS = {"1m": 1_000_000, "10m": 10_000_000, "1m-spans": 680_000, "10m-spans": 6_800_000}
+"""A third of the Kineto trace's events are arrows, which make no node. `-spans` omits those."""
 
 
 def export(size: str) -> Path:
@@ -46,6 +47,7 @@ def main(size: str = "10m", rounds: str = "3", peer: str = "") -> None:
     ours: Command = [sys.executable, "-c", COUNT]
     runs = {
         "et-tui, the export": (ours, export(size)),
+        "et-tui, an export of as many nodes": (ours, export(f"{size}-spans")),
         "et-tui, a Kineto trace": (ours, workload(size)),
     }
     if peer:

@@ -54,13 +54,18 @@ class Capture:
     has_shapes: bool = False
 
     def add(
-        self, rows: Rows, keys: Sequence[Ints], labels_of: Callable[..., Sequence[Label]]
+        self,
+        rows: Rows,
+        keys: Sequence[Ints],
+        labels_of: Callable[..., Sequence[Label]],
+        grouped: tuple[Ints, Ints] | None = None,
     ) -> None:
         """Rows that agree in all `keys` share a label. The first key is their global id.
 
-        `labels_of` gets a list for each key, with one value for each label.
+        `labels_of` gets a list for each key, with one value for each label. `grouped` is the
+        `groups` of these keys, or of more, if that is at hand.
         """
-        first, group = groups(keys)
+        first, group = grouped or groups(keys)
         labels = labels_of(*(key[first].tolist() for key in keys))
         process = keys[0][first] >> ID_BITS
         owners = [self.processes[number].codes for number in process.tolist()]
@@ -74,6 +79,7 @@ class Capture:
 
 def groups(keys: Sequence[Ints]) -> tuple[Ints, Ints]:
     """A row for each distinct combination of keys, and which of those each row has."""
+    keys = [key for key in keys if key.min() != key.max()] or keys[:1]
     order = np.lexsort(keys)
     is_new = np.zeros(len(order), np.bool_)
     is_new[:1] = True

@@ -155,10 +155,10 @@ class _TableReader:
             self._work(table, CATEGORY_OF[kind], packed, names, Record.TRANSFER, [value("bytes")])
 
     def graphs(self) -> None:
-        table, before = f"{_CUPTI}GRAPH_TRACE", self._stored
+        table = f"{_CUPTI}GRAPH_TRACE"
         graph, names = self._database.value(table, "graphId"), partial(_each, _graph_name)
-        self._work(table, GRAPH_CATEGORY, graph, names, Record.GRAPH, [graph])
-        self._problems.add(WHOLE_GRAPH, f"in {table}", self._stored - before)
+        count = self._work(table, GRAPH_CATEGORY, graph, names, Record.GRAPH, [graph])
+        self._problems.add(WHOLE_GRAPH, f"in {table}", count)
 
     def waits(self) -> None:
         table, recorded = f"{_CUPTI}SYNCHRONIZATION", _RecordedEvents(self._database)
@@ -196,19 +196,27 @@ class _TableReader:
 
     def _work(
         self, table: str, category: str, name: str, names: _Names, record: Record, facts: list[str]
-    ) -> None:
-        """`name` is SQL for a number that `names` spells, and `facts` for what is stored."""
+    ) -> int:
+        """`name` is SQL for a number that `names` spells, and `facts` for what is stored.
+
+        Returns how many rows there were.
+        """
+        count = 0
         stored = {f"fact {at}": fact for at, fact in enumerate(facts)}
         for batch in self._on_device(table, {"name": name, **stored}):
             n = batch.numbers
-            rows = self._rows(batch, _entries(record, [n[key] for key in stored]))
-            keys = n["id"], n["device"], n["stream"], n["name"]
-            self.capture.add(rows, keys, partial(_device_labels, category, names))
-            places = [n["id"] >> ID_BITS, n["context"], n["device"]]
-            for process, context, device in np.column_stack(places)[groups(places)[0]].tolist():
+            keys = [n[key] for key in ("id", "device", "stream", "name")]
+            first, group = groups([*keys, n["context"], *(n[key] for key in stored)])
+            rows = self._rows(batch, _entries(record, [n[key][first] for key in stored]), group)
+            labels_of = partial(_device_labels, category, names)
+            self.capture.add(rows, keys, labels_of, (first, group))
+            places = (n["id"] >> ID_BITS, n["context"], n["device"])
+            for process, context, device in zip(*(p[first].tolist() for p in places), strict=True):
                 # Where the export has no contexts, each device stands for one of its own.
                 key = context if context != NONE else ~device
                 self._devices.setdefault(process, {})[key] = device
+            count += batch.size
+        return count
 
     def _on_device(self, table: str, wanted: Mapping[str, str]) -> Iterator[Batch]:
         if table in self._database:
@@ -239,12 +247,15 @@ class _TableReader:
             if batch.size:
                 yield batch
 
-    def _rows(self, batch: Batch, entries: list[str] | list[list[int]] | None) -> Rows:
-        none = np.full(batch.size, NONE)
-        position = none if entries is None else np.arange(batch.size) + self._stored
+    def _rows(
+        self, batch: Batch, entries: list[str] | list[list[int]] | None, which: Ints | None = None
+    ) -> Rows:
+        """Store the entries. Where rows share them, `which` is that of each row."""
+        position = none = np.full(batch.size, NONE)
         if entries is not None:
-            self._keep(self._compress(msgspec.json.encode(entries)), batch.size)
-            self._stored += batch.size
+            position = self._stored + (np.arange(batch.size) if which is None else which)
+            self._keep(self._compress(msgspec.json.encode(entries)), len(entries))
+            self._stored += len(entries)
         n = batch.numbers
         return Rows(n["start"], n["dur"], n.get("correlation", none), position)
 
