@@ -147,12 +147,13 @@ def scope_options(command: Command) -> Command:
 
     @click.option("--rank", type=int, metavar="N", help="Only this rank.")
     @click.option("--step", type=int, metavar="N", help="Only step N.")
+    @click.option("--phase", metavar="NAME", help="Only these steps: train, prefill, decode, ...")
     @click.option("--node", type=int, metavar="ID", help="Only this subtree; `tree` lists the ids.")
     @click.option("--annotation", metavar="NAME", help="Only this record_function range.")
     @click.option("--instance", type=int, metavar="K", help="Which --annotation, from 0.")
     @functools.wraps(command)
     def wrapper(instance: int | None, **rest: Any) -> Any:
-        fields = {key: rest.pop(key) for key in ("rank", "step", "node", "annotation")}
+        fields = {key: rest.pop(key) for key in ("rank", "step", "phase", "node", "annotation")}
         if instance is not None and fields["annotation"] is None:
             raise click.UsageError("--instance needs --annotation.")
         return command(scope=Scope(**fields, instance=instance or 0), **rest)

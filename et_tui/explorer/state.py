@@ -17,6 +17,7 @@ from et_engine.browse.replayed import ReplayedTimes
 from et_engine.browse.tree import Frames, Outline
 from et_engine.job.across import split
 from et_engine.job.job import Job
+from et_engine.model.phases import time_by_phase
 from et_engine.model.schema import ROOTS
 from et_engine.model.scope import Scope
 from et_engine.model.trace import RankTrace
@@ -209,7 +210,10 @@ class State:
         def arrive(trace: RankTrace) -> None:
             wanted = self.scope.step if step is None else step
             self._remember(self._place())
-            self._adopt(trace, self._at_step(rank, wanted))
+            scope = self._at_step(rank, wanted)
+            if wanted is None and self.scope.phase and self.scope.phase in time_by_phase(trace):
+                scope = replace(scope, phase=self.scope.phase)
+            self._adopt(trace, scope)
             if then:
                 then()
 

@@ -97,7 +97,7 @@ def _added(a: _RankFacts, b: _RankFacts) -> _RankFacts:
 def _steps(trace: RankTrace, scope: Scope) -> pl.DataFrame:
     """The scope's steps. For a node or an annotation, those that it has a part in."""
     steps = trace.steps if scope.step is None else trace.steps.filter(step=scope.step)
-    if scope.node is not None or scope.annotation is not None:
+    if (scope.phase, scope.node, scope.annotation) != (None, None, None):
         held = np.unique(trace.col.step[scope.rows(trace)]).tolist()
         return steps.filter(pl.col("step").is_in(held))
     return steps

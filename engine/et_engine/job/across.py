@@ -119,8 +119,8 @@ _Call = Callable[[RankTrace, Scope], tuple[Any, list[str]]]
 def _call(
     function: Callable[..., Any], args: Any, kwargs: Any, trace: RankTrace, scope: Scope
 ) -> tuple[Any, list[str]]:
-    scope.rows(trace)
     try:
+        scope.rows(trace)
         return function(trace, scope, *args, **kwargs), trace.warnings
     except NotRecorded as error:
         return error.with_traceback(None), trace.warnings  # Its frames would hold the rank open.

@@ -8,6 +8,7 @@ from et_engine.base.words import spell
 
 if TYPE_CHECKING:
     from et_engine.arrays.types import Ints
+    from et_engine.model.selection import PhaseRun
     from et_engine.model.trace import RankTrace
     from et_engine.model.tracks import Step
 
@@ -19,6 +20,8 @@ class Scope:
     rank: int | None = None
     step: int | None = None
     """All that began during this step on any thread, and the device work it launched."""
+    phase: str | None = None
+    """As `step`, for all the steps of this phase, such as `decode`."""
     node: int | None = None
     """The subtree of this id."""
     annotation: str | None = None
@@ -29,7 +32,7 @@ class Scope:
     @property
     def is_whole(self) -> bool:
         """Whether it covers whole ranks."""
-        return self.step is None and self.node is None and self.annotation is None
+        return (self.step, self.phase, self.node, self.annotation) == (None,) * 4
 
     def ids(self, trace: "RankTrace") -> "Ints":
         """The ids within the scope, ascending."""
@@ -47,6 +50,10 @@ class Scope:
         """The step that the scope is, if it is one. Several files may each hold its number."""
         return trace.selection(self).steps
 
+    def runs(self, trace: "RankTrace") -> "list[PhaseRun]":
+        """If it is a phase, each run of its steps. The rest of its window is other phases'."""
+        return trace.selection(self).runs
+
     def window(self, trace: "RankTrace") -> tuple[int, int]:
         """The time that it accounts for: a step's period, and otherwise its `extent`."""
         require_times(trace)
@@ -60,6 +67,7 @@ class Scope:
     def describe(self, trace: "RankTrace") -> str:
         """A few words for a title."""
         words = [f"rank {self.rank}"] if self.rank is not None and trace.place.job_size > 1 else []
+        words += [f"{self.phase} steps"] if self.phase and self.step is None else []
         words += [f"step {self.step}"] if self.step is not None else []
         words += [trace.name(self.node)] if self.node is not None else []
         words += [f"{self.annotation} #{self.instance}"] if self.annotation is not None else []

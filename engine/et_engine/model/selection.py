@@ -6,13 +6,15 @@ import difflib
 from collections.abc import Callable, Iterable
 from dataclasses import replace
 from functools import cached_property
-from typing import TYPE_CHECKING, TypeVar
+from itertools import groupby
+from typing import TYPE_CHECKING, NamedTuple, TypeVar
 
 import numpy as np
 
 from et_engine.arrays.types import Ints, Mask
-from et_engine.base.errors import TraceError
+from et_engine.base.errors import NotRecorded, TraceError
 from et_engine.base.words import spell
+from et_engine.model.phases import time_by_phase, work_of_steps
 from et_engine.model.schema import ANNOTATIONS, DEVICE, DEVICE_WORK, HOST, ROOTS, Kind, among
 from et_engine.model.scope import Scope, no_such_rank
 from et_engine.model.tracks import Step
@@ -21,6 +23,15 @@ if TYPE_CHECKING:
     from et_engine.model.trace import RankTrace
 
 T = TypeVar("T")
+
+
+class PhaseRun(NamedTuple):
+    """Steps of one phase that follow each other, from the first's period to the last's."""
+
+    start: int
+    end: int
+    host_end: int
+    """When the last ends on the host."""
 
 
 class Selection:
@@ -50,6 +61,9 @@ class Selection:
             self.rows = _outside_captures(trace)
         if scope.step is not None:
             self.rows = where(self.rows, trace.col.step[self.rows] == scope.step)
+        self.runs: list[PhaseRun] = []
+        if scope.phase is not None:
+            self._narrow_to_phase(scope.phase)
         if scope.annotation is not None:
             self.anchor = self._instance(scope.annotation, scope.instance)
             self._marks = [self.anchor]
@@ -63,6 +77,8 @@ class Selection:
 
     @cached_property
     def window(self) -> tuple[int, int]:
+        if self.runs:
+            return self.runs[0].start, self.runs[-1].end
         if not self.steps:
             return self.extent
         periods = [(step.period_start_ns or 0, step.period_ns or 0) for step in self.steps]
@@ -70,6 +86,8 @@ class Selection:
 
     @cached_property
     def extent(self) -> tuple[int, int]:
+        if self.runs:
+            return int(self._trace.col.start[self.rows].min(initial=self.window[0])), self.window[1]
         if self.steps and not self._marks:
             return min(step.start_ns or 0 for step in self.steps), self.window[1]
         col, marks, rows = self._trace.col, self._marks, self.rows
@@ -90,6 +108,33 @@ class Selection:
         ends = np.concatenate((marks, work))
         end = int((col.start[ends] + col.dur[ends]).max())
         return int(col.start[marks].min()), max(end, self.window[1]) if self.steps else end
+
+    def _narrow_to_phase(self, phase: str) -> None:
+        trace, scope = self._trace, self._scope
+        numbers = {n for n, work in work_of_steps(trace).items() if work.phase == phase}
+        if not numbers:
+            known = ", ".join(time_by_phase(trace))
+            raise NotRecorded(
+                f"{trace.label} has no step of the phase {phase!r}.",
+                f"It has {known}."
+                if known
+                else "A phase is known from a backward pass, a server's marks or recorded shapes.",
+            )
+        self.rows = where(self.rows, np.isin(trace.col.step[self.rows], list(numbers)))
+        if not len(self.rows):
+            raise TraceError(
+                f"The rest of this scope is not in the phase {phase}.", "Drop --phase."
+            )
+        if (scope.step, scope.node, scope.annotation) != (None, None, None):
+            return
+        steps = sorted(trace.table.steps, key=lambda step: step.start_ns or 0)
+        for is_wanted, run in groupby(steps, lambda step: step.step in numbers):
+            if is_wanted:
+                own = list(run)
+                last = own[-1]
+                end = (last.period_start_ns or 0) + (last.period_ns or 0)
+                host_end = (last.start_ns or 0) + (last.dur_ns or 0)
+                self.runs.append(PhaseRun(own[0].period_start_ns or 0, end, host_end))
 
     def _numbered(self, number: int) -> list[Step]:
         steps = self._trace.table.steps

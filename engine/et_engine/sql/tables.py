@@ -12,6 +12,7 @@ from et_engine.analysis.roofline import op_work, shapes
 from et_engine.analysis.roofline.variants import variants
 from et_engine.arrays.types import Ints
 from et_engine.base.errors import TraceError
+from et_engine.model.phases import work_of_steps
 from et_engine.model.scope import Scope
 from et_engine.model.trace import RankTrace
 
@@ -59,7 +60,9 @@ def _nodes(trace: RankTrace, scope: Scope) -> Iterator[pl.DataFrame]:
 
 
 def _steps(trace: RankTrace, scope: Scope) -> Iterator[pl.DataFrame]:
-    yield trace.steps if scope.step is None else trace.steps.filter(step=scope.step)
+    steps = trace.steps if scope.step is None else trace.steps.filter(step=scope.step)
+    own = [n for n, work in work_of_steps(trace).items() if scope.phase in (None, work.phase)]
+    yield steps.filter(pl.col("step").is_in(own))
 
 
 def _ops(trace: RankTrace, scope: Scope) -> Iterator[pl.DataFrame]:
@@ -124,7 +127,7 @@ TABLES = {
             "steps and their periods",
             lambda trace: trace.steps.clear(),
             _steps,
-            lambda scope: Scope(rank=scope.rank, step=scope.step),
+            lambda scope: Scope(rank=scope.rank, step=scope.step, phase=scope.phase),
         ),
         SqlTable(
             "ops",

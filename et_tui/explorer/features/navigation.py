@@ -6,6 +6,7 @@ from et_engine.arrays.types import NONE
 from et_engine.base import units
 from et_engine.base.errors import NotRecorded, TraceError
 from et_engine.browse.tree import Frames
+from et_engine.model.phases import time_by_phase
 from et_engine.model.schema import Kind
 from et_engine.model.scope import Scope
 from et_tui.explorer.extend import Feature
@@ -74,6 +75,17 @@ def choose_step(state: State) -> None:
         ].rows()
     ]
     state.shell.choose("Steps", choices)
+
+
+@feature.command("", "Choose a phase", when=State.steps)
+def choose_phase(state: State) -> None:
+    choices = [
+        Choice(phase, partial(state.set_scope, Scope(phase=phase)), units.duration(ns or None))
+        for phase, ns in time_by_phase(state.trace).items()
+    ]
+    if not choices:
+        raise NotRecorded("No step's phase is known.", "For generate(), record the shapes.")
+    state.shell.choose("Phases", choices)
 
 
 @feature.command("", "Choose a rank", when=has_ranks)

@@ -53,7 +53,7 @@ class Header:
             name = scope.annotation or trace.name(scope.node or 0)
             return f"{rank}in {cut(short_name(name), 24)}"
         if scope.step is None:
-            return f"{rank}whole trace"
+            return f"{rank}{scope.phase} steps" if scope.phase else f"{rank}whole trace"
         steps = state.steps()
         place = f" ({steps.index(scope.step) + 1}/{len(steps)})" if len(steps) > 1 else ""
         return f"{rank}step {scope.step}{place}"
@@ -63,6 +63,8 @@ def _figures(trace: RankTrace, scope: Scope) -> tuple[str, DeviceTime | None]:
     """The scope's length, with its time on the host or the GPU if that differs; the GPU's time."""
     (start, end), anchor = scope.window(trace), scope.anchor(trace)
     own = end - start
+    if runs := scope.runs(trace):
+        return units.duration(sum(run.end - run.start for run in runs)), device_during(trace, scope)
     if steps := scope.steps(trace):
         host = sum(step.dur_ns or 0 for step in steps)
         tail = f", host {units.duration(host)}" if abs(host - own) > own / 100 else ""

@@ -20,6 +20,7 @@ from et_engine.analysis.diff import (
     tallies,
     unlike,
 )
+from et_engine.analysis.diff.batches import part_changes, phase_changes
 from et_engine.analysis.diff.memory import change_in_traces
 from et_engine.analysis.diff.opening import open_sides, warnings_of
 from et_engine.base.errors import TraceError
@@ -221,6 +222,8 @@ def _print_data(
         a={"label": a.describe(), "steps": a.steady_steps},
         b={"label": b.describe(), "steps": b.steady_steps},
         notes=left_out(a, b),
+        phases=[each._asdict() for each in phase_changes(a, b)],
+        parts=[each._asdict() for each in part_changes(a, b)],
         by=by,
         memory=memory,
         failed=diff_memory.either_failed(failed, memory),
@@ -245,6 +248,7 @@ def _print_report(
     bold = [line for line in ([gate, *lead] if cannot_judge(a, b) else [*lead, gate]) if line]
     bold += filter(None, memory_lines)
     plain = [f"A: {a.describe()}", f"B: {b.describe()}", *left_out(a, b)]
+    plain += diff_text.where_changed(a, b)
     if hosts is not None:
         bold = [shareable(line) for line in bold]
         plain = [shareable(line, hosts) for line in plain]

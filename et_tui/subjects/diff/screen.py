@@ -176,7 +176,7 @@ class DiffScreen(View):
             (memory_headline(change_in_traces(a, b)), theme.BOLD),
             (f"A: {a.describe()}", theme.PLAIN),
             (f"B: {b.describe()}", theme.PLAIN),
-            (" ".join(left_out(*sides)), theme.DIM),
+            (" ".join([*diff_text.where_changed(*sides), *left_out(*sides)]), theme.DIM),
         ]
 
     def _heading(self, width: int) -> list[Line]:

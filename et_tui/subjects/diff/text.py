@@ -8,9 +8,11 @@ from typing import Any
 import polars as pl
 
 from et_engine.analysis.diff import Side, step_change, unlike
+from et_engine.analysis.diff.batches import PhaseChange, part_changes, phase_changes
 from et_engine.analysis.diff.paths import SEPARATOR
 from et_engine.base import units
 from et_engine.base.text import inert, short_name
+from et_engine.model.phases import TRAIN
 from et_tui.toolkit import columns
 from et_tui.toolkit.columns import Column
 
@@ -92,21 +94,44 @@ def headline(a: Side, b: Side) -> str:
     if change is None:
         return "An Execution Trace has no times, so only calls are compared."
     what = "step" if a.steady_steps and b.steady_steps else "span"
+    if len(phases := phase_changes(a, b)) == 1 and phases[0].phase != TRAIN:
+        what = f"{phases[0].phase} step"
+    step = what.replace("span", "step")
     if not change.change_ns:
         return f"No change: the {what} takes {units.duration(change.a_ns)} in both."
     percent = "" if change.percent is None else f" ({change.percent:+.1f}%)"
     moved = f"from {units.duration(change.a_ns)} to {units.duration(change.b_ns)}{percent}"
+    noise = units.duration(change.noise_ns)
     if change.within_noise:
-        return f"Within noise: the step goes {moved}, ±{units.duration(change.noise_ns)} by chance."
+        return f"Within noise: the {step} goes {moved}, ±{noise} by chance."
     word = "Slower" if change.change_ns > 0 else "Faster"
     if change.noise_ns is None:
         return f"{word}: the {what} goes {moved}. One {what} is too few to show the noise."
     if change.too_few_steps:
         return (
-            f"Too few steps to tell: the step goes {moved}, over {len(a.steady_steps)} steps of A "
-            f"and {len(b.steady_steps)} of B. Record more."
+            f"Too few steps to tell: the {step} goes {moved}, over {len(a.steady_steps)} steps of "
+            f"A and {len(b.steady_steps)} of B. Record more."
         )
-    return f"{word}: the step goes {moved}, beyond the noise of ±{units.duration(change.noise_ns)}."
+    return f"{word}: the {step} goes {moved}, beyond the noise of ±{noise}."
+
+
+def where_changed(a: Side, b: Side) -> list[str]:
+    """Which phase of serving, or which parts of a training step, changed."""
+    phases, found = phase_changes(a, b), []
+    if len(phases) > 1:
+        found.append("By phase: " + "; ".join(map(_of_phase, phases)) + ".")
+    for side in ("host", "device"):
+        parts = [each for each in part_changes(a, b) if each.side == side and each.is_notable]
+        if parts:
+            moves = ", ".join(f"{each.part} {signed(each.change_ns)}" for each in parts)
+            found.append(f"By part, on the {side}: {moves}.")
+    return found
+
+
+def _of_phase(change: PhaseChange) -> str:
+    times = f"{units.duration(change.a_ns)} to {units.duration(change.b_ns)}"
+    percent = f" ({change.change_ns / change.a_ns:+.1%})" if change.a_ns else ""
+    return f"{change.phase} goes from {times}{percent}"
 
 
 def markdown_text(text: str) -> str:

@@ -37,6 +37,6 @@ def has_snapshots(found: "Treeless") -> bool:
 def snapshots_in(found: "Treeless", scope: "Scope", strict: bool) -> "Snapshots":
     from et_engine.analysis.snapshot.ranks import Snapshots
 
-    if (scope.step, scope.node, scope.annotation) != (None, None, None):
+    if not scope.is_whole:
         raise NotRecorded("A snapshot has no steps, nodes or annotations.", "Only --rank applies.")
     return Snapshots(found, strict)

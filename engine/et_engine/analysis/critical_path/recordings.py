@@ -13,6 +13,8 @@ class RecordedSpan(NamedTuple):
     start: int
     end: int
     threads: list[int]
+    host_end: int | None = None
+    """For a run of a phase's steps, when the last ends on the host."""
 
 
 def find_recordings(

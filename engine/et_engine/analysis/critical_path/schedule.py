@@ -49,13 +49,23 @@ class Schedule:
             self._own = NONE
         backward = (at for at, thread in enumerate(self.threads) if thread.runs_backward)
         partners = {*self._mains, self._own, *backward} - {NONE}
-        self.recordings = parts = find_recordings(trace, self.threads, window)
+        parts = files = find_recordings(trace, self.threads, window)
+        self.is_phase = bool(scope.runs(trace))
+        """If so, what lies between the runs of its steps is passed over as if not recorded."""
+        if self.is_phase:
+            parts = [
+                RecordedSpan(max(run.start, file.start), end, file.threads, min(run.host_end, end))
+                for run in scope.runs(trace)
+                for file in files
+                if (end := min(run.end, file.end)) > max(run.start, file.start)
+            ] or files
+        self.recordings = parts
         self.unrecorded = Coverage(
             np.array([part.end for part in parts[:-1]], np.int64),
             np.array([part.start for part in parts[1:]], np.int64),
         )
         self.collectives = found = find_collectives(trace, self.threads, self._mains)
-        autograd = [hand_overs(self.threads, partners & {*p.threads}, p.end) for p in parts]
+        autograd = [hand_overs(self.threads, partners & {*p.threads}, p.end) for p in files]
         self.hand_overs = HandOvers.joined([*autograd, found.starts, found.waits])
         """The waits for collectives come last."""
 
@@ -98,9 +108,10 @@ class Schedule:
 
     def endings(self, recording: RecordedSpan) -> tuple[dict[int, int], Ints]:
         """What a recording lasts for: threads and until when, and rows of `work`."""
-        if recording is not self.recordings[-1]:
+        if recording.host_end is not None or recording is not self.recordings[-1]:
             inside = (self.work.end > recording.start) & (self.work.end <= recording.end)
-            return self._ends_of(recording.threads, recording.end), np.flatnonzero(inside)
+            end = recording.end if recording.host_end is None else recording.host_end
+            return self._ends_of(recording.threads, end), np.flatnonzero(inside)
         return self.thread_ends(), np.flatnonzero(self.in_scope())
 
     def in_scope(self) -> Mask:

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from concurrent.futures import Executor
 from pathlib import Path
 
+from et_engine.analysis.diff.batches import match_batches
 from et_engine.analysis.diff.sides import Side
 from et_engine.base.progress import Progress, silent
 from et_engine.base.reading_options import AS_RECORDED, ReadingOptions
@@ -28,6 +29,7 @@ def open_sides(
         )
         jobs[path].cluster = cluster
     a, b = (Side(jobs[path], scope, progress) for path, scope in zip(paths, scopes, strict=True))
+    match_batches(a, b)
     return a, b
 
 

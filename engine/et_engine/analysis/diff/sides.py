@@ -9,12 +9,13 @@ import numpy as np
 import polars as pl
 
 from et_engine.analysis.diff.doubts import doubts_about_files, lost_kernels
-from et_engine.analysis.gpu.steps import batch_of
 from et_engine.analysis.noise import ENOUGH_STEPS, margin
+from et_engine.analysis.steps.parts import ON_DEVICE, ON_HOST, step_parts
 from et_engine.base.progress import Progress, silent
 from et_engine.base.words import spell
 from et_engine.job.across import across, split
 from et_engine.job.job import Job
+from et_engine.model.phases import work_of_steps
 from et_engine.model.place import RankPlace
 from et_engine.model.scope import Scope
 from et_engine.model.trace import RankTrace
@@ -25,6 +26,7 @@ P = ParamSpec("P")
 _WARM_UP = 1.5
 """A leading step is warm-up if it takes this many times as long as the later ones."""
 _STEPS_BY = "steps by"
+_PARTS = (*ON_HOST.values(), *ON_DEVICE.values())
 _LARGE = 1.25
 """A step this many times as long as the other is never put down to noise."""
 
@@ -42,7 +44,7 @@ class Side:
         self.has_times = all(each.has_times for each in outlines)
         self.steps = _mean_steps([step for each in outlines for step in each.steps])
         """Each `step` in scope, its mean `period_ns` over ranks, and `why` it does not count."""
-        steady = self.steps.filter(pl.col("why").is_null())
+        steady = self.steady
         self.steady_steps: list[int] = steady["step"].to_list()
         """The numbers of those that count, ascending. Empty if the scope is no set of steps."""
         self.lengths: list[float] = []
@@ -66,6 +68,28 @@ class Side:
         stepless = [rank for rank, each in zip(self.ranks, outlines, strict=True) if not each.steps]
         if stepless and self.steady_steps:
             job.warn(f"The step leaves out {spell('rank', stepless)}, where no step is marked.")
+
+    @property
+    def steady(self) -> pl.DataFrame:
+        """The rows of `steps` that count."""
+        return self.steps.filter(pl.col("why").is_null())
+
+    def leave_out(self, numbers: list[int], why: str) -> None:
+        """Let these of the steady steps count no more."""
+        reason = pl.when(pl.col("step").is_in(numbers)).then(pl.lit(why)).otherwise("why")
+        self.steps = self.steps.with_columns(why=reason)
+        self.steady_steps = self.steady["step"].to_list()
+        self.lengths = self.steady["period_ns"].to_list() if self.has_times else []
+
+    def spread(self) -> tuple[int, float]:
+        """How many samples it has, and their variance among those of one batch."""
+        count = len(self.lengths)
+        if not self.steady_steps:
+            return count, 0.0
+        period = pl.col("period_ns")
+        squares = self.steady.select(((period - period.mean().over("batch")) ** 2).sum()).item()
+        freedom = count - self.steady["batch"].n_unique()
+        return (count, squares / freedom) if freedom else (1, 0.0)
 
     def across(
         self,
@@ -112,9 +136,7 @@ def step_change(a: Side, b: Side) -> StepChange | None:
     if not (a.lengths and b.lengths):
         return None
     before, after = (round(float(np.mean(side.lengths))) for side in (a, b))
-    noise = margin(
-        *((len(x), float(np.var(x, ddof=int(len(x) > 1)))) for x in (a.lengths, b.lengths))
-    )
+    noise = margin(a.spread(), b.spread())
     percent = 100 * (after - before) / before if before else None
     change = after - before
     if noise is None:
@@ -162,6 +184,10 @@ class _StepLength(NamedTuple):
     period_ns: int | None
     is_finished: bool
     batch: str
+    """Equal for steps whose lengths can be compared."""
+    phase: str | None
+    parts: tuple[int | None, ...]
+    """Its `_PARTS`."""
 
 
 class _RankOutline(NamedTuple):
@@ -193,19 +219,22 @@ def _step_lengths(trace: RankTrace, scope: Scope) -> list[_StepLength]:
     """The steps of a rank's scope. This is the one place where a diff reads their lengths."""
     if scope.node is not None or scope.annotation is not None:
         return []
+    work, parts = work_of_steps(trace), step_parts(trace).select(_PARTS).rows()
     return [
-        _StepLength(step.step, step.period_ns, step.is_finished, batch_of(trace, step))
-        for step in trace.table.steps
-        if scope.step in (None, step.step)
+        _StepLength(step.step, step.period_ns, step.is_finished, str(own), own.phase, times)
+        for step, times in zip(trace.table.steps, parts, strict=True)
+        if scope.step in (None, step.step) and scope.phase in (None, work[step.step].phase)
+        for own in [work[step.step]]
     ]
 
 
 def _mean_steps(of_ranks: list[_StepLength]) -> pl.DataFrame:
-    schema = {"step": int, "period_ns": int, "is_finished": bool, "batch": str}
+    schema = {"step": int, "period_ns": int, "is_finished": bool, "batch": str, "phase": str}
+    rows = [(*each[:-1], *each.parts) for each in of_ranks]
     steps = (
-        pl.DataFrame(of_ranks, schema, orient="row")
+        pl.DataFrame(rows, schema | dict.fromkeys(_PARTS, int), orient="row")
         .group_by("step")
-        .agg(pl.mean("period_ns"), pl.all("is_finished"), pl.first("batch"))
+        .agg(pl.mean("period_ns", *_PARTS), pl.all("is_finished"), pl.first("batch", "phase"))
         .sort("step")
     )
     return steps.with_columns(why=pl.Series(_why_left_out(steps), dtype=pl.String))

@@ -77,7 +77,8 @@ def tallies(side: Side, ways: Sequence[str], progress: Progress = silent) -> lis
     """A side's tally for each of `ways`. Those not yet cached take one pass over its ranks."""
     if unknown := [by for by in ways if by not in WAYS]:
         raise TraceError(f"A diff knows no {unknown[0]!r}.", f"Use one of {', '.join(WAYS)}.")
-    cache: dict[str, Tally] = side.job.cached(("diff tallies", side.scope), dict)
+    key = "diff tallies", side.scope, tuple(side.steady_steps)
+    cache: dict[str, Tally] = side.job.cached(key, dict)
     if missing := [by for by in ways if by not in cache]:
         added: list[Tally] = []
         try:

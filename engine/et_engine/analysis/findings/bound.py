@@ -8,6 +8,7 @@ from et_engine.analysis.findings.case import LEAST_SHARE
 from et_engine.analysis.findings.causes import LONG_NS, Causes
 from et_engine.analysis.findings.finding import Verdict
 from et_engine.analysis.findings.rules.recording import RECORD_AGAIN
+from et_engine.analysis.findings.serving import other_phases, phase_of, serving_advice
 from et_engine.analysis.gpu.missing import missing_records
 from et_engine.base.units import duration, share
 from et_engine.model.schema import CALLS, Kind
@@ -85,6 +86,8 @@ def judge(case: Causes) -> Verdict:
     bound = chief and f"{chief}-bound"
     if case.matters(case.missing.length):
         reason += f"; another {duration(case.missing.length)} lacks GPU records"
+    if phase := phase_of(case.trace, case.scope):
+        reason = f"in {phase}, {reason}"
     headline = f"{(bound or 'no verdict').capitalize()}: {reason}."
     advice = " ".join([advice, *_caveats(case, chief)])
     if case.on_gpu and (case.col.kind[case.work.ids] == Kind.ACCEL).any():
@@ -168,6 +171,8 @@ def _subject(part: str, on_gpu: bool) -> str:
 
 def _advice(case: Causes, chief: str, sides: dict[str, int]) -> str:
     advice, host_ns = (_ADVICE if case.on_gpu else _ADVICE_WITHOUT_GPU)[chief], sides["host"]
+    if phase := phase_of(case.trace, case.scope):
+        advice = serving_advice(phase, chief, case.on_gpu) or advice
     other = "host" if chief == "compute" else "compute"
     if sides[other] < _RUNNER_UP_SHARE * case.length and (case.on_gpu or chief == "host"):
         faster = "Faster kernels" if case.on_gpu else "Faster ops"
@@ -202,11 +207,13 @@ def _caveats(case: Causes, chief: str | None) -> list[str]:
         f"Only the {duration(case.length)} with whole records is judged: "
         f"{missing_records(case.trace).cause}."
     )
+    others = other_phases(case.trace, case.scope)
     busy = [share(each.length / case.length) for each in case.gpus.busy.values()]
     applies = {
         lacking: case.missing.length,
         f"Each GPU is judged alone; they are busy for {', '.join(busy)}.": len(busy) > 1,
-        left_out: case.unrecorded.length,
+        left_out: case.unrecorded.length and case.scope.phase is None,
+        others: others,
         _STACKS: chief in ("host", "launch") and "python_function" in case.trace.categories,
         _COUNTERS: (case.col.kind[case.running.ids] == Kind.RANGE).any(),
         _NO_GPU: not case.on_gpu,

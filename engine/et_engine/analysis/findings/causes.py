@@ -8,6 +8,7 @@ from et_engine.analysis.blocking.names import is_span_name, is_wait_name
 from et_engine.analysis.compiler_spans import compiler_spans
 from et_engine.analysis.compiles.history import compilations
 from et_engine.analysis.findings.case import Case, Costs
+from et_engine.analysis.steps.names import LOADER
 from et_engine.arrays.coverage import Coverage
 from et_engine.arrays.forest import nearest
 from et_engine.arrays.types import NONE, Ints, Mask
@@ -18,11 +19,6 @@ LONG_NS = 1_000_000
 ALLOCATOR = (
     r"^(cuda|hip)(Ext)?(Malloc|Free|Host(Alloc|Malloc|Free|Register|Unregister))"
     r"|^(cu|hip)Mem(Alloc|Free|HostAlloc|Create|Release|Map|Unmap|SetAccess)"
-)
-_LOADER = (
-    r"^enumerate\(DataLoader\)|utils/data/dataloader\.py\(\d+\): __(next|iter)__"
-    r"|_dataloader_next$"
-    r"|(?i)^\W*(data[_ ]?load(ing|er)?|load[_ ]?(data|batch)|(get|next|fetch)[_ ]batch)\W*$"
 )
 _WAIT_FRAME = r"^<built-in .*\bwait\b"
 _SLOW_CALL_NS = 2_000_000
@@ -35,7 +31,7 @@ class Causes(Case):
     @cached_property
     def loading(self) -> Costs:
         """The calls that fetch a batch."""
-        return self.host_time(self.outermost(self.find(_LOADER)))
+        return self.host_time(self.outermost(self.find(LOADER)))
 
     @cached_property
     def compiling(self) -> Costs:

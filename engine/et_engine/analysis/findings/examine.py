@@ -1,11 +1,14 @@
 """Run the rules, and rank what they find."""
 
+from dataclasses import replace
+
 from et_engine.analysis.findings.bound import judge, without_verdict
 from et_engine.analysis.findings.case import label
 from et_engine.analysis.findings.causes import Causes
 from et_engine.analysis.findings.finding import Finding, Verdict
 from et_engine.analysis.findings.rules import RULES
 from et_engine.analysis.findings.rules.recording import lost_records
+from et_engine.analysis.findings.serving import chief_phase
 from et_engine.analysis.source.origins import origins
 from et_engine.model.scope import Scope
 from et_engine.model.trace import RankTrace
@@ -18,7 +21,9 @@ def examine(trace: RankTrace, scope: Scope) -> tuple[Verdict, list[dict[str, obj
         return unjudged, _rows(case, list(lost_records(case))), 0
     found = sorted((each for rule in RULES for each in rule(case)), key=lambda f: -f.cost_ns)
     waiting_ns = case.exposed_comm.total + case.exposed_host_comm.total
-    return judge(case), _rows(case, found), waiting_ns
+    phase = chief_phase(trace) if scope.is_whole else None
+    judged = Causes(trace, replace(scope, phase=phase)) if phase else case
+    return without_verdict(judged) or judge(judged), _rows(case, found), waiting_ns
 
 
 def _rows(case: Causes, found: list[Finding]) -> list[dict[str, object]]:

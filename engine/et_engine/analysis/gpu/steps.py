@@ -7,10 +7,9 @@ from collections import defaultdict
 import numpy as np
 
 from et_engine.base.lazy import pl
+from et_engine.model.phases import work_of_steps
 from et_engine.model.scope import Scope
-from et_engine.model.serving import iteration_of
 from et_engine.model.trace import RankTrace
-from et_engine.model.tracks import Step, StepsBy
 
 _FEWEST = 3  # Of two steps, neither is the odd one.
 _DEVIATIONS = 3.5
@@ -28,10 +27,10 @@ def step_times(trace: RankTrace) -> pl.DataFrame:
     steps = trace.table.steps
     usual: list[int | None] = [None] * len(steps)
     marks: list[str | None] = [None] * len(steps)
-    alike = defaultdict(list)
+    alike, work = defaultdict(list), work_of_steps(trace)
     for at, step in enumerate(steps):
         if step.is_finished and step.period_ns is not None:
-            alike[batch_of(trace, step)].append(at)
+            alike[work[step.step]].append(at)
     for places in alike.values():
         lengths = np.array([steps[at].period_ns for at in places])
         middle = np.median(lengths)
@@ -51,15 +50,10 @@ def step_times(trace: RankTrace) -> pl.DataFrame:
 
 
 def steps_in(steps: pl.DataFrame, trace: RankTrace, scope: Scope) -> pl.DataFrame:
-    """Of these rows of `step_times`: all for a whole rank, and else the step that the scope is."""
+    """Of these rows of `step_times`: all for a whole rank, else the scope's phase or step."""
     if scope.is_whole:
         return steps
+    if scope.runs(trace):
+        own = [n for n, work in work_of_steps(trace).items() if work.phase == scope.phase]
+        return steps.filter(pl.col("step").is_in(own))
     return steps.filter(pl.col("start_ns").is_in([step.start_ns for step in scope.steps(trace)]))
-
-
-def batch_of(trace: RankTrace, step: Step) -> str:
-    """What two steps must share for their lengths to be compared. Only a server's differ."""
-    if step.found_by is not StepsBy.SERVER or step.id is None:
-        return ""
-    said = iteration_of(trace.name(step.id))
-    return f"{said.phase} {said.requests} {said.tokens}" if said else ""

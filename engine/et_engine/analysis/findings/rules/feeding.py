@@ -7,9 +7,11 @@ import numpy as np
 from et_engine.analysis.findings.case import Costs
 from et_engine.analysis.findings.causes import Causes
 from et_engine.analysis.findings.finding import Finding
+from et_engine.analysis.findings.serving import loop_thread
 from et_engine.base.units import duration, size
 from et_engine.base.words import counted
 from et_engine.model import side_tables
+from et_engine.model.phases import is_serving
 from et_engine.model.schema import Kind
 
 
@@ -28,7 +30,7 @@ def data_loader(case: Causes) -> Iterator[Finding]:
         loading.total,
         loading.worst,
         f"{counted(len(fetches), 'fetch', 'fetches')} on the path{lengths}.",
-        "Batches are built on the training thread. Set num_workers above 0, with "
+        f"Batches are built on the {loop_thread(case.trace)}. Set num_workers above 0, with "
         "persistent_workers=True."
         if len(inner)
         else "The loader does not keep up. Raise num_workers and prefetch_factor, set "
@@ -58,5 +60,7 @@ def pageable_copies(case: Causes) -> Iterator[Finding]:
         case.caller(both.worst),
         f"{counted(len(copies), 'copy', 'copies')} to or from memory that is not pinned, so the "
         f"host takes part in each. The longest {moved} {duration(int(col.dur[longest]))}.",
-        "Use DataLoader(pin_memory=True) or tensor.pin_memory(), and copy with non_blocking=True.",
+        "Stage tokens and results in pinned buffers, and copy with non_blocking=True."
+        if is_serving(case.trace)
+        else "Use DataLoader(pin_memory=True) or tensor.pin_memory(), and copy with non_blocking=True.",
     )

@@ -9,6 +9,7 @@ from et_engine.analysis.critical_path.traced import NOT_RECORDED
 from et_engine.analysis.findings.case import Costs
 from et_engine.analysis.findings.causes import LONG_NS, Causes
 from et_engine.analysis.findings.finding import Finding
+from et_engine.analysis.findings.serving import loop_thread
 from et_engine.arrays.coverage import Coverage
 from et_engine.arrays.types import NONE, Ints
 from et_engine.base.units import duration
@@ -49,7 +50,7 @@ def _finding(case: Causes, place: Costs) -> Iterator[Finding]:
             beside = case.path.segment_from(end - 1, 1) or case.path.segment_from(start, -1)
             node = beside["node"] if beside else node
     if kind in FRAMES:
-        suggestion = "Make it cheaper, or move it off the training thread."
+        suggestion = f"Make it cheaper, or move it off the {loop_thread(case.trace)}."
     elif "python_function" in case.trace.categories:
         suggestion = "No Python frame covers it, so look for a wait in native code."
     else:

@@ -1,0 +1,1 @@
+"""What each step does, and how its time divides."""

@@ -1,0 +1,178 @@
+"""The tab that draws each step as a stacked bar."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import polars as pl
+
+from et_engine.analysis.steps.phases import by_batch, by_phase
+from et_engine.base import units
+from et_engine.base.errors import TraceError
+from et_engine.model.scope import Scope
+from et_engine.model.trace import RankTrace
+from et_tui.explorer.extend import Feature
+from et_tui.explorer.pane import AnalysisPane
+from et_tui.explorer.state import OPS, State
+from et_tui.subjects.steps import text
+from et_tui.subjects.steps.plot import plots
+from et_tui.toolkit import columns, theme
+from et_tui.toolkit.keys import key
+from et_tui.toolkit.tasks import Task
+from et_tui.toolkit.widgets.lines import Line, notice, spread
+from et_tui.toolkit.widgets.rows import Rows
+
+feature = Feature()
+
+_LEGEND_LINES = 2
+_FEWEST_ROWS = 5  # Of steps, before the phases get any room.
+
+
+class _StepsAnswer(NamedTuple):
+    rows: pl.DataFrame
+    """With notes."""
+    phases: pl.DataFrame
+    batches: pl.DataFrame
+    labels: dict[columns.Column, int]
+    """The columns left of the bars, with their widths."""
+    longest: int
+    note_width: int
+
+
+def _measure(trace: RankTrace, phase: str | None) -> _StepsAnswer:
+    from et_engine.analysis.steps.table import step_table  # The app starts without it.
+
+    rows = text.with_notes(step_table(trace, Scope(phase=phase)))
+    labels = {
+        column: max(len(column.format(value)) for value in widest)
+        for column in text.step_columns(rows, on_device=False)
+        if column.key in ("step", "phase", "requests", "tokens")
+        for widest in [
+            rows[column.key].unique() if column is text.PHASE else [rows[column.key].max()]
+        ]
+    }
+    labels = {column: max(width, len(column.title)) for column, width in labels.items()}
+    if rows["period_ns"].is_not_null().any():
+        labels[columns.time("period_ns", "period")] = 8
+    longest = max(rows["period_ns"].drop_nulls(), default=0)
+    note_width = max(map(len, rows["note"].unique()), default=0)
+    return _StepsAnswer(rows, by_phase(rows), by_batch(rows), labels, longest, note_width)
+
+
+class _StepBars(Rows):
+    """The phases, a bar for each step in sight, and the parts of the one under the cursor."""
+
+    def __init__(self, state: State) -> None:
+        super().__init__()
+        self._state = state
+        self._answer: _StepsAnswer
+        self.on_device = self.is_plot = self.has_both = False
+
+    def show(self, answer: _StepsAnswer) -> None:
+        self._answer = answer
+        self.has_both = text.has_device(answer.rows) and text.has_host(answer.rows)
+        self.on_device = text.has_device(answer.rows)
+        self.cursor = min(self.cursor, self.count - 1)
+
+    def go_to_step(self, step: int) -> None:
+        self.cursor = self._answer.rows["step"].index_of(step) or 0
+
+    @property
+    def count(self) -> int:
+        return len(self._answer.rows)
+
+    @property
+    def _row(self) -> text.Row:
+        return self._answer.rows.row(self.cursor, named=True)
+
+    @key("enter", "Go into the step", hint="open")
+    def activate(self) -> None:
+        self._state.set_scope(Scope(step=self._row["step"]))
+        self._state.open_tab(OPS)
+
+    @key("f", "Focus on the step's phase", hint="phase")
+    def focus_phase(self) -> None:
+        if (phase := self._row["phase"]) is None:
+            raise TraceError("This step's phase is unknown.")
+        self._state.set_scope(Scope(phase=phase))
+
+    @key("g", "Divide the time of the host, or of the device", hint="host/device")
+    def switch_side(self) -> None:
+        if not self.has_both:
+            raise TraceError("Only training on a device is divided both ways.")
+        self.on_device = not self.on_device
+
+    @key("b", "Plot time against the size of the batch, or show the bars", hint="by batch")
+    def switch_plot(self) -> None:
+        self.is_plot = not self.is_plot
+
+    def draw(self, width: int, height: int) -> Sequence[Line]:
+        answer = self._answer
+        lines = [*text.phase_lines(answer.phases), []]
+        if height - len(lines) - _LEGEND_LINES <= _FEWEST_ROWS:
+            lines = []
+        if self.is_plot:
+            return [*lines, *self._plot(width, height - len(lines))]
+        lines.append([(self._label({c: c.title for c in answer.labels}), theme.DIM)])
+        self.heading = len(lines)
+        shown = self.visible(height - _LEGEND_LINES)
+        rows = answer.rows.slice(shown.start, len(shown)).iter_rows(named=True)
+        lines += [self._line(row, at, width) for at, row in zip(shown, rows, strict=True)]
+        legend = text.legend(self._row, self.on_device, width)
+        if not legend and (gap := self._row["gap_ns"]) is not None:
+            legend = [[(f" It begins {units.duration(gap)} after the step before.", theme.DIM)]]
+        return [*lines, *([[]] if len(legend) < _LEGEND_LINES else []), *legend]
+
+    def _plot(self, width: int, height: int) -> list[Line]:
+        found = plots(self._answer.batches, width, height)
+        if not found:
+            return notice("No phase has batches of different sizes. Press b for the bars.", width)
+        return found.get(self._row["phase"]) or next(iter(found.values()))
+
+    def _label(self, cells: dict[columns.Column, str]) -> str:
+        return "".join(
+            f" {cells[c]:{'<' if c.align == 'left' else '>'}{room}} "
+            for c, room in self._answer.labels.items()
+        )
+
+    def _line(self, row: text.Row, at: int, width: int) -> Line:
+        answer = self._answer
+        label = self._label({c: c.format(row[c.key]) for c in answer.labels})
+        style = theme.CURSOR if self.focused else theme.CURSOR_AWAY
+        room = max(1, width - len(label) - answer.note_width - 3)
+        bar = text.bar(row, self.on_device, answer.longest, room) if answer.longest else []
+        note = f"{row['note']} ", theme.WARNING if row["outlier"] == "slow" else theme.DIM
+        return spread(
+            [(label, style if at == self.cursor else theme.PLAIN), " ", *bar], [note], width
+        )
+
+
+@feature.tab("Step view", key="V", order=35, short="View", wide=True, when=State.steps)
+class StepsPane(AnalysisPane[_StepsAnswer]):
+    """It lists all steps, or a phase's: one step says little except beside the others."""
+
+    def __init__(self, state: State) -> None:
+        super().__init__(state)
+        self.body = self._bars = _StepBars(state)
+        self._followed: int | None = None
+
+    def task(self) -> Task[_StepsAnswer]:
+        return self.shell.compute(_measure, self.state.trace, self.state.scope.phase)
+
+    def show(self, result: _StepsAnswer) -> None:
+        self._bars.show(result)
+        self._followed = None
+
+    def follow(self) -> None:
+        super().follow()
+        step = self.state.scope.step
+        if self.result is not None and step != self._followed:
+            self._followed = step
+            if step is not None:
+                self._bars.go_to_step(step)
+
+    def status(self) -> str:
+        phase = self.state.scope.phase
+        which = f"{phase} steps" if phase else "all steps"
+        if self.result is None or not (self._bars.on_device or text.has_host(self.result.rows)):
+            return which
+        return f"{which}, on the {'device' if self._bars.on_device else 'host'}"
