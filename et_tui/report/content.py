@@ -12,7 +12,7 @@ from et_engine.analysis.critical_path import critical_path
 from et_engine.analysis.findings import Diagnosis
 from et_engine.analysis.findings.across import job_diagnosis
 from et_engine.analysis.gpu.breakdown import gpu_time
-from et_engine.analysis.gpu.steps import step_times
+from et_engine.analysis.gpu.steps import step_times, steps_in
 from et_engine.analysis.hotspots.ranking import hotspots
 from et_engine.analysis.memory.usage import memory
 from et_engine.analysis.ranks.survey import survey, what_held_up
@@ -33,6 +33,7 @@ from et_engine.writers.header import DEVICES, exported
 from et_tui.report import pictures
 from et_tui.report.blocks import Block, Facts, Heading, Paragraph, reworded, table
 from et_tui.report.pictures import BarPart
+from et_tui.report.steps import step_blocks
 from et_tui.subjects.critical_path import text as path_text
 from et_tui.subjects.memory import text as memory_text
 from et_tui.subjects.ranks import text as ranks_text
@@ -137,7 +138,7 @@ class Report:
     def _ranks(self) -> Iterator[Block]:
         if len(self.job.ranks) < 2 or not self.trace.has_times:
             return
-        ranks = survey(self.job).at_step(self.scope.step)
+        ranks = survey(self.job, self.scope.phase).at_step(self.scope.step)
         yield Paragraph(self._shareable(" ".join(ranks.notes)), ranks_text.headline(ranks))
         if ranks.straggler and len(extra := what_held_up(self.job, ranks, ranks.straggler.rank)):
             yield table(extra.head(self.top), ranks_text.MEANWHILE)
@@ -155,9 +156,13 @@ class Report:
             yield Paragraph(f"{rest:,} more threads and streams, less busy, are not drawn.")
 
     def _steps(self) -> Iterator[Block]:
-        if not (self.trace.has_times and self.scope.is_whole):
+        if not (self.trace.has_times and self.trace.table.steps):
             return
-        steps = step_times(self.trace)
+        if self.scope.node is None and self.scope.annotation is None:
+            yield from step_blocks(self.trace, self.scope)
+        if not (self.scope.is_whole or self.scope.runs(self.trace)):
+            return
+        steps = steps_in(step_times(self.trace), self.trace, self.scope)
         with suppress(NotRecorded):
             steps = gpu_time(self.trace, self.scope).steps
         if len(steps) > _MOST_STEPS:

@@ -82,6 +82,25 @@ def shares(parts: Sequence[BarPart], about: str) -> Picture:
     return Picture(_svg(46, about, marks), [plain(bar), legend])
 
 
+def step_bars(
+    bars: Sequence[tuple[str, Sequence[BarPart]]], about: str, lines: list[str]
+) -> Picture:
+    """A labelled bar for each step, on one scale. `lines` are the same in characters."""
+    longest = max(1, *(sum(part.ns for part in parts) for _, parts in bars))
+    marks, colours = [], {}
+    for at, (label, parts) in enumerate(bars):
+        left, top = float(_LABELS), at * _ROW
+        marks.append(_text(0, top + 11, _fitted(label, _LABELS)))
+        for part in parts:
+            width = (_WIDTH - _LABELS) * part.ns / longest
+            tip = f"{part.label}: {units.duration(part.ns)}"
+            marks.append(_box(left, top, width, _ROW - 2, part.colour, tip))
+            left += width
+            colours[part.label] = part.colour
+    marks += _legend(colours, _LABELS, len(bars) * _ROW + 6)
+    return Picture(_svg((len(bars) + 2) * _ROW, about, marks), lines)
+
+
 def timeline(
     trace: RankTrace, lanes: Timeline, path: CriticalPath, shown: Callable[[str], str]
 ) -> Picture:

@@ -30,8 +30,9 @@ class PhaseRun(NamedTuple):
 
     start: int
     end: int
+    host_start: int
     host_end: int
-    """When the last ends on the host."""
+    """When the first begins on the host, and the last ends there."""
 
 
 class Selection:
@@ -87,7 +88,7 @@ class Selection:
     @cached_property
     def extent(self) -> tuple[int, int]:
         if self.runs:
-            return int(self._trace.col.start[self.rows].min(initial=self.window[0])), self.window[1]
+            return self.runs[0].host_start, self.window[1]
         if self.steps and not self._marks:
             return min(step.start_ns or 0 for step in self.steps), self.window[1]
         col, marks, rows = self._trace.col, self._marks, self.rows
@@ -131,10 +132,12 @@ class Selection:
         for is_wanted, run in groupby(steps, lambda step: step.step in numbers):
             if is_wanted:
                 own = list(run)
-                last = own[-1]
+                first, last = own[0], own[-1]
                 end = (last.period_start_ns or 0) + (last.period_ns or 0)
                 host_end = (last.start_ns or 0) + (last.dur_ns or 0)
-                self.runs.append(PhaseRun(own[0].period_start_ns or 0, end, host_end))
+                self.runs.append(
+                    PhaseRun(first.period_start_ns or 0, end, first.start_ns or 0, host_end)
+                )
 
     def _numbered(self, number: int) -> list[Step]:
         steps = self._trace.table.steps

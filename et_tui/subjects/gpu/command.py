@@ -73,7 +73,7 @@ def _rank_that_matters(job: "Job", scope: Scope, ranks: "pl.DataFrame") -> tuple
     if len(ranks) > 1:
         from et_engine.analysis.ranks.survey import survey
 
-        late = survey(job).at_step(scope.step).straggler
+        late = survey(job, scope.phase).at_step(scope.step).straggler
         if late and late.rank in ranks["rank"]:
             return late.rank, "which the others wait for"
     return ranks["rank"][ranks["compute_ns"].arg_max() or 0], "which computes longest"

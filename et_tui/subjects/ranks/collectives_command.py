@@ -36,7 +36,7 @@ def command(request: Request, top: int | None, calls: bool, out: Output) -> None
             rank, ids = part.rank, part.ids(trace) + trace.place.first_id
         elif rank is not None:
             job.files_of(rank)  # Refuses a rank that is not there.
-        ranks = survey(job).at_step(scope.step)
+        ranks = survey(job, scope.phase).at_step(scope.step)
     own, whole = involving(ranks.calls, rank, ids)
     rows, notes = own if calls else by_collective(whole), list(ranks.notes)
     if not calls and (~rows["complete"] & rows["algbw"].is_not_null()).any():

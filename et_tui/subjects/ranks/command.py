@@ -39,7 +39,7 @@ def command(request: Request, top: int, out: Output) -> None:
         from et_engine.analysis.ranks.survey import survey, what_held_up
         from et_engine.job.assign import missing_ranks, say_missing
 
-        ranks = survey(job).at_step(_step_of(job, scope))
+        ranks = survey(job, scope.phase).at_step(_step_of(job, scope))
         found = ranks.straggler
         meanwhile = what_held_up(job, ranks, found.rank) if found else None
     rows = ranks.rows if scope.rank is None else ranks.rows.filter(rank=scope.rank)

@@ -18,11 +18,12 @@ from et_tui.subjects.steps.plot import plots
 from et_tui.toolkit import columns, theme
 from et_tui.toolkit.keys import key
 from et_tui.toolkit.tasks import Task
-from et_tui.toolkit.widgets.lines import Line, notice, spread
+from et_tui.toolkit.widgets.lines import Line, spread
 from et_tui.toolkit.widgets.rows import Rows
 
 feature = Feature()
 
+_DEVICE, _HOST, _WHOLE, _PLOT = "on the device", "on the host", "by period", "by batch size"
 _LEGEND_LINES = 2
 _FEWEST_ROWS = 5  # Of steps, before the phases get any room.
 
@@ -36,6 +37,7 @@ class _StepsAnswer(NamedTuple):
     """The columns left of the bars, with their widths."""
     longest: int
     note_width: int
+    views: list[str]
 
 
 def _measure(trace: RankTrace, phase: str | None) -> _StepsAnswer:
@@ -43,19 +45,19 @@ def _measure(trace: RankTrace, phase: str | None) -> _StepsAnswer:
 
     rows = text.with_notes(step_table(trace, Scope(phase=phase)))
     labels = {
-        column: max(len(column.format(value)) for value in widest)
+        column: max(len(column.title), *(len(column.format(v)) for v in rows[column.key].unique()))
         for column in text.step_columns(rows, on_device=False)
         if column.key in ("step", "phase", "requests", "tokens")
-        for widest in [
-            rows[column.key].unique() if column is text.PHASE else [rows[column.key].max()]
-        ]
     }
-    labels = {column: max(width, len(column.title)) for column, width in labels.items()}
     if rows["period_ns"].is_not_null().any():
         labels[columns.time("period_ns", "period")] = 8
     longest = max(rows["period_ns"].drop_nulls(), default=0)
     note_width = max(map(len, rows["note"].unique()), default=0)
-    return _StepsAnswer(rows, by_phase(rows), by_batch(rows), labels, longest, note_width)
+    batches = by_batch(rows)
+    sides = {_DEVICE: text.has_device(rows), _HOST: text.has_host(rows)}
+    views = [view for view, is_known in sides.items() if is_known] or [_WHOLE]
+    views += [_PLOT] if plots(batches, 0, 0) else []
+    return _StepsAnswer(rows, by_phase(rows), batches, labels, longest, note_width, views)
 
 
 class _StepBars(Rows):
@@ -65,12 +67,11 @@ class _StepBars(Rows):
         super().__init__()
         self._state = state
         self._answer: _StepsAnswer
-        self.on_device = self.is_plot = self.has_both = False
+        self.view = ""
 
     def show(self, answer: _StepsAnswer) -> None:
         self._answer = answer
-        self.has_both = text.has_device(answer.rows) and text.has_host(answer.rows)
-        self.on_device = text.has_device(answer.rows)
+        self.view = self.view if self.view in answer.views else answer.views[0]
         self.cursor = min(self.cursor, self.count - 1)
 
     def go_to_step(self, step: int) -> None:
@@ -95,37 +96,32 @@ class _StepBars(Rows):
             raise TraceError("This step's phase is unknown.")
         self._state.set_scope(Scope(phase=phase))
 
-    @key("g", "Divide the time of the host, or of the device", hint="host/device")
-    def switch_side(self) -> None:
-        if not self.has_both:
-            raise TraceError("Only training on a device is divided both ways.")
-        self.on_device = not self.on_device
-
-    @key("b", "Plot time against the size of the batch, or show the bars", hint="by batch")
-    def switch_plot(self) -> None:
-        self.is_plot = not self.is_plot
+    @key("g", "Show the device's time, the host's, or time against batch size", hint="view")
+    def next_view(self) -> None:
+        views = self._answer.views
+        if len(views) == 1:
+            raise TraceError("There is no other view: no device to divide, and no varying batch.")
+        self.view = views[(views.index(self.view) + 1) % len(views)]
 
     def draw(self, width: int, height: int) -> Sequence[Line]:
         answer = self._answer
         lines = [*text.phase_lines(answer.phases), []]
         if height - len(lines) - _LEGEND_LINES <= _FEWEST_ROWS:
             lines = []
-        if self.is_plot:
+        if self.view == _PLOT:
             return [*lines, *self._plot(width, height - len(lines))]
         lines.append([(self._label({c: c.title for c in answer.labels}), theme.DIM)])
         self.heading = len(lines)
         shown = self.visible(height - _LEGEND_LINES)
         rows = answer.rows.slice(shown.start, len(shown)).iter_rows(named=True)
         lines += [self._line(row, at, width) for at, row in zip(shown, rows, strict=True)]
-        legend = text.legend(self._row, self.on_device, width)
+        legend = text.legend(self._row, self.view == _DEVICE, width)
         if not legend and (gap := self._row["gap_ns"]) is not None:
             legend = [[(f" It begins {units.duration(gap)} after the step before.", theme.DIM)]]
         return [*lines, *([[]] if len(legend) < _LEGEND_LINES else []), *legend]
 
     def _plot(self, width: int, height: int) -> list[Line]:
         found = plots(self._answer.batches, width, height)
-        if not found:
-            return notice("No phase has batches of different sizes. Press b for the bars.", width)
         return found.get(self._row["phase"]) or next(iter(found.values()))
 
     def _label(self, cells: dict[columns.Column, str]) -> str:
@@ -139,14 +135,14 @@ class _StepBars(Rows):
         label = self._label({c: c.format(row[c.key]) for c in answer.labels})
         style = theme.CURSOR if self.focused else theme.CURSOR_AWAY
         room = max(1, width - len(label) - answer.note_width - 3)
-        bar = text.bar(row, self.on_device, answer.longest, room) if answer.longest else []
+        bar = text.bar(row, self.view == _DEVICE, answer.longest, room) if answer.longest else []
         note = f"{row['note']} ", theme.WARNING if row["outlier"] == "slow" else theme.DIM
         return spread(
             [(label, style if at == self.cursor else theme.PLAIN), " ", *bar], [note], width
         )
 
 
-@feature.tab("Step view", key="V", order=35, short="View", wide=True, when=State.steps)
+@feature.tab("Steps (Z)", key="Z", order=35, wide=True, when=State.steps)
 class StepsPane(AnalysisPane[_StepsAnswer]):
     """It lists all steps, or a phase's: one step says little except beside the others."""
 
@@ -173,6 +169,4 @@ class StepsPane(AnalysisPane[_StepsAnswer]):
     def status(self) -> str:
         phase = self.state.scope.phase
         which = f"{phase} steps" if phase else "all steps"
-        if self.result is None or not (self._bars.on_device or text.has_host(self.result.rows)):
-            return which
-        return f"{which}, on the {'device' if self._bars.on_device else 'host'}"
+        return which if self.result is None else f"{which}, {self._bars.view}"

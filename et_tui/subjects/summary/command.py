@@ -40,7 +40,9 @@ def summarise(request: Request, out: Output) -> None:
         step = request.scope.step
         if not request.scope.is_whole and len(facts["steps"]) == 1:
             step = facts["steps"]["step"].item()
-        late, on_ranks, doubts = _straggler(job, step) if len(job.ranks) > 1 else (None, "", [])
+        late, on_ranks, doubts = (
+            _straggler(job, step, request.scope.phase) if len(job.ranks) > 1 else (None, "", [])
+        )
         trace, scope = one_rank(job, request.scope)
         kernel_title, kernels = "kernel", facts["top_kernels"]
         if kernels.is_empty() and job.has_streams:  # Such as MTIA.
@@ -76,10 +78,12 @@ def summarise(request: Request, out: Output) -> None:
         )
 
 
-def _straggler(job: "Job", step: int | None) -> tuple[int | None, str, list[str]]:
+def _straggler(
+    job: "Job", step: int | None, phase: str | None
+) -> tuple[int | None, str, list[str]]:
     """The rank that the others wait for, if any, a sentence on it, and what weakens that."""
     from et_engine.analysis.ranks.survey import survey
     from et_tui.subjects.ranks.text import headline
 
-    ranks = survey(job).at_step(step)
+    ranks = survey(job, phase).at_step(step)
     return ranks.straggler.rank if ranks.straggler else None, headline(ranks), ranks.doubts

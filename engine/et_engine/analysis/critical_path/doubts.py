@@ -62,7 +62,12 @@ def doubts(schedule: Schedule, stays: HostIntervals, runs: DeviceChains) -> list
         )
     if schedule.trace.has_unread_device_work:
         found.append("The device's work is of a kind that cannot be read, so the path lacks it.")
-    if schedule.unrecorded.length:
+    if schedule.unrecorded.length and schedule.is_phase:
+        found.append(
+            f"{units.duration(schedule.unrecorded.length)} between this phase's steps is left "
+            "out. It counts as untraced, and what-if leaves it as it is."
+        )
+    elif schedule.unrecorded.length:
         found.append(
             f"{units.duration(schedule.unrecorded.length)} between this rank's files was not "
             "recorded. It counts as untraced, and what-if leaves it as it is."

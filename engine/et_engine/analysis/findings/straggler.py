@@ -6,6 +6,7 @@ from et_engine.analysis.findings.case import LEAST_SHARE, label
 from et_engine.analysis.findings.diagnosis import FINDINGS, Diagnosis
 from et_engine.analysis.findings.examine import located
 from et_engine.analysis.findings.finding import Finding
+from et_engine.analysis.findings.serving import chief_phase
 from et_engine.analysis.ranks.cause import held_up_by
 from et_engine.analysis.ranks.survey import survey
 from et_engine.base.units import duration
@@ -18,9 +19,12 @@ def with_straggler(job: Job, scope: Scope, own: Diagnosis) -> Diagnosis:
 
     For another rank the cost is this one's waiting, as far as the lateness explains it.
     """
-    ranks, window_ns = survey(job).at_step(scope.step), own.verdict.window_ns
+    ranks, window_ns = survey(job, scope.phase).at_step(scope.step), own.verdict.window_ns
     if (late := ranks.straggler) is None or not window_ns:
         return own
+    if scope.is_whole and chief_phase(whole := job.trace(scope.rank)):
+        start, end = scope.window(whole)  # The verdict's is that of one phase.
+        window_ns = end - start
     steps, is_own = max(1, len(ranks.steps)), late.rank == scope.rank
     cost = min(window_ns if is_own else own.waiting_ns, late.late_ns * steps)
     if cost < LEAST_SHARE * window_ns:

@@ -76,20 +76,30 @@ def gpu_time(trace: RankTrace, scope: Scope) -> GpuTime:
         raise no_work(trace)
     work = joined(trace, streams)
     steps = steps_in(step_times(trace), trace, scope)
-    starts, ends = map(np.append, window, _periods(steps))
-    devices = _by_device(work, starts, ends)
-    split = _mean(devices, ends - starts)
-    total = {"span_ns": window[1] - window[0], **split.row(0, named=True), **_queue(work, window)}
-    rows = [_stream(trace, track, own, window) for track, own in streams.items()]
+    firsts, lasts = np.array([run[:2] for run in scope.runs(trace)] or [window]).T
+    starts, ends = map(np.append, (firsts, lasts), _periods(steps))
+    columns = np.append(0, np.arange(len(firsts), len(starts)))  # A phase's runs are added up.
+    devices = {
+        pid: np.add.reduceat(own, columns, axis=1)
+        for pid, own in _by_device(work, starts, ends).items()
+    }
+    lengths = np.add.reduceat(ends - starts, columns)
+    split = _mean(devices, lengths)
+    if scope.runs(trace):
+        ids = scope.ids(trace)
+        streams = {t: w for t, own in streams.items() if len(w := own[np.isin(own.ids, ids)])}
+        if not streams:
+            raise no_work(trace)
+        work = joined(trace, streams)
+    total = {"span_ns": int(lengths[0]), **split.row(0, named=True), **_queue(work, window)}
+    rows = [_stream(trace, track, own, (firsts, lasts)) for track, own in streams.items()]
     sizes = np.searchsorted(_DELAY_BOUNDS, _delays(work, window)[1], side="right")
     return GpuTime(
         trace.rank,
         total,
         steps.hstack(split[1:]),
         pl.concat(
-            _finished(own[:, :1], ends[:1] - starts[:1]).select(
-                pl.lit(pid).alias("device"), pl.all()
-            )
+            _finished(own[:, :1], lengths[:1]).select(pl.lit(pid).alias("device"), pl.all())
             for pid, own in devices.items()
         ),
         pl.DataFrame(rows, infer_schema_length=None).sort(
@@ -187,14 +197,14 @@ class _Gaps:
 
 
 def _stream(
-    trace: RankTrace, track: int, work: DeviceWork, window: tuple[int, int]
+    trace: RankTrace, track: int, work: DeviceWork, bounds: tuple[Ints, Ints]
 ) -> dict[str, Any]:
     facts = trace.tracks.row(track, named=True)
-    bounds = np.array(window[:1]), np.array(window[1:])
+    window = int(bounds[0][0]), int(bounds[1][-1])
     gaps = _Gaps(work)
 
     def covered(part: DeviceWork) -> int:
-        return int(part.coverage().during(*bounds)[0])
+        return int(part.coverage().during(*bounds).sum())
 
     return {
         "name": facts["name"].strip(),
@@ -206,7 +216,7 @@ def _stream(
         "compute_ns": covered(work.of_kinds(COMPUTE)),
         "comm_ns": covered(work.of_kinds({Kind.COMM})),
         "memory_ns": covered(work.of_kinds({Kind.MEMCPY, Kind.MEMSET})),
-        **{cause: int(gaps.time(cause, *bounds)[0]) for cause in _CAUSES},
+        **{cause: int(gaps.time(cause, *bounds).sum()) for cause in _CAUSES},
         **_queue(work, window),
     }
 

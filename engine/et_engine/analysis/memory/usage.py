@@ -94,7 +94,8 @@ def memory(
         raise TraceError(
             f"{trace.label} has no memory events on {device!r}.", f"It has {', '.join(names)}."
         )
-    which, window = names.index(device) if device else 0, window_of(trace, scope)
+    which = names.index(device) if device else 0
+    window = _fullest_window(trace, scope, found[which])
     pool, devices = found[which], [_usage(trace, pool, window) for pool in found]
     rows = _rows_to(at, pool, window)
     live = _live(trace, pool, rows, GROUPINGS[by])
@@ -120,7 +121,7 @@ def peak(trace: RankTrace, scope: Scope, device: str | None = None) -> Usage:
     """As `memory(...).usage`, without the work of listing what is live."""
     found = _pools(trace)
     pool = next((pool for pool in found if pool.device == device), found[0])
-    return _usage(trace, pool, window_of(trace, scope))
+    return _usage(trace, pool, _fullest_window(trace, scope, pool))
 
 
 def allocated_during(trace: RankTrace, node: int) -> list[tuple[str, int, int]]:
@@ -158,6 +159,13 @@ def window_of(trace: RankTrace, scope: Scope) -> tuple[int, int]:
         times = trace.table.instants.time[memory_events(trace)]
         start, end = int(times.min(initial=start)), int(times.max(initial=end - 1)) + 1
     return start, end
+
+
+def _fullest_window(trace: RankTrace, scope: Scope, pool: MemoryPool) -> tuple[int, int]:
+    """Of a phase, the run of its steps that has its peak: other phases lie between the runs."""
+    runs = [(run.host_start, run.host_end) for run in scope.runs(trace)]
+    windows = runs or [window_of(trace, scope)]
+    return max(windows, key=lambda each: pool.level(_rows_to_peak(pool, each)))
 
 
 def _rows_to(moment: str, pool: MemoryPool, window: tuple[int, int]) -> int:

@@ -52,6 +52,14 @@ class Ranks:
         calls = self.calls.filter(step=step)
         return replace(self, cells=cells, calls=calls, unfinished=cells.clear())
 
+    def in_steps(self, steps: list[int]) -> "Ranks":
+        """The same for some of the steps."""
+        wanted = pl.col("step").is_in(steps)
+        cells, unfinished = self.cells.filter(wanted), self.unfinished.filter(wanted)
+        if cells.is_empty():
+            cells, unfinished = unfinished, cells
+        return replace(self, cells=cells, calls=self.calls.filter(wanted), unfinished=unfinished)
+
     @cached_property
     def steps(self) -> list[int]:
         return sorted(self.cells["step"].drop_nulls().unique())

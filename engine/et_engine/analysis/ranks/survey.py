@@ -9,8 +9,12 @@ from et_engine.analysis.ranks.cause import meanwhile, own_times
 from et_engine.analysis.ranks.collectives.peers import Member, job_peers
 from et_engine.analysis.ranks.digest import Digest, cached_digest, digest_of, unpacked
 from et_engine.analysis.ranks.overview import Ranks, side_by_side
+from et_engine.job.across import across
 from et_engine.job.job import Job
 from et_engine.job.sources import Source
+from et_engine.model.phases import work_of_steps
+from et_engine.model.scope import Scope
+from et_engine.model.trace import RankTrace
 from et_engine.workers.tasks import executor_for, map_in_order
 
 _NODES_A_SECOND = 5e6
@@ -19,9 +23,17 @@ _PEERS = 3
 _LEAST_SHARE = 0.03  # Of the lateness: less explains none of it.
 
 
-def survey(job: Job) -> Ranks:
-    """The job's ranks side by side, with the job's ids."""
-    return job.cached(survey, lambda: _side_by_side(job))
+def survey(job: Job, phase: str | None = None) -> Ranks:
+    """The job's ranks side by side, with the job's ids; in all steps, or in those of a phase."""
+    ranks = job.cached(survey, lambda: _side_by_side(job))
+    if phase is None:
+        return ranks
+    found = across(job, Scope(phase=phase), _steps_of_phase)
+    return ranks.in_steps(sorted({number for _, own in found for number in own}))
+
+
+def _steps_of_phase(trace: RankTrace, scope: Scope) -> list[int]:
+    return [number for number, work in work_of_steps(trace).items() if work.phase == scope.phase]
 
 
 def _side_by_side(job: Job) -> Ranks:

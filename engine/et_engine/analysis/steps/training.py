@@ -70,7 +70,7 @@ def _optimizer(trace: RankTrace, nodes: Coverage) -> Coverage:
 
 
 def _program_ops(trace: RankTrace, claimed: Coverage) -> Ints:
-    """The outermost ops outside `claimed`, on each file's thread that has most of them, by start."""
+    """By start, the outermost ops outside `claimed` on each file's thread that has the most."""
     col = trace.col
     ops = outermost(trace, matching(trace, "^aten::"))
     ops = ops[~is_during(col.start[ops], claimed)]

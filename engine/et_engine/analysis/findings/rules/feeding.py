@@ -62,5 +62,6 @@ def pageable_copies(case: Causes) -> Iterator[Finding]:
         f"host takes part in each. The longest {moved} {duration(int(col.dur[longest]))}.",
         "Stage tokens and results in pinned buffers, and copy with non_blocking=True."
         if is_serving(case.trace)
-        else "Use DataLoader(pin_memory=True) or tensor.pin_memory(), and copy with non_blocking=True.",
+        else "Use DataLoader(pin_memory=True) or tensor.pin_memory(), and copy with "
+        "non_blocking=True.",
     )

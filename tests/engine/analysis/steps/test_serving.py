@@ -1,0 +1,74 @@
+import pytest
+
+from tests.build import kineto_text, run, run_json, saved
+from tests.engine.analysis.steps.programs import US, generation, server
+
+PREFILL, DECODE = ("EXTEND bs=2 toks=600", 300), ("DECODE bs=4", 100)
+BATCHES = [PREFILL, DECODE, DECODE, PREFILL, DECODE, ("DECODE bs=8", 120), *[DECODE] * 3]
+
+
+def file(events):
+    return saved(kineto_text(*events))
+
+
+def test_each_phase_has_its_median_rate_and_gap():
+    found = run_json("steps", file(server(BATCHES)))
+    prefill, decode = found["phases"]
+    assert (prefill["phase"], prefill["steps"], prefill["p50_ns"]) == ("prefill", 2, 300 * US)
+    assert (decode["steps"], decode["p50_ns"], decode["gap_ns"]) == (7, 100 * US, 102 * US)
+    assert decode["tokens_per_s"] == pytest.approx(32 / 720e-6)
+    assert found["rows"][0]["forward_ns"] is None
+    assert "decode: median time against tokens" in run("steps", file(server(BATCHES))).stdout
+
+
+def test_generation_is_known_by_its_shapes_and_its_prefill_is_no_warm_up():
+    path = file(generation([(2, 30, 900), *[(2, 1, 100)] * 4]))
+    rows = run_json("steps", path)["rows"]
+    assert [(r["phase"], r["tokens"]) for r in rows] == [("prefill", 60), *[("decode", 2)] * 4]
+    assert "warm_up" not in {row["rule"] for row in run_json("findings", path)["rows"]}
+
+
+@pytest.mark.parametrize("lengths", [(30, 20, 25), (1, 1, 1)])
+def test_a_loop_that_generates_nothing_has_no_phase(lengths):
+    rows = run_json("steps", file(generation([(2, n, 100) for n in lengths])))["rows"]
+    assert [row["phase"] for row in rows] == [None] * 3
+
+
+def test_a_phase_as_the_scope_leaves_out_the_steps_between():
+    path, scope = file(server(BATCHES)), ("--phase", "decode")
+    assert [r["name"] for r in run_json("hotspots", path, "--by", "kernel", *scope)["rows"]] == [
+        "gemv"
+    ]
+    total = run_json("gpu", path, *scope)["total"]
+    assert (total["span_ns"], total["compute_ns"]) == (770 * US, 685 * US)
+    assert run_json("critical-path", path, *scope)["by_kind"]["gpu_compute"] == 685 * US
+    summary = run_json("summary", path, *scope)
+    assert (len(summary["steps"]), summary["verdict"]["window_ns"]) == (7, 770 * US)
+    assert run_json("sql", path, "SELECT count(*) n FROM steps", *scope)["rows"] == [{"n": 7}]
+    refused = run("steps", path, "--phase", "train")
+    assert refused.exit_code == 2 and "It has prefill, decode." in refused.stderr
+
+
+def test_the_verdict_on_a_whole_trace_is_that_of_its_longest_phase():
+    verdict = run_json("summary", file(server(BATCHES)))["verdict"]
+    assert verdict["headline"].startswith("Compute-bound: in decode,")
+    assert verdict["window_ns"] == 770 * US
+    assert "batch more requests" in verdict["advice"] and "--phase prefill" in verdict["advice"]
+
+
+def test_a_diff_compares_like_batches_and_names_the_phase():
+    before = file(server([PREFILL, PREFILL, *[DECODE] * 4]))
+    other_mix = file(server([PREFILL, *[DECODE] * 9, ("DECODE bs=64", 900)]))
+    assert run_json("diff", before, other_mix)["step"]["change_ns"] == 0
+    slower = file(server([PREFILL, *[(DECODE[0], 150)] * 9]))
+    phases = run_json("diff", before, slower)["phases"]
+    assert [(p["phase"], p["change_ns"]) for p in phases] == [("decode", 50 * US), ("prefill", 0)]
+    assert run("diff", before, slower, "--fail-above", 5).exit_code == 1
+    assert run("diff", before, slower, "--fail-above", 5, "--phase", "prefill").exit_code == 0
+    unlike = file(server([("DECODE bs=1", 50)] * 4))
+    assert run("diff", before, unlike, "--fail-above", 5).exit_code == 2
+
+
+def test_a_recorded_generate_is_one_prefill_and_fifteen_decodes(shared):
+    phases = run_json("steps", shared / "cases/generate")["phases"]
+    assert [(each["phase"], each["steps"]) for each in phases] == [("prefill", 1), ("decode", 15)]

@@ -1,0 +1,23 @@
+from tests.build import kineto_text, run, saved
+from tests.drive import App
+from tests.engine.analysis.steps.programs import server, training
+from tests.engine.analysis.steps.test_serving import BATCHES
+
+
+def test_the_tab_divides_the_step_under_the_cursor_and_enter_goes_into_it():
+    app = App.open(saved(kineto_text(*training([False, True] * 2)))).press("Z", "end")
+    assert "optimizer 40.0 µs" in app.text and "micro-batch" in app.text
+    state = app.press("up", "enter").state
+    assert (state.scope.step, state.tab) == (2, "Ops")
+
+
+def test_a_phase_becomes_the_scope_and_has_a_plot():
+    app = App.open(saved(kineto_text(*server(BATCHES)))).press("Z", "end", "f")
+    assert app.state.scope.phase == "decode" and "decode steps  770 µs" in app.text
+    assert "median time against tokens" in app.press("g").text
+    assert app.press("u").state.scope.is_whole
+
+
+def test_the_report_draws_the_parts(tmp_path):
+    run("report", saved(kineto_text(*training([True] * 2))), "-o", tmp_path / "r.html")
+    assert "<title>backward: 30.0 µs</title>" in (tmp_path / "r.html").read_text()
