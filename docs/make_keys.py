@@ -5,10 +5,11 @@ import inspect
 import pkgutil
 from collections import defaultdict
 from collections.abc import Iterable
+from itertools import groupby
 from pathlib import Path
 
 import et_tui
-from et_tui.explorer.extend import features
+from et_tui.explorer.extend import features, in_bar_order
 from et_tui.explorer.screen import TREE
 from et_tui.explorer.state import OPS
 from et_tui.toolkit.keys import Binding, shown_key
@@ -42,7 +43,9 @@ def sections() -> dict[str, list[Binding]]:
     """Every binding of the app, under the heading that it has in the page."""
     tabs = sorted((tab for feature in features() for tab in feature.tabs), key=lambda t: t.order)
     found: dict[str, list[Binding]] = defaultdict(list)
-    found["Tabs"] = [Binding(tab.key, tab.title) for tab in (TREE, *tabs)]
+    found["Tabs"] = [
+        Binding(tab.key, tab.title, section=tab.group.value) for tab in in_bar_order([TREE, *tabs])
+    ]
     found["Everywhere"] = []
     for feature in features():
         for binding, _ in feature.commands:
@@ -64,7 +67,12 @@ def page() -> str:
     lines = []
     for heading, bindings in sections().items():
         lines += ["", f"## {heading}", ""]
-        if any(binding.keys for binding in bindings):
+        if heading == "Tabs":
+            lines += ["| Question | Tabs |", "| --- | --- |"]
+            for question, tabs in groupby(bindings, key=lambda binding: binding.section):
+                listed = ", ".join(f"{_keys(tab)} {tab.title}" for tab in tabs)
+                lines.append(f"| {question} | {listed} |")
+        elif any(binding.keys for binding in bindings):
             lines += ["| Key | |", "| --- | --- |"]
             lines += [f"| {_keys(binding)} | {binding.title} |" for binding in bindings]
         else:

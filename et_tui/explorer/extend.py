@@ -3,6 +3,7 @@
 import importlib
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
+from enum import Enum
 from functools import cache
 from pathlib import Path
 from typing import TypeVar
@@ -19,6 +20,18 @@ from et_tui.toolkit.widgets.lines import Line
 Condition = Callable[[State], object]
 
 
+class Group(Enum):
+    """The question that some tabs answer. The bar shows the first of them until one is open."""
+
+    TREE = "What ran?"
+    FINDINGS = "What should I fix?"
+    TIME = "Where does the time go?"
+    STEPS = "Which step or rank is slow?"
+    GPU = "Is the GPU kept busy?"
+    MEMORY = "What holds the memory?"
+    MORE = "What else is there?"
+
+
 @dataclass(frozen=True)
 class Tab:
     """A pane's place in the tab bar."""
@@ -30,7 +43,9 @@ class Tab:
     short: str  # its title when the bar is crowded
     wide: bool  # takes the tree's room as well
     when: Condition | None  # offered only while this holds
-    first: Condition | None  # of the tabs for which this holds at the start, the leftmost opens
+    first: Condition | None  # of the tabs for which this holds at the start, the lowest opens
+    group: Group = Group.MORE
+    listed: Condition | None = None  # Else it is not in the bar, but its key still opens it.
 
 
 @dataclass(frozen=True)
@@ -102,11 +117,14 @@ class Feature:
         wide: bool = False,
         when: Condition | None = None,
         first: Condition | None = None,
+        group: Group = Group.MORE,
+        listed: Condition | None = None,
     ) -> Callable[[PaneType], PaneType]:
         """Add a pane class as a tab. It is made when it is first shown."""
 
         def register(pane: PaneType) -> PaneType:
-            self.tabs.append(Tab(title, pane, key, order, short or title, wide, when, first))
+            tab = Tab(title, pane, key, order, short or title, wide, when, first, group, listed)
+            self.tabs.append(tab)
             return pane
 
         return register
@@ -161,6 +179,11 @@ def features() -> list[Feature]:
     modules = [importlib.import_module(f"et_tui.{name}") for _, name in sorted(names.items())]
     found = [module.feature for module in modules if hasattr(module, "feature")]
     return sorted(found, key=lambda feature: feature.order)
+
+
+def in_bar_order(tabs: Iterable[Tab]) -> list[Tab]:
+    """Group by group, and by `order` within each."""
+    return sorted(tabs, key=lambda tab: (list(Group).index(tab.group), tab.order))
 
 
 def marks_on(state: State, ids: Ints) -> list[Mark]:

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from functools import partial
 from typing import NamedTuple
 
-from et_tui.explorer.extend import Tab, features
+from et_tui.explorer.extend import Group, Tab, features, in_bar_order
 from et_tui.explorer.pane import Pane
 from et_tui.explorer.panes.details import DetailsPane
 from et_tui.explorer.panes.header import Header
@@ -20,7 +20,7 @@ from et_tui.toolkit.widgets.view import View
 _SIDE_BY_SIDE = 96  # The least width for two panes.
 _EVEN = 160  # Below this width, the pane with the keys gets the larger part.
 
-TREE = Tab(OPS, OpsPane, "O", 0, OPS, False, None, None)
+TREE = Tab(OPS, OpsPane, "O", 0, OPS, False, None, None, Group.TREE)
 # These two are strips most of the time, so they have no place in the bar.
 _TIMELINE = Tab("Timeline", TimelinePane, "t", 0, "", True, None, None)
 _DETAILS = Tab("Details", DetailsPane, "i", 0, "", True, None, None)
@@ -40,8 +40,8 @@ class Explorer(View):
 
     def __init__(self, state: State) -> None:
         self.state = state
-        self._header, self._bar = Header(state), TabBar()
-        self._all_tabs = sorted((t for f in features() for t in f.tabs), key=lambda t: t.order)
+        self._header, self._bar = Header(state), TabBar(self._is_listed)
+        self._all_tabs = in_bar_order(tab for feature in features() for tab in feature.tabs)
         self._zoomed = False
         self._shown: list[Tab] = []
         self._areas: list[_Area] = []
@@ -50,6 +50,7 @@ class Explorer(View):
             for hook in feature.open_hooks:
                 state.shell.attempt(partial(hook, state))
         firsts = [tab for tab in self.tabs() if tab.first and tab.first(state)]
+        firsts.sort(key=lambda tab: tab.order)
         self._side = next((tab for tab in firsts if not tab.wide), None)
         if firsts and firsts[0].wide and state.selection is None:
             state.open_tab(firsts[0].title)
@@ -94,7 +95,7 @@ class Explorer(View):
             timeline.focused = False
             top += block(timeline.draw_strip(width, above), width, above)
         beside = next((tab.title for tab in shown if tab is not active), "")
-        bar = self._bar.draw(self.tabs(), active.title, beside, width)
+        bar = self._bar.draw(self.tabs(), active, beside, width)
         return [*top, bar, *middle, *(details.draw_strip(width, below) if below else [])]
 
     def commands(self) -> list[Command]:
@@ -169,6 +170,9 @@ class Explorer(View):
         known = (_TIMELINE, _DETAILS, *self._all_tabs)
         return next((tab for tab in known if tab.title == self.state.tab), TREE)
 
+    def _is_listed(self, tab: Tab) -> bool:
+        return not tab.listed or tab.title == self.state.tab or bool(tab.listed(self.state))
+
     def _can_go_back(self) -> bool:
         return self._zoomed or bool(self.state.behind) or self.state.tab != OPS
 
@@ -180,7 +184,7 @@ class Explorer(View):
         state.open_tab(earlier if state.tab == tab.title else tab.title)
 
     def _walk_tabs(self, by: int) -> None:
-        tabs, active = self.tabs(), self._active()
+        tabs, active = list(filter(self._is_listed, self.tabs())), self._active()
         at = tabs.index(active) if active in tabs else -by
         self.state.open_tab(tabs[(at + by) % len(tabs)].title)
 
@@ -189,7 +193,7 @@ class Explorer(View):
         if active is not TREE and not active.wide:
             self._side = active
         elif self._side not in tabs:
-            self._side = next((tab for tab in tabs[1:] if not tab.wide), None)
+            self._side = next((t for t in tabs[1:] if not t.wide and self._is_listed(t)), None)
         if active.wide or width < _SIDE_BY_SIDE or self._side is None:
             return [active]
         return [TREE, self._side]

@@ -10,7 +10,7 @@ from et_engine.base.text import is_generated, short_name
 from et_engine.browse.tree import Frames
 from et_engine.model.frames import MODULE_PREFIX, module_class
 from et_engine.model.trace import RankTrace
-from et_tui.explorer.extend import Feature
+from et_tui.explorer.extend import Feature, Group
 from et_tui.explorer.pane import AnalysisPane
 from et_tui.explorer.state import HOTSPOTS, State, has_times
 from et_tui.toolkit import columns, theme
@@ -23,7 +23,7 @@ from et_tui.toolkit.widgets.tree import Tree
 feature = Feature()
 
 
-@feature.tab("Callers", key="A", order=70, short="Call", when=has_times)
+@feature.tab("Callers", key="A", order=70, group=Group.TIME, short="Call", when=has_times)
 class CallersPane(AnalysisPane[Flame]):
     """Its subject is whatever was last selected elsewhere. Moving here leaves the subject be."""
 

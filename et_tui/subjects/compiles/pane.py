@@ -7,7 +7,7 @@ import polars as pl
 from et_engine.analysis.compiles.frames import compiled_frames, has_compiles
 from et_engine.analysis.compiles.generated import shown_name
 from et_engine.base.text import is_generated, short_name
-from et_tui.explorer.extend import Feature, Field
+from et_tui.explorer.extend import Feature, Field, Group
 from et_tui.explorer.pane import TablePane
 from et_tui.explorer.state import State
 from et_tui.subjects.compiles import text
@@ -23,7 +23,14 @@ def generated_code(state: State, node: int) -> Iterator[Field]:
         yield Field("origin", short_name(shown_name(state.trace, node)), 16, brief=False)
 
 
-@feature.tab("JIT", key="J", order=100, wide=True, when=lambda state: has_compiles(state.trace))
+@feature.tab(
+    "JIT",
+    key="J",
+    order=100,
+    group=Group.FINDINGS,
+    wide=True,
+    when=lambda state: has_compiles(state.trace),
+)
 class CompilesPane(TablePane):
     """Enter goes to a frame's longest compilation, or else to its longest run."""
 

@@ -1,6 +1,6 @@
 """The critical path in the app: a tab, a lane, marks, details and keys."""
 
-from et_tui.explorer.extend import Feature
+from et_tui.explorer.extend import Feature, Group
 from et_tui.explorer.state import has_times
 from et_tui.subjects.critical_path import actions, signs
 from et_tui.subjects.critical_path.current import TITLE
@@ -9,7 +9,9 @@ from et_tui.subjects.critical_path.tab import PathPane
 feature = Feature(order=40)
 
 
-feature.tab(TITLE, key="C", order=30, short="Critical")(PathPane)
+feature.tab(TITLE, key="C", order=30, group=Group.TIME, listed=has_times, short="Critical")(
+    PathPane
+)
 feature.lanes(signs.lane)
 feature.marks(signs.on_path)
 feature.marks(signs.leads_to_path)

@@ -11,7 +11,7 @@ from et_engine.base.words import counted
 from et_engine.job.across import scope_in_job
 from et_engine.model.scope import Scope
 from et_engine.model.trace import RankTrace
-from et_tui.explorer.extend import Feature
+from et_tui.explorer.extend import Feature, Group
 from et_tui.explorer.pane import AnalysisPane
 from et_tui.explorer.state import State, has_ranks, has_times
 from et_tui.subjects.ranks.survey import Survey
@@ -140,7 +140,9 @@ def _picture(verdict: Verdict, width: int) -> list[Line]:
     return [bars.stacked([part[:3] for part in parts], width), *flowed(legend, width)]
 
 
-@feature.tab(TITLE, key="F", order=10, short="Find", first=has_times)
+@feature.tab(
+    TITLE, key="F", order=10, group=Group.FINDINGS, listed=has_times, short="Find", first=has_times
+)
 class FindingsPane(AnalysisPane[Diagnosis]):
     """Moving to a finding selects its worst instance. Only Enter goes to one in another rank."""
 

@@ -7,7 +7,7 @@ from et_engine.arrays.types import NONE
 from et_engine.base import units
 from et_engine.base.text import short_name
 from et_engine.model.schema import Kind
-from et_tui.explorer.extend import Feature
+from et_tui.explorer.extend import Feature, Group
 from et_tui.explorer.pane import AnalysisPane
 from et_tui.explorer.state import State, has_times
 from et_tui.toolkit import theme
@@ -21,7 +21,7 @@ _PREFIXES = ("aten::", "nn.Module: ", "autograd: ")
 _STYLES = dict.fromkeys((Kind.OP, Kind.LAUNCH, Kind.OTHER), theme.HOST) | {Kind.PYTHON: theme.PLAIN}
 
 
-@feature.tab("Flame", key="L", order=60, short="Flam", wide=True, when=has_times)
+@feature.tab("Flame", key="L", order=60, group=Group.TIME, short="Flam", wide=True, when=has_times)
 class FlamePane(AnalysisPane[Flame]):
     """Callers are above their callees. Moving selects a stack's longest call."""
 

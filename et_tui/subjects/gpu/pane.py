@@ -11,7 +11,7 @@ from et_engine.analysis.gpu.work import has_device
 from et_engine.arrays.types import Ints
 from et_engine.model.scope import Scope
 from et_engine.model.trace import RankTrace
-from et_tui.explorer.extend import Feature, Lane
+from et_tui.explorer.extend import Feature, Group, Lane
 from et_tui.explorer.pane import AnalysisPane
 from et_tui.explorer.state import State, has_times
 from et_tui.subjects.gpu import text as gpu_text
@@ -136,7 +136,15 @@ class _Tables(Rows):
         self.cursor = min(self.cursor, self.count - 1)
 
 
-@feature.tab("GPU", key="G", order=40, wide=True, when=has_times)
+@feature.tab(
+    "GPU",
+    key="G",
+    order=40,
+    group=Group.GPU,
+    listed=lambda state: has_device(state.trace),
+    wide=True,
+    when=has_times,
+)
 class GpuPane(AnalysisPane[_Answer]):
     def __init__(self, state: State) -> None:
         super().__init__(state)

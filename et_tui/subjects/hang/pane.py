@@ -4,7 +4,7 @@ from typing import TYPE_CHECKING
 
 from et_engine.base.errors import TraceError
 from et_engine.job.sources import Source
-from et_tui.explorer.extend import Feature
+from et_tui.explorer.extend import Feature, Group
 from et_tui.explorer.pane import Pane
 from et_tui.explorer.state import State
 from et_tui.subjects.hang.opener import FORMAT
@@ -52,7 +52,9 @@ def hang_verdict(state: State, width: int) -> Line | None:
     return None
 
 
-@feature.tab("Hang report", key="P", order=5, short="Stop", wide=True, when=_hang)
+@feature.tab(
+    "Hang report", key="P", order=5, group=Group.FINDINGS, short="Stop", wide=True, when=_hang
+)
 class HangPane(Pane):
     of_one_job = True
 

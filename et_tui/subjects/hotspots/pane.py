@@ -13,7 +13,7 @@ from et_engine.browse.replayed import ReplayedTimes, with_replayed
 from et_engine.browse.search import names_containing
 from et_engine.model.scope import Scope
 from et_engine.model.trace import RankTrace
-from et_tui.explorer.extend import Feature
+from et_tui.explorer.extend import Feature, Group
 from et_tui.explorer.pane import AnalysisPane, Nodes, TablePane, node_of, with_job_ids
 from et_tui.explorer.state import HOTSPOTS, Hotspot, State
 from et_tui.toolkit import columns
@@ -29,7 +29,14 @@ feature = Feature()
 _TIMES = ("self_ns", "total_ns", "device_ns")
 
 
-@feature.tab(HOTSPOTS, key="H", order=20, short="Hot", first=lambda s: not s.trace.has_times)
+@feature.tab(
+    HOTSPOTS,
+    key="H",
+    order=20,
+    group=Group.TIME,
+    short="Hot",
+    first=lambda s: not s.trace.has_times,
+)
 class HotspotsPane(TablePane):
     """Moving to a row selects its slowest call. Enter lists them all."""
 

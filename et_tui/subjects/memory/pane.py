@@ -18,7 +18,7 @@ from et_engine.analysis.memory.usage import (
 from et_engine.arrays.types import Ints
 from et_engine.base import units
 from et_engine.model.schema import HOST
-from et_tui.explorer.extend import Feature, Field, Lane
+from et_tui.explorer.extend import Feature, Field, Group, Lane
 from et_tui.explorer.pane import AnalysisPane
 from et_tui.explorer.state import State
 from et_tui.subjects.memory import text as memory_text
@@ -36,7 +36,14 @@ feature = Feature()
 _STEPS = "step"
 
 
-@feature.tab("Memory", key="M", order=90, short="Mem")
+@feature.tab(
+    "Memory",
+    key="M",
+    order=90,
+    group=Group.MEMORY,
+    listed=lambda state: allocations.is_recorded(state.trace),
+    short="Mem",
+)
 class MemoryPane(AnalysisPane[MemoryUse]):
     """Moving to a row selects the op that allocated its largest block."""
 

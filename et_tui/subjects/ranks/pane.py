@@ -9,7 +9,7 @@ from et_engine.base.errors import TraceError
 from et_engine.base.text import short_name
 from et_engine.model.collective_names import ON_HOST
 from et_engine.model.schema import Kind
-from et_tui.explorer.extend import Feature, Field, Tab
+from et_tui.explorer.extend import Feature, Field, Group, Tab
 from et_tui.explorer.pane import Pane
 from et_tui.explorer.state import State, has_ranks
 from et_tui.subjects.ranks import text as ranks_text
@@ -32,7 +32,9 @@ def _pane(state: State) -> Pane:
     return RanksPane(state)
 
 
-feature.tabs.append(Tab("Ranks", _pane, "K", 5, "Ranks", True, has_ranks, _has_timed_ranks))
+feature.tabs.append(
+    Tab("Ranks", _pane, "K", 5, "Ranks", True, has_ranks, _has_timed_ranks, Group.STEPS)
+)
 
 
 @feature.command("@", "Go to the rank that caused this wait", hint="who", when=_has_timed_ranks)

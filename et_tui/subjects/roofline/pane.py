@@ -4,11 +4,14 @@ from collections.abc import Iterator, Sequence
 from functools import lru_cache, partial
 
 from et_engine.analysis.roofline.bounds import Roofline, place_node, roofline
+from et_engine.analysis.roofline.op_work import ops_in, require_shapes
 from et_engine.analysis.roofline.peaks import KNOWN, Peaks, peaks_of
 from et_engine.base import units
 from et_engine.base.errors import TraceError
 from et_engine.model.schema import Kind
-from et_tui.explorer.extend import Feature, Field
+from et_engine.model.scope import Scope
+from et_engine.model.trace import RankTrace
+from et_tui.explorer.extend import Feature, Field, Group
 from et_tui.explorer.pane import AnalysisPane
 from et_tui.explorer.state import State, has_times
 from et_tui.subjects.roofline import text as roofline_text
@@ -51,7 +54,27 @@ def work_and_rate(state: State, node: int) -> Iterator[Field]:
         yield Field("at best", text, 26, brief=False)
 
 
-@feature.tab("Roofline", key="I", order=80, short="Roof", wide=True, when=has_times)
+def _has_shapes(trace: RankTrace) -> bool:
+    ops = ops_in(trace, Scope())
+    require_shapes(trace, ops)
+    return len(ops) > 0
+
+
+def _may_have_shapes(state: State) -> bool:
+    task = state.shell.compute(_has_shapes, state.trace)
+    return not task.done or bool(task.value)
+
+
+@feature.tab(
+    "Roofline",
+    key="I",
+    order=80,
+    group=Group.TIME,
+    listed=_may_have_shapes,
+    short="Roof",
+    wide=True,
+    when=has_times,
+)
 class RooflinePane(AnalysisPane[Roofline]):
     """A table of shapes with its plot. A row selects its slowest call."""
 

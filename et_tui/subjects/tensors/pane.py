@@ -11,7 +11,7 @@ from et_engine.base.text import short_name
 from et_engine.model.schema import CALLS, DEVICE, Kind
 from et_engine.model.scope import Scope
 from et_engine.model.trace import RankTrace
-from et_tui.explorer.extend import Feature, Field
+from et_tui.explorer.extend import Feature, Field, Group
 from et_tui.explorer.pane import TablePane, with_job_ids
 from et_tui.explorer.state import State
 from et_tui.subjects.tensors import text as tensors_text
@@ -46,7 +46,7 @@ def _has_et(state: State) -> bool:
     return len(state.trace.table.et_text) > 0
 
 
-@feature.tab("Tensors", key="E", order=75, short="Ten", when=_has_et)
+@feature.tab("Tensors", key="E", order=95, group=Group.MEMORY, short="Ten", when=_has_et)
 class TensorsPane(TablePane):
     """Moving to a tensor selects the first op to touch it. Enter lists them all."""
 

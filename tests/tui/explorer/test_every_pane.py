@@ -7,7 +7,7 @@ from collections import Counter
 import pytest
 
 from docs import make_keys
-from et_tui.explorer.extend import features
+from et_tui.explorer.extend import features, in_bar_order
 from et_tui.explorer.panes.tab_bar import TabBar
 from et_tui.explorer.screen import TREE
 from et_tui.toolkit.widgets.glyphs import to_ascii
@@ -53,13 +53,14 @@ def test_the_manual_lists_the_keys_as_they_are():
     assert make_keys.PAGE.read_text() == make_keys.page(), "Run `python -m docs.make_keys`."
 
 
-def test_all_tabs_fit_80_columns_and_keep_the_letter_that_opens_them():
-    tabs = [TREE, *(tab for feature in features() for tab in feature.tabs)]
+def test_each_group_fits_80_columns_and_keeps_the_letters_that_open_its_tabs():
+    tabs = in_bar_order([TREE, *(tab for feature in features() for tab in feature.tabs)])
     for active in tabs:
-        line = TabBar().draw(tabs, active.title, "", 80)
-        assert width_of(line) <= 80
+        line = TabBar(lambda tab: True).draw(tabs, active, "", 80)
+        assert "…" not in plain(line)
         assert active.title in plain(line)
-        assert [text.upper() for text, style in line if style.underline] == [t.key for t in tabs]
+        letters = "".join(text.upper() for text, style in line if style.underline)
+        assert "".join(tab.key for tab in tabs if tab.group is active.group) in letters
 
 
 def test_every_tab_draws_at_any_size(paths):
