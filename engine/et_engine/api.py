@@ -85,7 +85,7 @@ class Trace:
         return job_diagnosis(self._job, scope).findings
 
     def critical_path(self, scope: Scope = WHOLE) -> "CriticalPath":
-        """The chain of work that sets the length of the scope, in one rank."""
+        """The chain of work that sets the length of the scope, through all its ranks."""
         from et_engine.analysis.critical_path.across import job_path
 
         return job_path(self._job, scope)

@@ -48,6 +48,15 @@ class RankFiles:
         """What puts a file's times on the job's clock."""
         return source.part.metadata.base_ns - self.base_ns
 
+    def periods(self) -> list[tuple[int, int, int]]:
+        """Each step's number and the start and end of its period, without opening the rank."""
+        found = []
+        for recording, file in zip(self.recordings, self._file_steps, strict=True):
+            for step in file.steps:
+                start = (step.period_start_ns or 0) + self.shift_of(recording.main)
+                found.append((step.step, start, start + (step.period_ns or 0)))
+        return found
+
     def step_frame(self) -> pl.DataFrame:
         """`RankTrace.steps` with the job's ids, without opening the rank."""
         frames = [

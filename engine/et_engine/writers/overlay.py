@@ -26,7 +26,7 @@ def _track(path: CriticalPath, rank: RankPlace) -> Iterator[Event]:
     yield {"ph": "M", "name": "process_name", **place, "args": {"name": "Critical path"}}
     yield {"ph": "M", "name": "process_sort_index", **place, "args": {"sort_index": -1}}
     yield {"ph": "M", "name": "thread_name", **place, "args": {"name": "segments"}}
-    for kind, name, node, start, end, inferred, op in rank.in_job(path.segments).iter_rows():
+    for kind, name, node, start, end, inferred, op, _ in rank.in_job(path.segments).iter_rows():
         is_work = kind.startswith(("cpu", "gpu"))
         yield {
             "ph": "X",

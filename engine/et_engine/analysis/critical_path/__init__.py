@@ -5,7 +5,8 @@
 `pieces` names what ran on the way.
 `edges` puts every dependency, taken or not, in a `graph`, from which `solve`
 works out slack and what-if. `traced` and `saved` offer all that as a `path.CriticalPath`,
-`moved` gives one other ids, and `archive` is its file.
+`moved` gives one other ids, and `archive` is its file. `across` gives the path of a whole job,
+which the package `job` finds.
 """
 
 from et_engine.analysis.critical_path.path import CriticalPath

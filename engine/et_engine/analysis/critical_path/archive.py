@@ -4,7 +4,7 @@ import io
 import os
 import zipfile
 import zlib
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass, field, fields, replace
 from pathlib import Path
 from typing import NamedTuple
 
@@ -34,6 +34,7 @@ SEGMENTS = pl.Schema(
         "end_ns": pl.Int64(),
         "inferred": pl.Boolean(),
         "op": pl.String(),
+        "rank": pl.Int64(),
     }
 )
 _MANIFEST = "manifest.json"
@@ -56,6 +57,8 @@ class PathOrigin:
     """Where the rank's files lie among the path's ids and times."""
     identity: str = ""
     """What version 1 has in place of `files`."""
+    offsets: dict[int, int] = field(default_factory=dict)
+    """For a job's path: what was added to the times of each rank, to put them on one clock."""
 
 
 class _Stamp(msgspec.Struct):
@@ -98,7 +101,7 @@ def without_private(archive: PathArchive, hosts: set[str]) -> PathArchive:
 
 def write(archive: PathArchive, file: Path, force: bool) -> None:
     tables = {"segments": archive.segments}
-    tables |= {field.name: getattr(archive.graph, field.name) for field in fields(Graph)}
+    tables |= {each.name: getattr(archive.graph, each.name) for each in fields(Graph)}
     with whole_file(file, force=force) as scratch, zipfile.ZipFile(scratch, "w") as members:
         # A ZipInfo has a fixed date, so the same path gives the same bytes.
         manifest = msgspec.json.format(msgspec.json.encode(archive.manifest))
@@ -112,7 +115,8 @@ def read(file: str | os.PathLike[str]) -> PathArchive:
     try:
         with zipfile.ZipFile(file) as archive:
             manifest = _read_manifest(archive, file)
-            tables = {key: _read_table(archive, key) for key in _TABLES}
+            rank = manifest.origin.scope.rank or 0
+            tables = {key: _read_table(archive, key, rank) for key in _TABLES}
         segments, graph = tables.pop("segments"), Graph(**tables)
         _check(manifest, segments, graph)
     except OSError as error:
@@ -154,7 +158,7 @@ def _read_manifest(archive: zipfile.ZipFile, file: object) -> PathManifest:
     return msgspec.json.decode(text, type=PathManifest)
 
 
-def _read_table(archive: zipfile.ZipFile, key: str) -> pl.DataFrame:
+def _read_table(archive: zipfile.ZipFile, key: str, rank: int) -> pl.DataFrame:
     scan = pl.scan_parquet(io.BytesIO(_read(archive, f"{key}.parquet")))
     if scan.select(pl.len()).collect().item() > MOST_ROWS:
         raise ValueError(f"{key} has over {MOST_ROWS:,} rows")
@@ -162,6 +166,8 @@ def _read_table(archive: zipfile.ZipFile, key: str) -> pl.DataFrame:
     if key == "events":  # Version 1 has no landmarks.
         held = scan.collect_schema()
         scan = scan.with_columns(pl.lit(None).alias(c) for c in LANDMARKS if c not in held)
+    if key == "segments" and "rank" not in scan.collect_schema():  # Nor has it ranks.
+        scan = scan.with_columns(rank=rank)
     table = scan.select(_TABLES[key].names()).cast(_TABLES[key]).collect()
     if any(c.has_nulls() and c.name not in may_be_empty for c in table):
         raise ValueError(f"{key} has empty cells")

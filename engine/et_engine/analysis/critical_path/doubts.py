@@ -1,10 +1,12 @@
 """Count the places where a path rests on a guess, or on times that cannot all be right."""
 
+from collections import Counter
+
 import numpy as np
 
 from et_engine.analysis.critical_path import pieces
 from et_engine.analysis.critical_path.schedule import Schedule
-from et_engine.analysis.critical_path.walk import DeviceChains, HostIntervals
+from et_engine.analysis.critical_path.walk import DeviceChains, HostIntervals, Walk
 from et_engine.analysis.gpu.missing import missing_records
 from et_engine.arrays.types import NONE
 from et_engine.arrays.vectors import joined, ranges
@@ -14,8 +16,53 @@ from et_engine.model.schema import Kind
 LONG_DELAY_NS = 1_000_000
 
 
-def doubts(schedule: Schedule, stays: HostIntervals, runs: DeviceChains) -> list[str]:
-    """A sentence for each kind of doubt that the path has."""
+def doubts(*walks: Walk) -> list[str]:
+    """A sentence for each kind of doubt that the path has, in all the ranks that it is in."""
+    counts: Counter[str] = Counter()
+    for each in walks:
+        counts.update(_counts(*each))
+    found = [text.format(f"{count:,} on the path") for text, count in counts.items() if count]
+    delays = joined(
+        (some.end - some.start)[some.are_delays()]
+        for each in walks
+        for some in pieces.of_runs(each.schedule, each.runs)
+    )
+    if len(long := delays[delays >= LONG_DELAY_NS]):
+        found.append(
+            f"Delays of {units.duration(LONG_DELAY_NS)} or more before a device event that the "
+            f"trace does not explain ({len(long):,} on the path): "
+            f"{units.duration(int(long.sum()))} in all, "
+            f"the longest {units.duration(int(np.max(long)))}."
+        )
+    schedules = [each.schedule for each in walks]
+    if any((each.trace.col.kind[each.work.id] == Kind.ACCEL).any() for each in schedules):
+        found.append(
+            "An MTIA runtime waits for its device on threads of its own. A wait for one of those "
+            "counts as cpu or untraced time, so the device's share can be too low."
+        )
+    if unknown_ns := max(missing_records(s.trace).within(*s.window).length for s in schedules):
+        found.append(
+            f"The device's records are missing for {units.duration(unknown_ns)} of this window. "
+            "The path stays on the host there, though the host may have been waiting."
+        )
+    if any(each.trace.has_unread_device_work for each in schedules):
+        found.append("The device's work is of a kind that cannot be read, so the path lacks it.")
+    between_ns = max(each.unrecorded.length for each in schedules)
+    if between_ns and schedules[0].is_phase:
+        found.append(
+            f"{units.duration(between_ns)} between this phase's steps is left "
+            "out. It counts as untraced, and what-if leaves it as it is."
+        )
+    elif between_ns:
+        whose = "this rank's" if len(walks) == 1 else "a rank's"
+        found.append(
+            f"{units.duration(between_ns)} between {whose} files was not "
+            "recorded. It counts as untraced, and what-if leaves it as it is."
+        )
+    return found
+
+
+def _counts(schedule: Schedule, stays: HostIntervals, runs: DeviceChains) -> dict[str, int]:
     work = schedule.work
     by_launch = runs.first[schedule.releases.cause[runs.first] == NONE]
     early = work.start[by_launch] < work.call_start[by_launch]
@@ -25,7 +72,7 @@ def doubts(schedule: Schedule, stays: HostIntervals, runs: DeviceChains) -> list
     overlaps = (work.end[followed] > work.start[followed + 1]).sum()
     waits = schedule.waits
     held = np.isin(runs.last[runs.by_wait == 1], waits.awaited[waits.blocks & waits.for_room]).sum()
-    counts = {
+    return {
         "Links inferred from timing, as the trace has no usable sync record for them ({}). The "
         "profiler's enable_cuda_sync_events option records them.": runs.inferred.sum(),
         "Launches held by a full queue ({}): the time counts for the work that made room.": held,
@@ -38,38 +85,3 @@ def doubts(schedule: Schedule, stays: HostIntervals, runs: DeviceChains) -> list
         "Device events that overlap the one that waited for them ({}): the overlap counts for "
         "the later one.": overlaps + (cut_short & (runs.by_wait == 0)).sum(),
     }
-    found = [text.format(f"{count:,} on the path") for text, count in counts.items() if count]
-    delays = joined(
-        (some.end - some.start)[some.are_delays()] for some in pieces.of_runs(schedule, runs)
-    )
-    if len(long := delays[delays >= LONG_DELAY_NS]):
-        found.append(
-            f"Delays of {units.duration(LONG_DELAY_NS)} or more before a device event that the "
-            f"trace does not explain ({len(long):,} on the path): "
-            f"{units.duration(int(long.sum()))} in all, "
-            f"the longest {units.duration(int(np.max(long)))}."
-        )
-    if (schedule.trace.col.kind[work.id] == Kind.ACCEL).any():
-        found.append(
-            "An MTIA runtime waits for its device on threads of its own. A wait for one of those "
-            "counts as cpu or untraced time, so the device's share can be too low."
-        )
-    missing = missing_records(schedule.trace)
-    if unknown_ns := missing.within(*schedule.window).length:
-        found.append(
-            f"The device's records are missing for {units.duration(unknown_ns)} of this window. "
-            "The path stays on the host there, though the host may have been waiting."
-        )
-    if schedule.trace.has_unread_device_work:
-        found.append("The device's work is of a kind that cannot be read, so the path lacks it.")
-    if schedule.unrecorded.length and schedule.is_phase:
-        found.append(
-            f"{units.duration(schedule.unrecorded.length)} between this phase's steps is left "
-            "out. It counts as untraced, and what-if leaves it as it is."
-        )
-    elif schedule.unrecorded.length:
-        found.append(
-            f"{units.duration(schedule.unrecorded.length)} between this rank's files was not "
-            "recorded. It counts as untraced, and what-if leaves it as it is."
-        )
-    return found

@@ -21,16 +21,11 @@ from et_engine.model.landmarks import landmarks
 from et_engine.model.schema import DEVICE_WORK, HOST, among
 
 _START = 0
+_NO_ROWS = np.empty(0, np.int64)
 
 
 def build_graph(schedule: Schedule) -> Graph:
-    builder = _Builder(schedule)
-    builder.add_threads()
-    builder.add_device_events()
-    builder.add_waits()
-    builder.add_unrecorded()
-    builder.add_end()
-    return builder.finish()
+    return GraphBuilder(schedule).build()
 
 
 def _typical(distances: Ints) -> int:
@@ -49,10 +44,16 @@ def _table(key: str, *columns: Ints | Mask | pl.Series) -> pl.DataFrame:
     return pl.DataFrame(dict(zip(SCHEMAS[key], columns, strict=True))).cast(SCHEMAS[key])
 
 
-class _Builder:
+class GraphBuilder:
     """Points are numbered: the window's start, each thread's, two a device event, the end."""
 
-    def __init__(self, schedule: Schedule) -> None:
+    def __init__(
+        self,
+        schedule: Schedule,
+        more_moments: tuple[Ints, Ints] = (_NO_ROWS, _NO_ROWS),
+        more_idle: tuple[Ints, Ints, Ints] = (_NO_ROWS, _NO_ROWS, _NO_ROWS),
+    ) -> None:
+        """A job's graph adds moments, as threads and times, and stretches of threads' waiting."""
         self.schedule = schedule
         work, waits = schedule.work, schedule.waits
         overs, releases = schedule.hand_overs, schedule.releases
@@ -70,9 +71,10 @@ class _Builder:
         # The threads of a later file do nothing until it begins.
         later = [(at, part.start) for part in schedule.recordings[1:] for at in part.threads]
         unborn, born = np.array(later, np.int64).reshape(-1, 2).T
-        self.idle_thread = joined([self.waiter[waits.blocks], overs.thread, unborn])
-        self.idle_from = joined([blocked[waits.blocks], overs.since, born * 0 + schedule.start])
-        self.idle_until = joined([self.freed[waits.blocks], overs.time, born])
+        self.idle_thread = joined([self.waiter[waits.blocks], overs.thread, unborn, more_idle[0]])
+        unborn_from = np.full(len(born), schedule.start)
+        self.idle_from = joined([blocked[waits.blocks], overs.since, unborn_from, more_idle[1]])
+        self.idle_until = joined([self.freed[waits.blocks], overs.time, born, more_idle[2]])
         needs = schedule.collectives.needs
         self.ending, self.ended = _arrays(schedule.thread_ends())
 
@@ -85,6 +87,7 @@ class _Builder:
             (needs.thread, needs.time),
             (needs.partner, needs.done),
             (self.ending, self.ended),
+            more_moments,
             *(_arrays(schedule.endings(part)[0]) for part in schedule.recordings[:-1]),
         ]
         thread, time = (joined(pair[at] for pair in junctions) for at in (0, 1))
@@ -100,6 +103,16 @@ class _Builder:
         self.time = joined([window[:1], *self.moments, device, window[1:]]) - schedule.start
         self.edges: list[tuple[Ints, Ints, Ints, Ints]] = []
         self.shares: list[tuple[Ints, Ints, Ints]] = []
+        self.released_elsewhere = _NO_ROWS
+        """Points that need no edge of this rank's to give them their recorded time."""
+
+    def build(self) -> Graph:
+        self.add_threads()
+        self.add_device_events()
+        self.add_waits()
+        self.add_unrecorded()
+        self.add_end()
+        return self.finish()
 
     def add_threads(self) -> None:
         for at, (thread, moments) in enumerate(
@@ -122,8 +135,7 @@ class _Builder:
         schedule, starts, ends = self.schedule, self.starts, self.ends
         work, releases = schedule.work, schedule.releases
         rows = np.arange(len(work))
-        first = self.add(Edge.RUN, starts, ends)
-        self.share(first + rows, work.id, self.time[ends] - self.time[starts])
+        self.add_runs(Edge.RUN, starts)
 
         inside = work.start > schedule.start
         delay = _typical((work.start - releases.ready)[inside & self.by_launch & work.has_call])
@@ -144,6 +156,11 @@ class _Builder:
             (Edge.STREAM_WAIT, releases.cause[guessed], guessed),
         ):
             self.add(kind, ends[before], starts[after], releases.cause[after] == before, gap)
+
+    def add_runs(self, kind: Edge | Ints, begins: Ints) -> None:
+        """Each device event runs from one of these points to its end."""
+        rows = self.add(kind, begins, self.ends) + np.arange(len(begins))
+        self.share(rows, self.schedule.work.id, self.time[self.ends] - self.time[begins])
 
     def add_waits(self) -> None:
         waits, overs = self.schedule.waits, self.schedule.hand_overs
@@ -172,12 +189,12 @@ class _Builder:
                 self.add(Edge.WINDOW, last, np.full(len(last), first[0]), False, gap)
                 self.add(Edge.WINDOW, np.full(len(first) - 1, first[0]), first[1:])
 
-    def add_end(self) -> None:
+    def add_end(self, ends_window: bool = True) -> None:
         last = joined(
             [self.points_on(self.ending, self.ended), self.ends[self.schedule.in_scope()]]
         )
         is_latest = self.time[last] == self.time[last].max(initial=0)
-        self.add(Edge.WINDOW, last, np.full(len(last), len(self.time) - 1), is_latest)
+        self.add(Edge.WINDOW, last, np.full(len(last), len(self.time) - 1), is_latest & ends_window)
 
     def add(
         self,
@@ -227,13 +244,13 @@ class _Builder:
         """The points, the edges, and the row of each edge added, or NONE if it was cut."""
         source, target, _, weight = _columns(self.edges)
         order = dependency_order(self.time, source, target)
-        place = np.empty(len(order), np.int32)
+        self.place = place = np.empty(len(order), np.int32)
         place[order] = np.arange(len(order))
         # Events of no length or on clocks that disagree can close a cycle, which is cut. A point
         # that is left with nothing to release it is held to its recorded time.
         tight = (place[source] < place[target]) & (self.time[source] + weight == self.time[target])
         is_loose = self.time != 0
-        is_loose[target[tight]] = False
+        is_loose[target[tight]] = is_loose[self.released_elsewhere] = False
         self.add(Edge.WINDOW, np.full(is_loose.sum(), _START), np.flatnonzero(is_loose))
 
         source, target, kind, weight = _columns(self.edges)

@@ -16,6 +16,8 @@ class Edge(IntEnum):
     SYNC = 6
     HAND_OVER = 7
     WINDOW = 8  # from the window's start, or to its end
+    TRANSFER = 9  # a collective, once the last of its ranks has come
+    MEETING = 10  # from a rank's call to the moment when all have come, or from that to a rank
 
 
 EDGE_DTYPE = pl.Enum([edge.name.lower() for edge in Edge])

@@ -15,7 +15,8 @@ from et_engine.model.trace import RankTrace
 class MovedPath(CriticalPath):
     """`moves` has each file that the path touches: where it lies in `path`, and where it is to.
 
-    Ids move with their file, unless `ids` has the new id, `found`, of each `node`.
+    Ids move with their file, unless `ids` has the new id, `found`, of each `node`. `notes` go
+    before its warnings.
     """
 
     def __init__(
@@ -23,8 +24,9 @@ class MovedPath(CriticalPath):
         path: CriticalPath,
         moves: Sequence[tuple[StoredFile, StoredFile]],
         ids: pl.DataFrame | None = None,
+        notes: Sequence[str] = (),
     ) -> None:
-        self._path, self._moves, self._ids = path, moves, ids
+        self._path, self._moves, self._ids, self._notes = path, moves, ids, notes
         then, now = moves[0]
         self._shift_ns = now.shift_ns - then.shift_ns
         scope = replace(path.origin.scope, rank=now.rank)
@@ -45,7 +47,7 @@ class MovedPath(CriticalPath):
 
     @property
     def warnings(self) -> list[str]:
-        return self._path.warnings
+        return [*self._notes, *self._path.warnings]
 
     @cached_property
     def graph(self) -> Graph:
@@ -63,7 +65,8 @@ class MovedPath(CriticalPath):
         return self._moved(self._path.segments_between(start - shift, end - shift))
 
     def _moved(self, segments: pl.DataFrame) -> pl.DataFrame:
-        return self._with_ids(segments).with_columns(pl.col("start_ns", "end_ns") + self._shift_ns)
+        times, rank = pl.col("start_ns", "end_ns"), pl.lit(self.origin.scope.rank, pl.Int64)
+        return self._with_ids(segments).with_columns(times + self._shift_ns, rank=rank)
 
     def _with_ids(self, frame: pl.DataFrame) -> pl.DataFrame:
         node = pl.col("node").cast(pl.Int64)

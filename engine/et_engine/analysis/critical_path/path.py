@@ -2,9 +2,10 @@
 
 import os
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from functools import cached_property
 from pathlib import Path
+from types import MappingProxyType
 from typing import Any
 
 import polars as pl
@@ -15,6 +16,7 @@ from et_engine.analysis.critical_path.graph import Graph
 from et_engine.analysis.critical_path.solve import Prediction
 from et_engine.base.errors import TraceError
 from et_engine.base.files import check_writable
+from et_engine.base.words import spell
 
 _LENGTH = pl.col("end_ns") - pl.col("start_ns")
 
@@ -42,8 +44,8 @@ class CriticalPath(ABC):
         """Rows that tile the window, in time order.
 
         Columns: `kind`, `name`, `node` (null under no event), `start_ns`, `end_ns`; `inferred`,
-        for device work or a host collective that is on the path by an inferred link; and `op`, the
-        name of the innermost op above the node, or else `name`.
+        for device work or a host collective that is on the path by an inferred link; `op`, the
+        name of the innermost op above the node, or else `name`; and `rank`.
         """
         return self.segments_between(self.start_ns, self.end_ns)
 
@@ -51,6 +53,13 @@ class CriticalPath(ABC):
     @abstractmethod
     def by_kind(self) -> dict[str, int]:
         """Nanoseconds of each kind. They add up to `length_ns`."""
+
+    @property
+    def by_rank(self) -> dict[int, int]:
+        """Nanoseconds in each rank that the path comes to."""
+        if len(self.ranks) == 1:
+            return {self.ranks[0]: self.length_ns}
+        return dict(self.segments.group_by("rank").agg(_LENGTH.sum()).sort("rank").rows())
 
     @property
     @abstractmethod
@@ -61,7 +70,7 @@ class CriticalPath(ABC):
         """The segments added up by kind and by `op` or `name`, longest first.
 
         Columns: `name`, `kind`, `critical_ns`, `share` of the window, `segments`, whether any is
-        `inferred`, and the `node` and `start_ns` of the longest.
+        `inferred`, the `node` and `start_ns` of the longest, and `rank`: each has rows of its own.
         """
         if by not in ("op", "name"):
             raise TraceError(f"A path has no breakdown by {by!r}.", "Use op or name.")
@@ -69,7 +78,7 @@ class CriticalPath(ABC):
         def added_up(rows: pl.DataFrame) -> pl.DataFrame:
             longest = pl.col("longest") == pl.col("longest").max()
             first = pl.col("start_ns").filter(longest).arg_min()
-            return rows.group_by("name", "kind").agg(
+            return rows.group_by("name", "kind", "rank").agg(
                 pl.sum("critical_ns", "segments"),
                 pl.any("inferred"),
                 pl.max("longest"),
@@ -82,18 +91,67 @@ class CriticalPath(ABC):
             added_up(pl.concat(batches))
             .with_columns(share=pl.col("critical_ns") / self.length_ns)
             .select(
-                "name", "kind", "critical_ns", "share", "segments", "inferred", "node", "start_ns"
+                *("name", "kind", "critical_ns", "share", "segments", "inferred"),
+                *("node", "start_ns", "rank"),
             )
-            .sort("critical_ns", "name", "kind", descending=[True, False, False])
+            .sort("critical_ns", "name", "kind", "rank", descending=[True, False, False, False])
         )
 
-    def what_if(self, factors: Mapping[Any, float], *, launched: bool = False) -> Prediction:
+    @property
+    def ranks(self) -> list[int]:
+        """The ranks whose work the path was found among. It need not pass through them all."""
+        return sorted(self.offsets)
+
+    @property
+    def offsets(self) -> dict[int, int]:
+        """For each of `ranks`, what puts its times on the clock of the path's."""
+        return self.origin.offsets or {self.origin.scope.rank or 0: 0}
+
+    def what_if(
+        self,
+        factors: Mapping[Any, float] = MappingProxyType({}),
+        *,
+        launched: bool = False,
+        transfers: float = 1,
+        like_median: Collection[int] = (),
+    ) -> Prediction:
         """The window's length if some events took `factor` times as long.
 
-        A key is a glob over names, a node's id or a tuple of ids. A host event is scaled with all
-        the host time inside it; with `launched`, so is the device work that it launched.
+        A key is a glob over names, a pair of a glob and a rank, a node's id or a tuple of ids. A
+        host event is scaled with all the host time inside it; with `launched`, so is the device
+        work that it launched. In a job's path, `transfers` scales every transfer between ranks,
+        and the ranks in `like_median` run at the pace of the others.
         """
-        return solve.predict(self.graph, factors, launched)
+        named = [pair[1] for pair in map(solve.on_rank, factors) if pair]
+        if strangers := sorted({*named, *like_median} - {*self.ranks}):
+            raise TraceError(
+                f"This path does not cover {spell('rank', strangers)}.",
+                f"It covers {spell('rank', self.ranks)}.",
+            )
+        if len(self.ranks) == 1 and (solve.checked(transfers) != 1 or like_median):
+            raise TraceError(
+                "This path is of one rank, so it knows neither transfers nor the others' pace.",
+                "Open all the ranks of the job, and choose no rank, node or annotation.",
+            )
+        return self._predict(factors, launched, transfers, like_median)
+
+    def _predict(
+        self,
+        factors: Mapping[Any, float],
+        launched: bool,
+        transfers: float,
+        like_median: Collection[int],
+    ) -> Prediction:
+        if like_median:
+            raise TraceError(
+                "A saved path does not hold each rank's pace.", "Ask this of the traces."
+            )
+        graph = self.graph
+        scale, matches = solve.scales(graph, factors, launched, self.origin.files)
+        source, target = (graph.edges[key].to_numpy() for key in ("source", "target"))
+        weight = solve.weights(graph, scale, transfers)
+        predicted = solve.length(len(graph.points), source, target, weight)
+        return Prediction(self.length_ns, predicted, matches)
 
     def slack(self) -> pl.DataFrame:
         """`node`, `name`, and `slack_ns`: how much longer it could take at no cost."""

@@ -25,9 +25,12 @@ from et_engine.model.trace import RankTrace
 class Schedule:
     """The dependencies of one rank. A *thread* here is an index into `threads`, or NONE."""
 
-    def __init__(self, trace: RankTrace, scope: Scope) -> None:
+    def __init__(
+        self, trace: RankTrace, scope: Scope, window: tuple[int, int] | None = None
+    ) -> None:
+        """`window` stands in for the scope's own, as when the rank is part of a job's path."""
         self.trace = trace
-        self.window = window = scope.window(trace)
+        self.window = window = window or scope.window(trace)
         self.start, self.end = window
         tracks = trace.tracks.filter(is_stream=False)
         roots = tracks["id"].filter(tracks["events"] > 0)
@@ -42,13 +45,13 @@ class Schedule:
         steps = scope.steps(trace)
         self._nodeless = steps[0] if len(steps) == 1 and self._anchor is None else None
         self._by_time = scope.node is None or scope.annotation is not None
-        self._mains = main_threads(trace, self.threads)
+        self.mains = main_threads(trace, self.threads)
         if self._anchor is not None and trace.kind_of(self._anchor) in HOST | {Kind.THREAD}:
             self._own = int(self.thread_of(np.array([self._anchor]))[0])
         else:
             self._own = NONE
         backward = (at for at, thread in enumerate(self.threads) if thread.runs_backward)
-        partners = {*self._mains, self._own, *backward} - {NONE}
+        partners = {*self.mains, self._own, *backward} - {NONE}
         parts = files = find_recordings(trace, self.threads, window)
         self.is_phase = bool(scope.runs(trace))
         """If so, what lies between the runs of its steps is passed over as if not recorded."""
@@ -64,13 +67,19 @@ class Schedule:
             np.array([part.end for part in parts[:-1]], np.int64),
             np.array([part.start for part in parts[1:]], np.int64),
         )
-        self.collectives = found = find_collectives(trace, self.threads, self._mains)
+        self.collectives = found = find_collectives(trace, self.threads, self.mains)
         autograd = [hand_overs(self.threads, partners & {*p.threads}, p.end) for p in files]
         self.hand_overs = HandOvers.joined([*autograd, found.starts, found.waits])
         """The waits for collectives come last."""
 
     def thread_of(self, ids: Ints) -> Ints:
         return thread_of(self.trace, self.threads, ids)
+
+    def rows_of(self, ids: Ints) -> Ints:
+        """The row of `work` of each of these nodes, or NONE."""
+        order = np.append(np.argsort(self.work.id), NONE)
+        rows = order[np.searchsorted(self.work.id[order[:-1]], ids)]
+        return np.where(np.append(self.work.id, NONE)[rows] == ids, rows, NONE)
 
     def launchers(self, rows: Ints) -> tuple[Ints, Ints]:
         """The thread that launched each row of `work`, and when the row left that thread.
@@ -81,7 +90,7 @@ class Schedule:
         work = self.work
         has_call, start = work.has_call[rows], work.start[rows]
         thread = np.where(has_call, self.thread_of(work.call[rows]), self._own)
-        for main in self._mains if self._own == NONE else ():
+        for main in self.mains if self._own == NONE else ():
             thread[~has_call & (work.id[rows] > self.threads[main].root)] = main
         return thread, np.where(has_call, np.minimum(work.call_end[rows], start), start)
 
@@ -91,7 +100,7 @@ class Schedule:
         if step := self._nodeless:
             end = min((step.start_ns or 0) + (step.dur_ns or 0), self.end)
             return dict.fromkeys(
-                (at for at in self._mains if at in self.recordings[-1].threads), end
+                (at for at in self.mains if at in self.recordings[-1].threads), end
             )
         if anchor is None:
             ids = range(len(self.trace))
@@ -138,7 +147,7 @@ class Schedule:
     def last(self, recording: RecordedSpan) -> tuple[int, int]:
         """What ends it: (a thread, NONE) or (NONE, a row of `work`). Threads win a tie."""
         ends, rows = self.endings(recording)
-        thread = max(ends, key=lambda at: (ends[at], at in self._mains), default=NONE)
+        thread = max(ends, key=lambda at: (ends[at], at in self.mains), default=NONE)
         if len(rows):
             row = int(rows[self.work.end[rows].argmax()])
             if thread == NONE or self.work.end[row] > ends[thread]:

@@ -2,22 +2,25 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from typing import cast
 
 import numpy as np
 import polars as pl
+from numpy.typing import NDArray
 
-from et_engine.analysis.critical_path.graph import Graph
+from et_engine.analysis.critical_path.graph import Edge, Graph
 from et_engine.analysis.listing import names_matching
 from et_engine.arrays.forest import nearest
 from et_engine.arrays.types import NONE, Ints, Mask
 from et_engine.base.errors import TraceError
+from et_engine.model.keys import StoredFile
 
 LARGEST_FACTOR = 1000
 _NEVER = 2**62
 _BATCH = 1 << 16
 
-Target = str | int | Sequence[int]
-"""A glob over names, a node's id, or a tuple of ids."""
+Target = str | tuple[str, int] | int | Sequence[int]
+"""A glob over names, a glob and the rank that it is for, a node's id, or a tuple of ids."""
 
 
 @dataclass(frozen=True)
@@ -33,37 +36,60 @@ class Prediction:
 def parse_factor(text: str) -> float:
     """A factor as a user types it."""
     try:
-        return _checked(float(text))
+        return checked(float(text))
     except ValueError:
         raise _bad_factor(text) from None
 
 
-def parse_change(text: str) -> tuple[str, float]:
-    """Split `GLOB=FACTOR`."""
+def parse_change(text: str) -> tuple[str | tuple[str, int], float]:
+    """Split `GLOB=FACTOR` or `GLOB=FACTOR@RANK`."""
     glob, _, factor = text.rpartition("=")
-    if not glob:
-        raise TraceError(f"{text!r} is not GLOB=FACTOR.", "For example: 'nccl*=0.5'.")
-    return glob, parse_factor(factor)
+    factor, has_rank, rank = factor.partition("@")
+    if not glob or (has_rank and not (rank.isdecimal() and len(rank) < 19)):
+        raise TraceError(
+            f"{text!r} is not GLOB=FACTOR or GLOB=FACTOR@RANK.",
+            "For example: 'nccl*=0.5' or 'aten::mm=0.5@3'.",
+        )
+    return (glob, int(rank)) if has_rank else glob, parse_factor(factor)
 
 
-def predict(graph: Graph, factors: Mapping[Target, float], launched: bool) -> Prediction:
-    """Scale the targets' time, then start each point as early as its edges allow."""
+def on_rank(target: Target) -> tuple[str, int] | None:
+    """The glob and the rank, if that is what the target is."""
+    is_so = isinstance(target, tuple) and len(target) == 2 and isinstance(target[0], str)
+    return cast("tuple[str, int]", target) if is_so else None
+
+
+def scales(
+    graph: Graph, factors: Mapping[Target, float], launched: bool, files: Sequence[StoredFile]
+) -> tuple[NDArray[np.float64], dict[Target, int]]:
+    """The factor of each event, and `Prediction.matches`. `files` tell each event's rank."""
     parent, on_device = (graph.events[key].to_numpy() for key in ("parent", "on_device"))
     scale, matches = np.ones(len(parent)), {}
     for target, factor in factors.items():
-        named = _named(graph.events, target)
+        named = _named(graph.events, target, files)
         within = nearest(parent, named, np.arange(len(parent))) != NONE
-        scale[within if launched else named | (within & ~on_device)] *= _checked(factor)
+        scale[within if launched else named | (within & ~on_device)] *= checked(factor)
         matches[target] = int(named.sum())
-    edge, event, share = (column.to_numpy() for column in graph.shares)
-    change = np.bincount(edge, share * (scale[event] - 1), len(graph.edges))
-    weight = graph.edges["weight_ns"].to_numpy() + np.rint(change.clip(max=_NEVER)).astype(np.int64)
+    return scale, matches
 
-    time = [0] * len(graph.points)
-    for source, target, length in _each_edge(graph, weight, 1):
-        if (reached := time[source] + length) > time[target]:
-            time[target] = reached
-    return Prediction(graph.points["time_ns"][-1], time[-1], matches)
+
+def weights(graph: Graph, scale: NDArray[np.float64], transfers: float = 1) -> Ints:
+    """The weight of each edge, with the events' own time and the transfers scaled."""
+    edge, event, share = (column.to_numpy() for column in graph.shares)
+    change = np.bincount(edge, share * (scale[event] - 1), len(graph.edges)).astype(np.float64)
+    weight: Ints = graph.edges["weight_ns"].to_numpy()
+    is_transfer = graph.edges["kind"].to_physical().to_numpy() == Edge.TRANSFER
+    change[is_transfer] += (weight + change)[is_transfer] * (checked(transfers) - 1)
+    return weight + np.rint(change.clip(max=_NEVER)).astype(np.int64)
+
+
+def length(points: int, source: Ints, target: Ints, weight: Ints) -> int:
+    """The time of the last point, if each starts as early as its edges allow."""
+    time = [0] * points
+    for before, after, distance in _each_edge((source, target, weight), 1):
+        if (reached := time[before] + distance) > time[after]:
+            time[after] = reached
+    return time[-1]
 
 
 def slack(graph: Graph) -> pl.DataFrame:
@@ -75,10 +101,10 @@ def slack(graph: Graph) -> pl.DataFrame:
     recorded = graph.points["time_ns"].to_numpy()
     weight = graph.edges["weight_ns"].to_numpy()
     latest = [*[_NEVER] * (len(recorded) - 1), int(recorded[-1])]
-    for source, target, length in _each_edge(graph, weight, -1):
-        if (needed := latest[target] - length) < latest[source]:
-            latest[source] = needed
     sources, targets = (graph.edges[key].to_numpy() for key in ("source", "target"))
+    for source, target, distance in _each_edge((sources, targets, weight), -1):
+        if (needed := latest[target] - distance) < latest[source]:
+            latest[source] = needed
     spare = np.array(latest)[targets] - weight - recorded[sources]
 
     parent, on_device = (graph.events[key].to_numpy() for key in ("parent", "on_device"))
@@ -92,22 +118,27 @@ def slack(graph: Graph) -> pl.DataFrame:
     return graph.events.select("node", "name", found.set(found > _NEVER // 2, None))
 
 
-def _each_edge(graph: Graph, weight: Ints, direction: int) -> Iterator[tuple[int, int, int]]:
-    columns = (graph.edges["source"].to_numpy(), graph.edges["target"].to_numpy(), weight)
-    for first in range(0, len(weight), _BATCH):
+def _each_edge(columns: tuple[Ints, Ints, Ints], direction: int) -> Iterator[tuple[int, int, int]]:
+    for first in range(0, len(columns[0]), _BATCH):
         batch = (column[::direction][first : first + _BATCH].tolist() for column in columns)
         yield from zip(*batch, strict=True)
 
 
-def _named(events: pl.DataFrame, target: Target) -> Mask:
+def _named(events: pl.DataFrame, target: Target, files: Sequence[StoredFile]) -> Mask:
+    node = events["node"].to_numpy()
+    if narrowed := on_rank(target):
+        is_own = np.full(len(node), not files)  # Version 1 has one rank, and lists no files.
+        for file in (file for file in files if file.rank == narrowed[1]):
+            is_own |= (node >= file.ids.start) & (node < file.ids.stop)
+        return is_own & _named(events, narrowed[0], files)
     if not isinstance(target, str):
-        return np.isin(events["node"].to_numpy(), target)
+        return np.isin(node, np.asarray(target))
     names = events["name"].unique()
     fitting = names.filter(names_matching(names.to_list(), target))
     return events["name"].is_in(fitting.implode()).to_numpy()
 
 
-def _checked(factor: float) -> float:
+def checked(factor: float) -> float:
     if not 0 <= factor <= LARGEST_FACTOR:
         raise _bad_factor(str(factor))
     return factor

@@ -15,7 +15,7 @@ from et_engine.analysis.critical_path.graph import Graph
 from et_engine.analysis.critical_path.path import CriticalPath
 from et_engine.analysis.critical_path.pieces import SEGMENT_KINDS, Pieces, SegmentKind
 from et_engine.analysis.critical_path.schedule import Schedule
-from et_engine.analysis.critical_path.walk import DeviceChains, walk
+from et_engine.analysis.critical_path.walk import DeviceChains, Walk, walk
 from et_engine.arrays.coverage import Coverage
 from et_engine.arrays.forest import nearest
 from et_engine.arrays.types import NONE, Ints
@@ -35,9 +35,10 @@ _WRAPPER = "record_param_comms"  # An op around every collective, which tells no
 class TracedPath(CriticalPath):
     """A path with its trace at hand."""
 
-    def __init__(self, trace: RankTrace, scope: Scope) -> None:
-        self._trace, self._schedule = trace, Schedule(trace, scope)
-        self._stays, self._runs = walk(self._schedule)
+    def __init__(self, trace: RankTrace, scope: Scope, part: Walk | None = None) -> None:
+        """With `part`, it is only what a job's path spends in this rank, and has gaps."""
+        self._trace = trace
+        self._schedule, self._stays, self._runs = part or walk(Schedule(trace, scope))
         origin = PathOrigin(trace.label, scope, scope.describe(trace), trace.keys.placed())
         super().__init__(origin, *self._schedule.window)
         self.unrecorded = self._schedule.unrecorded
@@ -68,7 +69,7 @@ class TracedPath(CriticalPath):
 
     @cached_property
     def warnings(self) -> list[str]:
-        return doubts(self._schedule, self._stays, self._runs)
+        return doubts(Walk(self._schedule, self._stays, self._runs))
 
     @cached_property
     def graph(self) -> Graph:
@@ -143,6 +144,7 @@ class TracedPath(CriticalPath):
             some.end,
             inferred,
             names.gather(np.where(op == NONE, name, col.name[op])),
+            np.full(len(node), self._trace.place.rank),
         ]
         return pl.DataFrame(dict(zip(SEGMENTS, columns, strict=True)), SEGMENTS)
 

@@ -4,7 +4,9 @@ A move covers a whole stretch of a thread, or a whole run of events that follow 
 stream, so the loop turns once for each wait or hand-over on the path and not once for each event.
 """
 
-from bisect import bisect_right
+from bisect import bisect_left, bisect_right
+from collections import defaultdict
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -33,7 +35,18 @@ class DeviceChains(NamedTuple):
     inferred: Ints
     """1 where the link from `last` onward was inferred."""
     by_wait: Ints
-    """1 where a thread was waiting for `last`."""
+    """1 where a thread was waiting for `last`, and `BY_RANK` where another rank was."""
+
+
+BY_RANK = 2
+
+
+class Stop(NamedTuple):
+    """A call that waited for another rank, where the walk leaves this one."""
+
+    node: int
+    since: int
+    until: int
 
 
 class _Exits:
@@ -59,52 +72,140 @@ class _Exits:
         self._times = self._table[:, 0].tolist()
         self._left = len(self._times)
 
-    def take(self, time: int) -> list[int] | None:
+    def peek(self, time: int) -> list[int] | None:
         """The latest exit by `time`: when, to which thread or else row, and whether inferred."""
-        self._left = max(bisect_right(self._times, time, hi=max(self._left, 0)) - 1, NONE)
-        return None if self._left == NONE else list(self._table[self._left].tolist())
+        self._left = bisect_right(self._times, time, hi=self._left)
+        return list(self._table[self._left - 1].tolist()) if self._left else None
+
+    def take(self) -> None:
+        """Use up the exit that was last seen."""
+        self._left = max(self._left - 1, 0)
 
 
-def walk(schedule: Schedule) -> tuple[HostIntervals, DeviceChains]:
-    """Stays and runs that tile the window between them."""
-    work, releases = schedule.work, schedule.releases
-    rows = np.arange(len(work))
-    follows = (releases.cause == rows - 1) & (releases.cause != NONE) & ~releases.inferred
-    run_start = np.maximum.accumulate(np.where(follows, 0, rows))
-    launcher, left_at = schedule.launchers(rows)
-    exits: dict[int, _Exits] = {}
-    stays, runs = [], []
+class Walker:
+    """Walks one rank. It can leave at a stop, and be taken up again at an earlier time."""
 
-    time = schedule.end
-    for recording in reversed(schedule.recordings):
-        start = recording.start
-        if time > recording.end:
-            stays.append((NONE, recording.end, time, 0))
-            time = recording.end
-        thread, row = schedule.last(recording)
-        inferred = by_wait = 0
-        if row != NONE:  # Only a thread that does no work outlasts it.
-            time = max(start, work.end.item(row))
-            stays.append((NONE, time, recording.end, 0))
+    def __init__(self, schedule: Schedule, stops: Sequence[Stop] = ()) -> None:
+        self.schedule = schedule
+        releases, rows = schedule.releases, np.arange(len(schedule.work))
+        follows = (releases.cause == rows - 1) & (releases.cause != NONE) & ~releases.inferred
+        self._run_start = np.maximum.accumulate(np.where(follows, 0, rows))
+        self._launcher, self._left_at = schedule.launchers(rows)
+        self._exits: dict[int, _Exits] = {}
+        self._stays: list[tuple[int, ...]] = []
+        self._runs: list[tuple[int, ...]] = []
+        self._thread_stops: dict[int, list[Stop]] = defaultdict(list)
+        self._row_stops: dict[int, Stop] = {}
+        if stops:
+            stops = sorted(stops, key=lambda stop: stop.since)
+            nodes = np.array([stop.node for stop in stops])
+            places = schedule.thread_of(nodes).tolist(), schedule.rows_of(nodes).tolist()
+            for stop, thread, row in zip(stops, *places, strict=True):
+                if row != NONE:
+                    self._row_stops[row] = stop
+                elif thread != NONE:
+                    self._thread_stops[thread].append(stop)
+        self._stop_rows = sorted(self._row_stops)
+
+    def from_end(self) -> Stop | None:
+        """Walk back from the window's end. As `from_call`."""
+        return self._on_from(len(self.schedule.recordings), self.schedule.end)
+
+    def from_call(self, node: int, time: int) -> Stop | None:
+        """Walk back from `time`, when a call had not yet begun, to the window's start or a stop.
+
+        The stop comes back with the time that the walk has reached as its `until`.
+        """
+        schedule, nodes = self.schedule, np.array([node])
+        part = max(0, bisect_left([each.start for each in schedule.recordings], time) - 1)
+        thread, row = schedule.thread_of(nodes).item(), schedule.rows_of(nodes).item()
+        start = schedule.recordings[part].start
+        stop = self._back(thread, row, start, time, BY_RANK)
+        return stop or self._on_from(part, start)
+
+    def walked(self) -> "Walk":
+        stays, runs = (np.array(each[::-1], np.int64) for each in (self._stays, self._runs))
+        return Walk(
+            self.schedule,
+            HostIntervals(*stays.reshape(-1, len(HostIntervals._fields)).T),
+            DeviceChains(*runs.reshape(-1, len(DeviceChains._fields)).T),
+        )
+
+    def _on_from(self, part: int, time: int) -> Stop | None:
+        """Walk through the recordings before this one."""
+        for recording in reversed(self.schedule.recordings[:part]):
+            if time > recording.end:
+                self._stays.append((NONE, recording.end, time, 0))
+                time = recording.end
+            thread, row = self.schedule.last(recording)
+            if row != NONE:  # Only a thread that does no work outlasts it.
+                time = max(recording.start, self.schedule.work.end.item(row))
+                self._stays.append((NONE, time, recording.end, 0))
+            if stop := self._back(thread, row, recording.start, time, 0):
+                return stop
+            time = recording.start
+        return None
+
+    def _back(self, thread: int, row: int, start: int, time: int, by_wait: int) -> Stop | None:
+        work, releases, inferred = self.schedule.work, self.schedule.releases, 0
         while time > start:
             if row == NONE:
-                if thread != NONE and thread not in exits:
-                    exits[thread] = _Exits(schedule, thread)
-                way_out = exits[thread].take(time) if thread != NONE else None
+                if thread != NONE and thread not in self._exits:
+                    self._exits[thread] = _Exits(self.schedule, thread)
+                way_out = self._exits[thread].peek(time) if thread != NONE else None
                 earlier, partner, row, guessed = way_out or (start, NONE, NONE, 0)
                 earlier = max(earlier, start)
-                stays.append((thread, earlier, time, inferred))
+                if stop := self._stop_on_thread(thread, earlier, time):
+                    self._stays.append((thread, stop.until, time, inferred))
+                    return stop
+                if way_out:
+                    self._exits[thread].take()
+                self._stays.append((thread, earlier, time, inferred))
                 thread, inferred, by_wait = partner, guessed, 1
             else:
-                first = run_start.item(row)
+                first = self._run_start.item(row)
+                if found := self._stop_on_stream(first, row, start, time):
+                    self._runs.append((found[0], row, found[1].until, time, inferred, by_wait))
+                    return found[1]
                 cause = releases.cause.item(first)
-                freed = left_at.item(first) if cause == NONE else work.end.item(cause)
+                freed = self._left_at.item(first) if cause == NONE else work.end.item(cause)
                 earlier = max(start, min(time, freed, work.start.item(first)))
-                runs.append((first, row, earlier, time, inferred, by_wait))
-                thread, row = launcher.item(first), cause
+                self._runs.append((first, row, earlier, time, inferred, by_wait))
+                thread, row = self._launcher.item(first), cause
                 inferred, by_wait = releases.inferred.item(first), 0
             time = earlier
-    return (
-        HostIntervals(*np.array(stays[::-1], np.int64).reshape(-1, len(HostIntervals._fields)).T),
-        DeviceChains(*np.array(runs[::-1], np.int64).reshape(-1, len(DeviceChains._fields)).T),
-    )
+        return None
+
+    def _stop_on_thread(self, thread: int, earlier: int, time: int) -> Stop | None:
+        stops = self._thread_stops.get(thread)
+        while stops and stops[-1].since >= time:
+            stops.pop()
+        if not stops or stops[-1].until <= earlier:
+            return None
+        stop = stops.pop()
+        return stop._replace(until=min(stop.until, time))
+
+    def _stop_on_stream(
+        self, first: int, last: int, start: int, time: int
+    ) -> tuple[int, Stop] | None:
+        rows = self._stop_rows
+        for at in reversed(range(bisect_left(rows, first), bisect_right(rows, last))):
+            stop = self._row_stops[rows[at]]
+            if stop.since < time and stop.until > start:
+                return rows.pop(at), stop._replace(until=min(stop.until, time))
+        return None
+
+
+class Walk(NamedTuple):
+    """The part of a path that lies in one rank."""
+
+    schedule: Schedule
+    stays: HostIntervals
+    runs: DeviceChains
+
+
+def walk(schedule: Schedule) -> Walk:
+    """Stays and runs that tile the window between them."""
+    walker = Walker(schedule)
+    walker.from_end()
+    return walker.walked()

@@ -40,6 +40,8 @@ class Ranks:
     """The world sizes that the files state, if these differ: then they are not one job."""
     unfinished: pl.DataFrame
     """The cells of last steps that are empty or partial. Only `at_step` shows them."""
+    messages: pl.DataFrame
+    """As `Matching.messages`, of all steps."""
 
     def at_step(self, step: int | None) -> "Ranks":
         """The same for one step; None leaves it whole."""
@@ -210,7 +212,7 @@ def side_by_side(
         cells.filter(which).drop("is_finished", "overstay_ns").sort("rank", "step")
         for which in (counts, ~counts)
     )
-    return Ranks(cells, matching.calls, matching.offsets, rivals, unfinished)
+    return Ranks(cells, matching.calls, matching.offsets, rivals, unfinished, matching.messages)
 
 
 def _of_rank(frame: pl.DataFrame, rank: int) -> pl.DataFrame:

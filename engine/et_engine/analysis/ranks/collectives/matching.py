@@ -22,7 +22,7 @@ from et_engine.analysis.ranks.collectives.pairing import (
     clock_offset,
     pair,
 )
-from et_engine.analysis.ranks.collectives.split import IS_BATCHED, split
+from et_engine.analysis.ranks.collectives.split import IS_BATCHED, batches_as_one, split
 from et_engine.arrays.types import NONE, Ints
 
 _ROUNDS = 4
@@ -49,6 +49,8 @@ class Matching(NamedTuple):
     """
     offsets: dict[int, int]
     """Nanoseconds that put a rank's times on the clock of the first that it is linked to."""
+    messages: pl.DataFrame
+    """As `calls`, but a batch has a row for each of its messages."""
 
 
 def match(calls: pl.DataFrame, jobs: Ints | None = None) -> Matching:
@@ -57,7 +59,8 @@ def match(calls: pl.DataFrame, jobs: Ints | None = None) -> Matching:
     `jobs` has a number for each row, if they come from several. Partners share theirs.
     """
     matches, shifts, offsets = _partners(calls, jobs)
-    return Matching(split(calls, matches, shifts), offsets)
+    messages = split(calls, matches, shifts)
+    return Matching(batches_as_one(messages), offsets, messages)
 
 
 def _partners(calls: pl.DataFrame, jobs: Ints | None) -> tuple[Ints, Ints, dict[int, int]]:

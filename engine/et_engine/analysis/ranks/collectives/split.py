@@ -14,7 +14,7 @@ _LONGEST_WAKING_NS = 10_000_000
 
 
 def split(calls: pl.DataFrame, matches: Ints, shifts: Ints) -> pl.DataFrame:
-    """`Matching.calls`, given each row's collective and what puts its times on one clock."""
+    """`Matching.messages`, given each row's collective and what puts its times on one clock."""
     start, end, dur, held = map(pl.col, ("start", "end", "dur_ns", "blocked_ns"))
     last, first_end = start.max().over("match"), end.min().over("match")
     since = (end - held).fill_null(start)
@@ -51,10 +51,11 @@ def split(calls: pl.DataFrame, matches: Ints, shifts: Ints) -> pl.DataFrame:
     is_matched = pl.col("match") != NONE
     # One at a time, since each needs several times its own size.
     found = {k: frame.select(pl.when(is_matched).then(v)).to_series() for k, v in columns.items()}
-    return _batches_as_one(calls.with_columns(**found))
+    return calls.with_columns(**found)
 
 
-def _batches_as_one(calls: pl.DataFrame) -> pl.DataFrame:
+def batches_as_one(calls: pl.DataFrame) -> pl.DataFrame:
+    """`Matching.calls`, from `Matching.messages`."""
     if not calls.select(IS_BATCHED.any()).item():
         return calls
 
