@@ -6,13 +6,15 @@ The rest of the engine never imports this. Analyses that are slow to import wait
 import os
 from collections.abc import Iterable
 from functools import cached_property
+from importlib.metadata import entry_points
 from typing import TYPE_CHECKING, Any
 
 import polars as pl
 
 from et_engine.analysis.listing import job_threads, job_tree
 from et_engine.base.reading_options import ReadingOptions
-from et_engine.job.across import across
+from et_engine.job import profilers
+from et_engine.job.across import across, step_of
 from et_engine.job.job import Job
 from et_engine.job.opening import open_job
 from et_engine.model.scope import WHOLE, Scope
@@ -25,8 +27,9 @@ if TYPE_CHECKING:
 class Trace:
     """The ranks of a job, however many. Make one with `et_engine.load`."""
 
-    def __init__(self, job: Job) -> None:
+    def __init__(self, job: Job, folders: Iterable[object] = ()) -> None:
         self._job = job
+        self._folders = list(folders)  # A profiler's file lasts for as long as its trace.
         self.kind, self.has_times, self.ranks = job.kind, job.has_times, job.ranks
 
     def __len__(self) -> int:
@@ -34,6 +37,11 @@ class Trace:
 
     def __repr__(self) -> str:
         return f"<Trace {self._job.label!r}: {self.kind}, {len(self):,} nodes>"
+
+    def _repr_html_(self) -> str:
+        """The report, for a notebook."""
+        page: str = entry_points(group="et_engine.display")["html"].load()(self._job)
+        return page
 
     @property
     def warnings(self) -> list[str]:
@@ -90,6 +98,46 @@ class Trace:
 
         return job_path(self._job, scope)
 
+    def step_times(self, scope: Scope = WHOLE) -> pl.DataFrame:
+        """Each step of each rank with its phase and parts, as `et-tui steps` lists them."""
+        from et_engine.analysis.steps.table import job_steps
+
+        return job_steps(self._job, scope)
+
+    def memory(
+        self, scope: Scope = WHOLE, *, device: str | None = None, by: str = "site", at: str = "peak"
+    ) -> pl.DataFrame:
+        """What is live at the peak, largest first, on the rank and device where that is highest."""
+        from et_engine.analysis.memory.across import peaks_by_rank, where_fullest
+        from et_engine.analysis.memory.usage import memory
+
+        peaks = peaks_by_rank(self._job, scope, device)
+        trace, own = where_fullest(self._job, scope, peaks, device)
+        found = memory(trace, own, device, by, at).in_job(trace.place)
+        rank, name = pl.lit(found.rank, pl.Int64), pl.lit(found.usage.device)
+        return found.live.with_columns(rank=rank, device=name)
+
+    def rank_times(self, scope: Scope = WHOLE) -> pl.DataFrame:
+        """Each rank's mean step, waiting and lateness, as `et-tui ranks` lists them."""
+        from et_engine.analysis.ranks.survey import survey
+
+        rows = survey(self._job, scope.phase).at_step(step_of(self._job, scope)).rows
+        return rows if scope.rank is None else rows.filter(rank=scope.rank)
+
+    def diff(
+        self,
+        other: "Trace",
+        scope: Scope = WHOLE,
+        other_scope: Scope | None = None,
+        *,
+        by: str = "op",
+    ) -> pl.DataFrame:
+        """What changed from this trace to `other`, the largest effect on a step first."""
+        from et_engine.analysis.diff import changes
+        from et_engine.analysis.diff.opening import sides_of
+
+        return changes(*sides_of((self._job, other._job), (scope, other_scope or scope)), by)
+
     def sql(self, query: str, scope: Scope = WHOLE) -> pl.DataFrame:
         """The result of a query over the tables in docs/sql.md."""
         from et_engine.sql.across import job_query
@@ -110,7 +158,7 @@ class Trace:
 
 
 def load(
-    *paths: str | os.PathLike[str],
+    *paths: str | os.PathLike[str] | profilers.Profiler,
     rank: int | None = None,
     strict: bool = False,
     comm: str | Iterable[str] = (),
@@ -118,15 +166,24 @@ def load(
 ) -> Trace:
     """Open traces: files, archives or folders. A Kineto trace and an ET of one run are linked.
 
+    A finished `torch.profiler.profile` can stand for a file.
+
     With `rank`, only that rank is opened. With `strict`, a damaged file is refused, not repaired.
     `comm` has globs for more kernels that communicate, and `steps_by` one for the annotations that
     mark the steps.
     """
     options = ReadingOptions((comm,) if isinstance(comm, str) else tuple(comm), steps_by)
-    job = open_job(paths, strict=strict, options=options)
+    files: list[str | os.PathLike[str]] = []
+    folders = []
+    for each in paths:
+        if isinstance(each, profilers.Profiler):
+            each, folder = profilers.export(each)
+            folders.append(folder)
+        files.append(each)
+    job = open_job(files, strict=strict, options=options)
     job = job if rank is None else job.alone(rank)
     job.trace()  # Files that cannot be linked are refused here, and not at some later call.
-    return Trace(job)
+    return Trace(job, folders)
 
 
 def restore_path(file: str | os.PathLike[str], trace: Trace | None = None) -> "CriticalPath":

@@ -1,4 +1,4 @@
-"""Write a report as one page, which runs no script and fetches nothing."""
+"""Write a report as a page, or a part of one, which runs no script and fetches nothing."""
 
 import html
 from collections.abc import Sequence
@@ -12,24 +12,32 @@ _PAGE = """<!doctype html>
 <head>
 <meta charset="utf-8">
 <meta http-equiv="Content-Security-Policy" content="default-src 'none'; style-src 'unsafe-inline'">
+<meta name="color-scheme" content="light dark">
 <meta name="viewport" content="width=device-width, initial-scale=1">
 <title>{title}</title>
-<style>
-{style}</style>
 </head>
 <body>
 {body}
 </body>
 </html>
 """
+# The last two classes keep a notebook from reading a name with $ in it as mathematics.
+_FRAGMENT = """<div class="et-tui tex2jax_ignore mathjax_ignore">
+<style>
+{style}</style>
+{blocks}
+</div>"""
 
 
 def write(blocks: Sequence[Block]) -> str:
-    return _PAGE.format(
-        title=escape(next(block.text for block in blocks if isinstance(block, Heading))),
-        style=resources.files("et_tui.report").joinpath("page.css").read_text("utf-8"),
-        body="\n".join(map(_block, blocks)),
-    )
+    title = next(block.text for block in blocks if isinstance(block, Heading))
+    return _PAGE.format(title=escape(title), body=fragment(blocks))
+
+
+def fragment(blocks: Sequence[Block]) -> str:
+    """One element, whose styles reach nothing outside it."""
+    style = resources.files("et_tui.report").joinpath("page.css").read_text("utf-8")
+    return _FRAGMENT.format(style=style, blocks="\n".join(map(_block, blocks)))
 
 
 def escape(text: str) -> str:

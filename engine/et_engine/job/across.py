@@ -136,3 +136,14 @@ def _on_worker(call: _Call, part: RankScope) -> tuple[Any, list[str]]:
 
 def _here(job: Job, call: _Call, part: RankScope) -> tuple[Any, list[str]]:
     return call(job.trace(part.files.place.rank), part.scope)
+
+
+def step_of(job: Job, scope: Scope) -> int | None:
+    """The step of the scope's node or annotation: ranks have no smaller part in common."""
+    if scope.rank is not None:
+        job.files_of(scope.rank)  # Refuses a rank that is not there.
+    if scope.node is None and scope.annotation is None:
+        return scope.step
+    trace, own = one_rank(job, scope)
+    step: int | None = trace.frame([own.anchor(trace) or 0])["step"].item()
+    return step

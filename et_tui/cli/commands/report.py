@@ -5,6 +5,7 @@ import click
 from et_engine.base.files import whole_file
 from et_tui.console.options import Request, force_option, keep_header_option, reads_traces
 from et_tui.console.output import Output
+from et_tui.report import DEFAULT_ROWS
 
 
 @click.command("report")
@@ -21,7 +22,9 @@ from et_tui.console.output import Output
     type=click.Choice(["markdown", "html"]),
     help="The format; html if OUT ends in .html, and else markdown.",
 )
-@click.option("--top", type=click.IntRange(1), default=10, metavar="N", help="Rows in each table.")
+@click.option(
+    "--top", type=click.IntRange(1), default=DEFAULT_ROWS, metavar="N", help="Rows in each table."
+)
 @force_option
 @keep_header_option
 @click.option(

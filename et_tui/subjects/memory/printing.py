@@ -1,16 +1,13 @@
 """What `memory` prints of a trace."""
 
-from dataclasses import replace
-
 import polars as pl
 
-from et_engine.analysis.memory.across import fullest_rank, peaks_by_rank
+from et_engine.analysis.memory.across import peaks_by_rank, where_fullest
 from et_engine.analysis.memory.failures import failures_in, traced_failure
 from et_engine.analysis.memory.lines import likely_line
 from et_engine.analysis.memory.usage import memory
 from et_engine.base import units
 from et_engine.base.text import short_name
-from et_engine.job.across import one_rank
 from et_tui.console.options import Request
 from et_tui.console.output import Output, warn
 from et_tui.subjects.memory import text as memory_text
@@ -20,10 +17,8 @@ def print_trace(
     request: Request, out: Output, device: str | None, by: str, at: str, top: int
 ) -> None:
     with request.opened() as job:
-        peaks, wanted = peaks_by_rank(job, request.scope, device), request.scope
-        if wanted.annotation is None:  # An instance is counted across ranks, and is in one.
-            wanted = replace(wanted, rank=fullest_rank(peaks, device))
-        trace, scope = one_rank(job, wanted)
+        peaks = peaks_by_rank(job, request.scope, device)
+        trace, scope = where_fullest(job, request.scope, peaks, device)
         found = memory(trace, scope, device, by, at).in_job(trace.place)
     for warning in found.warnings:
         warn(warning)

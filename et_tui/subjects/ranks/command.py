@@ -1,14 +1,8 @@
-from typing import TYPE_CHECKING
-
 import click
 
-from et_engine.model.scope import Scope
 from et_tui.console.options import Request, reads_traces, reports
 from et_tui.console.output import Output
 from et_tui.subjects.ranks import text as ranks_text
-
-if TYPE_CHECKING:
-    from et_engine.job.job import Job
 
 _EXTRA_ROWS = 5
 
@@ -37,9 +31,10 @@ def command(request: Request, top: int, out: Output) -> None:
     scope = request.scope
     with request.opened() as job:
         from et_engine.analysis.ranks.survey import survey, what_held_up
+        from et_engine.job.across import step_of
         from et_engine.job.assign import missing_ranks, say_missing
 
-        ranks = survey(job, scope.phase).at_step(_step_of(job, scope))
+        ranks = survey(job, scope.phase).at_step(step_of(job, scope))
         found = ranks.straggler
         meanwhile = what_held_up(job, ranks, found.rank) if found else None
     rows = ranks.rows if scope.rank is None else ranks.rows.filter(rank=scope.rank)
@@ -75,16 +70,3 @@ def command(request: Request, top: int, out: Output) -> None:
     for line in notes:
         out.line(line)
     return None
-
-
-def _step_of(job: "Job", scope: Scope) -> int | None:
-    """The step of the scope's node or annotation: ranks have no smaller part in common."""
-    from et_engine.job.across import one_rank
-
-    if scope.rank is not None:
-        job.files_of(scope.rank)  # Refuses a rank that is not there.
-    if scope.node is None and scope.annotation is None:
-        return scope.step
-    trace, own = one_rank(job, scope)
-    step: int | None = trace.frame([own.anchor(trace) or 0])["step"].item()
-    return step

@@ -8,6 +8,7 @@ from et_engine.analysis.diff.batches import match_batches
 from et_engine.analysis.diff.sides import Side
 from et_engine.base.progress import Progress, silent
 from et_engine.base.reading_options import AS_RECORDED, ReadingOptions
+from et_engine.job.job import Job
 from et_engine.job.opening import open_job
 from et_engine.model.scope import Scope
 
@@ -28,7 +29,13 @@ def open_sides(
             [path], strict=strict, options=options, progress=progress, cluster=cluster
         )
         jobs[path].cluster = cluster
-    a, b = (Side(jobs[path], scope, progress) for path, scope in zip(paths, scopes, strict=True))
+    return sides_of([jobs[path] for path in paths], scopes, progress)
+
+
+def sides_of(
+    jobs: Sequence[Job], scopes: Sequence[Scope], progress: Progress = silent
+) -> tuple[Side, Side]:
+    a, b = (Side(job, scope, progress) for job, scope in zip(jobs, scopes, strict=True))
     match_batches(a, b)
     return a, b
 
