@@ -12,13 +12,14 @@ _IDENTIFIER = re.compile(r"(?:\w+::)*([A-Za-z_]\w*)")
 _SOURCE_FRAME = re.compile(r"(?:.*?/)??((?:[^/]+/__init__\.py|[^/]+)\(\d+\): .*)")
 _BUILT_IN = re.compile(r"<built-in method (\w+) of (\S+) object at 0x\w+>")
 _SIGNATURE = re.compile(r"[\w:]+(<|\((?!\d)).*\)$")  # Not a name with a number, as in `mm(3)`.
+_CAST = re.compile(r"\([\w: ]+\)(?=-?\d)")  # Nsight Systems writes `(int)4` for 4.
 _TAG = re.compile(r" #[0-9a-f]{4}$")
 _SYMBOL = re.compile(r"(?!(cuda|cu|hip)[A-Z])[A-Za-z_]\w+")  # Not a call of the runtime.
 _SIZE = re.compile(r"(?<=[< ])\d\d+(?=u?l?[,>])")
 _AUTOGRAD = "autograd::engine::evaluate_function: "
 _BOILERPLATE = re.compile(
-    r"(const|unsigned|signed|int|long|char|bool|void|true|false|lambda|operator|[aA]rray|u|ul|l"
-    r"|TensorIterator\w*|\w*OffsetCalculator|(Load|Store)With\w*Cast|gpu_kernel\w*|ReduceOp"
+    r"(const|unsigned|signed|int|long|char|bool|void|true|false|lambda|instance|operator|[aA]rray"
+    r"|u|ul|l|TensorIterator\w*|\w*OffsetCalculator|(Load|Store)With\w*Cast|gpu_kernel\w*|ReduceOp"
     r"|func_wrapper_t|\w*(Unary|Binary)Functor|enable_if|type|integral_constant|tuple|C)"
 )
 # Inductor names a file by a hash, in whichever folder is its cache. FX compiles from a string.
@@ -36,6 +37,11 @@ def inert(text: str) -> str:
     if text.isprintable():
         return text
     return _ACTIVE.sub(lambda match: match[0].encode("unicode_escape").decode(), text)
+
+
+def without_anonymous(name: str) -> str:
+    """A C++ name less its anonymous namespaces, as Kineto or Nsight Systems spells them."""
+    return name.replace("(anonymous namespace)::", "").replace("<unnamed>::", "")
 
 
 def is_generated(name: str) -> bool:
@@ -62,7 +68,7 @@ def short_name(name: str) -> str:
         return name.replace(" function", "", 1)
     if name.startswith("_ZN"):
         return _mangled_words(name) + _tag(whole)
-    plain = name.replace("(anonymous namespace)::", "")
+    plain = _CAST.sub("", without_anonymous(name))
     if plain.startswith(("void ", "std::enable_if")) or _SIGNATURE.match(plain):
         return (_function_words(plain) or name) + _tag(whole)
     return name + _tag(whole) if len(whole) > _LONGEST else name

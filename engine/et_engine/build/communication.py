@@ -14,6 +14,7 @@ import numpy as np
 
 from et_engine.arrays.forest import nearest
 from et_engine.arrays.types import NONE, Ints, Mask
+from et_engine.base.text import without_anonymous
 from et_engine.build.tree import ArrangedTree, Put
 from et_engine.model.collective_names import ON_DEVICE, PARAMS
 from et_engine.model.schema import Kind, among
@@ -91,7 +92,7 @@ def _fits(glob: str, kernel: str) -> bool:
 
 def _function(name: str) -> str:
     """With its namespaces, and without its arguments, whose types say little of what it does."""
-    bare = name.replace("(anonymous namespace)::", "").removeprefix("void ")
+    bare = without_anonymous(name).removeprefix("void ")
     return _ARGUMENTS.split(bare, maxsplit=1)[0].strip()
 
 

@@ -65,6 +65,7 @@ def test_control_codes_are_spelled_out_and_brackets_kept():
         ("aten::mm bf16[8,4] bf16[4,2]", "aten::mm bf16[8,4] bf16[4,2]"),
         ("void cudnn::bn_bw<float, 128, true, 1>(float, int)", "bn_bw<float, 128>"),
         ("execute_context_1(88)_generation_0(0)", "execute_context_1(88)_generation_0(0)"),
+        ("void at::<unnamed>::pool<float, (int)16, (bool)0>(T1 *)", "pool<float, 16>"),
         ("aten::conv2d(0)", "aten::conv2d(0)"),
         ("Memcpy DtoD (Device -> Device)", "Memcpy DtoD (Device -> Device)"),
     ],

@@ -27,6 +27,7 @@ COMMUNICATING = [
     "_ZN7deep_ep9intranode8dispatchILi8EEEvPi",
     "void (anonymous namespace)::one_shot_all_reduce_kernel<float, 16, 4>(float**)",
     "void (anonymous namespace)::multimem_all_gather_kernel<16>(char*)",
+    "void <unnamed>::two_shot_all_reduce_kernel<float, (int)16>(T1 **)",
     "void tensorrt_llm::kernels::twoShotAllReduceKernel<half, 8>(AllReduceParams)",
     "ar_fusion::moe::moefinalize_allreduce_fusion_kernel_oneshot_lamport",
     "void moeA2ACombineKernel<half, 8>(int)",

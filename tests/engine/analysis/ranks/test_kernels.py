@@ -69,6 +69,7 @@ def test_with_no_peers_stated_only_those_that_end_together_pair_and_no_clock_mov
             "symm_mem",
             4,
         ),
+        ("void <unnamed>::multimem_all_reduce_kernel<(int)8>()", "all_reduce", "symm_mem", 4),
         ("void flashinfer::allreduce_fusion_kernel_oneshot<1>()", "all_reduce", "flashinfer", 4),
         ("void deep_ep::intranode::notify_dispatch<8>(int*)", "barrier", "deepep", 4),
         ("void deep_ep::internode_ll::combine<false>(int*)", "all_to_all", "deepep", None),

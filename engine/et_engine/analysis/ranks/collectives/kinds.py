@@ -6,6 +6,7 @@ import re
 from functools import lru_cache
 
 from et_engine.base.lazy import pl
+from et_engine.base.text import without_anonymous
 
 UNKNOWN = "unknown"
 PAIRED = ("send", "recv")
@@ -53,7 +54,7 @@ _WORDS = {  # The first that fits wins, so longer words come before those that t
 @lru_cache(maxsize=1024)
 def kind_of(name: str) -> str | None:
     """`all_reduce` for `allreduce`, `nccl:all_reduce` or `ncclKernel_AllReduce_RING_LL`."""
-    function = re.split(r"[(<]", name.replace("(anonymous namespace)", ""))[0]
+    function = re.split(r"[(<]", without_anonymous(name))[0]
     letters = re.sub(r"[^a-z]", "", function.lower())
     return next((kind for word, kind in _WORDS.items() if word in letters), None)
 
