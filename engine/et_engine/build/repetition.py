@@ -12,6 +12,7 @@ from et_engine.arrays.forest import nearest
 from et_engine.arrays.types import NONE, Ints
 from et_engine.build.step_spans import StepSpans, ends_of, in_order, moments, named, outermost
 from et_engine.build.tree import ArrangedTree
+from et_engine.model.generation import EMBEDDING
 from et_engine.model.schema import Kind, among
 from et_engine.model.tracks import StepsBy
 
@@ -22,6 +23,8 @@ _LEAST_COVERED = 0.8
 _NEARLY_ALL = 0.9
 _OPTIMIZER = "Optimizer.step#"
 _BACKWARD = "autograd::engine::evaluate_function"
+_CHOOSES_TOKEN = ("aten::argmax", "aten::multinomial")
+_PRODUCTS = ("aten::mm", "aten::addmm", "aten::bmm")
 # Torch's own ranges, which come once for a layer, a bucket or a compiled piece.
 _OF_TORCH = re.compile(r"## |(?:nccl|gloo|xccl|hccl):|FSDP|FullySharded|Torch-Compiled|Optimizer\.")
 _COUNTED = re.compile(r"(?i)(.*(?:step|iter|iteration|batch)[ _#:=\[(-]*)\d+[\])]?")
@@ -127,6 +130,28 @@ def _names_without_counts(tree: ArrangedTree, ids: Ints) -> Ints:
     plain = [found[1] if (found := _COUNTED.fullmatch(text)) else text for text in texts]
     known: dict[str, int] = {}
     return np.array([known.setdefault(text, len(known)) for text in plain])[which]
+
+
+def token_choices(tree: ArrangedTree) -> StepSpans | None:
+    """Generation: a step runs from looking up its tokens to the choice of the next."""
+    is_op = tree.kind == Kind.OP
+    lookups = named(tree, is_op, EMBEDDING.__eq__)
+    if len(lookups) < _FEWEST_REPEATS or len(np.unique(tree.track[lookups])) > 1:
+        return None
+    choices = named(tree, is_op, _CHOOSES_TOKEN.__contains__)
+    choices = choices[(tree.track[choices] == tree.track[lookups[0]]) & (choices > lookups[0])]
+    firsts = lookups[np.diff(np.searchsorted(choices, lookups), prepend=-1) > 0]
+    firsts = firsts[firsts < choices.max(initial=NONE)]
+    if len(firsts) < _FEWEST_REPEATS or len(named(tree, is_op, lambda n: n.startswith(_BACKWARD))):
+        return None
+    lasts = choices[np.append(np.searchsorted(choices, firsts[1:]), len(choices)) - 1]
+    spans = StepSpans(StepsBy.TOKENS, moments(tree)[firsts], ends_of(tree, lasts))
+    if (spans.starts[1:] < spans.ends[:-1]).any():
+        return None
+    # Between the steps come many small ops, which test for the end and prepare the next input.
+    products = np.sort(moments(tree)[named(tree, is_op, _PRODUCTS.__contains__)])
+    held = np.searchsorted(products, spans.ends) - np.searchsorted(products, spans.starts)
+    return spans if held.all() and held.sum() >= _LEAST_COVERED * len(products) else None
 
 
 def runs_of_kernels(tree: ArrangedTree) -> StepSpans | None:

@@ -26,6 +26,7 @@ def find_steps(tree: ArrangedTree) -> StepSpans | None:
         or repetition.between_optimizer_steps(tree)
         or repetition.repeated_annotations(tree)
         or repetition.repeated_modules(tree)
+        or repetition.token_choices(tree)
         or repetition.runs_of_kernels(tree)
     )
 

@@ -5,24 +5,23 @@ from __future__ import annotations
 import re
 from collections import defaultdict
 from collections.abc import Callable
-from itertools import pairwise
 from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
 from et_engine.arrays.types import NONE, Ints
 from et_engine.arrays.vectors import are_outermost
+from et_engine.model.generation import ATTENTION, EMBEDDING, generated
 from et_engine.model.schema import HOST, among
-from et_engine.model.serving import Iteration, iteration_of
+from et_engine.model.serving import DRAFT, MIXED, PREFILL, SPECULATIVE, Iteration, iteration_of
 
 if TYPE_CHECKING:
     from et_engine.model.trace import RankTrace
 
-TRAIN, PREFILL, DECODE, MIXED = "train", "prefill", "decode", "mixed"
+TRAIN = "train"
 OPTIMIZER_STEP = "Optimizer.step#"
 
 _BACKWARD = re.compile(r"autograd::engine::evaluate_function: |torch::autograd::AccumulateGrad")
-_ATTENTION = "aten::scaled_dot_product_attention"
 
 
 class StepWork(NamedTuple):
@@ -93,10 +92,17 @@ def _together(iterations: list[Iteration]) -> StepWork:
         return StepWork(first.phase, first.requests, first.tokens)
     tokens = [each.tokens for each in iterations if each.tokens is not None]
     return StepWork(
-        first.phase if all(each.phase == first.phase for each in rest) else MIXED,
+        _phase_of_all({each.phase for each in iterations}),
         first.requests if all(each.requests == first.requests for each in rest) else None,
         sum(tokens) if len(tokens) == len(iterations) else None,
     )
+
+
+def _phase_of_all(phases: set[str | None]) -> str | None:
+    if len(phases) == 1:
+        return phases.pop()
+    has_draft = any(phase and phase.startswith(DRAFT) for phase in phases)
+    return SPECULATIVE if has_draft and PREFILL not in phases else MIXED
 
 
 def _of_training(trace: RankTrace) -> dict[int, StepWork]:
@@ -111,45 +117,7 @@ def _of_training(trace: RankTrace) -> dict[int, StepWork]:
 
 
 def _from_shapes(trace: RankTrace) -> dict[int, StepWork]:
-    """A step's first embedding looks up its tokens: a whole prompt, or one for each sequence."""
-    batches = {
-        number: (shapes[1][0], shapes[1][1])
-        for number, shapes in _first_shapes(trace, "aten::embedding").items()
-        if len(shapes) > 1 and len(shapes[1]) == 2
-    }
-    lengths = [length for _, length in batches.values()]
-    follows_prompt = any(before > 1 and after == 1 for before, after in pairwise(lengths))
-    if 1 not in lengths or not (follows_prompt or _has_growing_cache(trace)):
+    if not len(embeddings := _in_steps(trace, EMBEDDING.__eq__)):
         return {}
-    return {
-        number: StepWork(DECODE if length == 1 else PREFILL, rows, rows * length)
-        for number, (rows, length) in batches.items()
-    }
-
-
-def _has_growing_cache(trace: RankTrace) -> bool:
-    """Whether attention has one key more than it had in the step before."""
-    calls = _first_shapes(trace, _ATTENTION).values()
-    keys = [shapes[1][-2] for shapes in calls if len(shapes) > 1 and len(shapes[1]) > 1]
-    return any(after == before + 1 for before, after in pairwise(keys))
-
-
-def _first_shapes(trace: RankTrace, op: str) -> dict[int, list[list[int]]]:
-    """For each step that calls this op, the shapes of its first call's inputs."""
-    ids = _in_steps(trace, op.__eq__)
-    numbers, firsts = np.unique(trace.col.step[ids], return_index=True)
-    if trace.has_times:  # A linked ET describes other calls, perhaps of another length.
-        events = trace.col.event[ids[firsts]]
-        inputs = trace.table.event_details.read(lambda file, at: file.inputs(at), events)
-        found = [each.shapes for each in inputs]
-    else:
-        nodes = trace.et_nodes(ids[firsts])
-        found = [[value.shape for value in node.inputs] if node else [] for node in nodes]
-    return {n: list(map(_sizes, own)) for n, own in zip(numbers.tolist(), found, strict=True)}
-
-
-def _sizes(shape: object) -> list[int]:
-    """Empty unless it is one tensor's shape."""
-    if isinstance(shape, list | tuple) and all(type(n) is int and 0 < n < 2**31 for n in shape):
-        return list(shape)
-    return []
+    passes = generated(trace, embeddings, _in_steps(trace, ATTENTION.__eq__))
+    return {number: _together(own) for number, own in passes.items()}

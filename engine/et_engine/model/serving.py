@@ -3,6 +3,9 @@
 import re
 from typing import NamedTuple
 
+PREFILL, DECODE, MIXED = "prefill", "decode", "mixed"
+DRAFT, VERIFY, SPECULATIVE = "draft", "verify", "speculative"
+
 _COUNT = r"(\d{1,12})"
 _VLLM_OLD = re.compile(rf"execute_new_{_COUNT}_cached_{_COUNT}")
 # In brackets: the tokens, alone, before their square, or as `sq` among the sums for attention.
@@ -39,9 +42,9 @@ def iteration_of(name: str) -> Iteration | None:
         new, continuing = map(int, found.groups())
         return Iteration("vLLM", _phase(new, continuing), new + continuing, None)
     if found := _SGLANG.fullmatch(name):
-        phase = "prefill" if found[1] == "EXTEND" else found[1].lower()
+        phase = PREFILL if found[1] == "EXTEND" else found[1].lower()
         requests, tokens = _number(found[2]), _number(found[3])
-        if tokens is None and phase == "decode":
+        if tokens is None and phase == DECODE:
             tokens = requests
         return Iteration("SGLang", phase, requests, tokens)
     if found := _TENSORRT.fullmatch(name):
@@ -55,8 +58,8 @@ def iteration_of(name: str) -> Iteration | None:
 
 def _phase(prefills: int, decodes: int) -> str | None:
     if prefills:
-        return "mixed" if decodes else "prefill"
-    return "decode" if decodes else None
+        return MIXED if decodes else PREFILL
+    return DECODE if decodes else None
 
 
 def _number(digits: str | None) -> int | None:

@@ -33,6 +33,7 @@ class StepsBy(StrEnum):
     OPTIMIZER = "optimizer"
     ANNOTATION = "annotation"
     MODULE = "module"
+    TOKENS = "tokens"
     KERNELS = "kernels"
     GLOB = "glob"
 

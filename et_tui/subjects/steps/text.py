@@ -9,7 +9,8 @@ from rich.style import Style
 from et_engine.analysis.steps.parts import ON_DEVICE, ON_HOST
 from et_engine.base import units
 from et_engine.base.words import counted
-from et_engine.model.phases import DECODE, PREFILL, TRAIN
+from et_engine.model.phases import TRAIN
+from et_engine.model.serving import DECODE, PREFILL
 from et_tui.toolkit import columns, theme
 from et_tui.toolkit.widgets.bars import stacked
 from et_tui.toolkit.widgets.lines import Line, Span, flowed
@@ -26,6 +27,16 @@ FILLS: dict[str, Span] = {
     "other": ("╌", theme.PLAIN),
     "idle": (theme.IDLE_FILL, theme.IDLE),
 }
+_NOTED = (
+    "outlier",
+    "is_finished",
+    "accumulates",
+    "micro_batches",
+    "compile_ns",
+    "profiler_ns",
+    "period_ns",
+)
+_NOTABLE = 0.05  # Of a step.
 _PHASE_STYLES = {PREFILL: theme.ACCENT, DECODE: theme.COMPUTE}
 
 PHASE = columns.text("phase", "phase", 7)
@@ -37,6 +48,7 @@ PHASES = (
     columns.time("p99_ns", "p99"),
     columns.Column("tokens_per_s", "tokens/s", units.figure),
     columns.time("gap_ns", "host gap"),
+    columns.time("exposed_gap_ns", "exposed"),
     *_SPEED,
 )
 
@@ -82,11 +94,14 @@ def note(row: Row) -> str:
         words.append("micro-batch")
     elif (row["micro_batches"] or 0) > 1:
         words.append(counted(row["micro_batches"], "micro-batch", "micro-batches"))
+    for key, cause in (("compile_ns", "compiling"), ("profiler_ns", "profiler")):
+        if row[key] and row[key] >= _NOTABLE * row["period_ns"]:
+            words.append(f"{cause} {units.duration(row[key])}")
     return ", ".join(filter(None, words))
 
 
 def with_notes(rows: pl.DataFrame) -> pl.DataFrame:
-    facts = rows.select("outlier", "is_finished", "accumulates", "micro_batches")
+    facts = rows.select(_NOTED)
     return rows.with_columns(
         note=pl.Series(map(note, facts.iter_rows(named=True)), dtype=pl.String)
     )
@@ -111,6 +126,8 @@ def step_columns(rows: pl.DataFrame, on_device: bool) -> list[columns.Column]:
 def phase_columns(phases: pl.DataFrame) -> list[columns.Column]:
     """The gap is a server's: a training step runs on to the next."""
     hidden = {"gap_ns"} if TRAIN in phases["phase"] else set()
+    if hidden or phases["gap_ns"].equals(phases["exposed_gap_ns"]):
+        hidden.add("exposed_gap_ns")
     known = (c for c in PHASES[1:] if c.key not in hidden and phases[c.key].is_not_null().any())
     return [PHASE, *known]
 

@@ -19,6 +19,7 @@ _FOUND_BY = {
     StepsBy.OPTIMIZER: "by the optimizer's steps",
     StepsBy.ANNOTATION: "by an annotation that repeats",
     StepsBy.MODULE: "by a module call that repeats",
+    StepsBy.TOKENS: "by the passes that each choose a token",
     StepsBy.KERNELS: "by a run of kernels that repeats",
     StepsBy.GLOB: "by --steps-by",
     StepsBy.PROFILER: "by ProfilerStep",

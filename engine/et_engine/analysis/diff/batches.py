@@ -57,7 +57,8 @@ def match_batches(a: Side, b: Side) -> None:
 
 def _beyond(steps: list[int], most: int) -> list[int]:
     """Those left over when `most` are taken, evenly spread."""
-    kept = np.linspace(0, len(steps) - 1, min(most, len(steps))).round().astype(int)
+    count = min(most, len(steps))
+    kept = (2 * np.arange(count) + 1) * len(steps) // (2 * count)
     return [int(step) for step in np.delete(steps, kept)]
 
 

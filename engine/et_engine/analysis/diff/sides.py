@@ -161,7 +161,8 @@ def cannot_judge(a: Side, b: Side) -> list[str]:
 def left_out(a: Side, b: Side) -> list[str]:
     """A sentence for each reason that steps of a side do not count."""
     return [
-        f"Left out of {letter} as {why}: {spell('step', steps['step'].to_list())}."
+        f"Left out of {letter} as {why}: {spell('step', steps['step'].to_list())}".removesuffix(".")
+        + "."
         for letter, side in (("A", a), ("B", b))
         for (why,), steps in side.steps.drop_nulls("why").group_by("why", maintain_order=True)
     ]

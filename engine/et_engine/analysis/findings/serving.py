@@ -1,13 +1,15 @@
 """How a verdict and its advice differ for a model that is served, and not trained."""
 
-from et_engine.model.phases import DECODE, PREFILL, is_serving, time_by_phase, work_of_steps
+from et_engine.model.phases import is_serving, time_by_phase, work_of_steps
 from et_engine.model.scope import Scope
+from et_engine.model.serving import DECODE, DRAFT, MIXED, PREFILL, SPECULATIVE, VERIFY
 from et_engine.model.trace import RankTrace
 
 _FEWER_LAUNCHES = (
     "Replay this batch size from a CUDA graph, schedule the next batch while this one runs, or "
     "batch more requests."
 )
+_FEWER_DRAFTS = "Every drafted token is computed, accepted or not: draft fewer if many are lost."
 _ON_GPU = {
     "host": _FEWER_LAUNCHES,
     "launch": _FEWER_LAUNCHES,
@@ -18,6 +20,11 @@ _COMPUTE = {
     DECODE: "Each token reads all the weights and the cache: batch more requests, quantize either, "
     "or decode speculatively.",
     PREFILL: "Fewer prompt tokens or faster products would help: prefix caching, lower precision.",
+    MIXED: "Prompts hold up the requests that are decoding: use smaller chunks of prefill for a "
+    "shorter time between tokens, or larger ones for throughput.",
+    DRAFT: "Try a smaller draft model, or fewer drafted tokens if many are rejected.",
+    VERIFY: _FEWER_DRAFTS,
+    SPECULATIVE: _FEWER_DRAFTS,
 }
 
 
@@ -40,7 +47,8 @@ def phase_of(trace: RankTrace, scope: Scope) -> str | None:
 
 def serving_advice(phase: str, bound: str, on_gpu: bool) -> str | None:
     if bound == "compute":
-        return _COMPUTE.get(phase)
+        kind = next((each for each in (DRAFT, VERIFY) if each in phase), phase)  # `target_verify`
+        return _COMPUTE.get(kind)
     return _ON_GPU.get(bound) if on_gpu else None
 
 

@@ -24,29 +24,33 @@ def step_times(trace: RankTrace) -> pl.DataFrame:
     `usual_ns` is the median period of the finished steps like it, and `outlier` is slow, fast or
     null. An unfinished step has neither.
     """
-    steps = trace.table.steps
-    usual: list[int | None] = [None] * len(steps)
-    marks: list[str | None] = [None] * len(steps)
+    lengths = [step.period_ns if step.is_finished else None for step in trace.table.steps]
+    return (
+        trace.steps.select("step", pl.col("id").alias("node"), *_OF_STEP)
+        .hstack(beside_like_steps(trace, lengths))
+        .sort("start_ns", maintain_order=True)
+    )
+
+
+def beside_like_steps(trace: RankTrace, lengths: list[int | None]) -> pl.DataFrame:
+    """`usual_ns` and `outlier`, given a length for each of the rank's steps that is to count."""
+    usual: list[int | None] = [None] * len(lengths)
+    marks: list[str | None] = [None] * len(lengths)
     alike, work = defaultdict(list), work_of_steps(trace)
-    for at, step in enumerate(steps):
-        if step.is_finished and step.period_ns is not None:
+    for at, step in enumerate(trace.table.steps):
+        if lengths[at] is not None:
             alike[work[step.step]].append(at)
     for places in alike.values():
-        lengths = np.array([steps[at].period_ns for at in places])
-        middle = np.median(lengths)
-        spread = _MAD_TO_DEVIATION * np.median(np.abs(lengths - middle))
+        own = np.array([lengths[at] for at in places])
+        middle = np.median(own)
+        spread = _MAD_TO_DEVIATION * np.median(np.abs(own - middle))
         limit = max(_DEVIATIONS * spread, _LEAST_DIFFERENCE * middle)
-        for at, length in zip(places, lengths.tolist(), strict=True):
+        for at, length in zip(places, own.tolist(), strict=True):
             usual[at] = int(middle)
             if len(places) >= _FEWEST and abs(length - middle) > limit:
                 marks[at] = "slow" if length > middle else "fast"
-    return (
-        trace.steps.select("step", pl.col("id").alias("node"), *_OF_STEP)
-        .with_columns(
-            usual_ns=pl.Series(usual, dtype=pl.Int64), outlier=pl.Series(marks, dtype=pl.String)
-        )
-        .sort("start_ns", maintain_order=True)
-    )
+    schema = {"usual_ns": pl.Int64, "outlier": pl.String}
+    return pl.DataFrame({"usual_ns": usual, "outlier": marks}, schema)
 
 
 def steps_in(steps: pl.DataFrame, trace: RankTrace, scope: Scope) -> pl.DataFrame:

@@ -5,13 +5,14 @@ from contextlib import suppress
 import numpy as np
 import polars as pl
 
-from et_engine.analysis.compiler_spans import matching
+from et_engine.analysis.compiler_spans import compiler_spans, holder, matching
 from et_engine.analysis.gpu.device import devices_in_use
 from et_engine.analysis.roofline import bounds, op_work, shapes
 from et_engine.analysis.roofline.costs import MATRIX_FAMILIES
 from et_engine.analysis.roofline.peaks import peaks_of
 from et_engine.analysis.roofline.variants import variants
 from et_engine.analysis.steps.training import is_during, training_times
+from et_engine.arrays.types import NONE
 from et_engine.base.errors import NotRecorded
 from et_engine.model.phases import TRAIN, time_by_phase
 from et_engine.model.scope import WHOLE
@@ -25,8 +26,9 @@ _GRAPH_LAUNCH = r"^(cuda|cu|hip)GraphLaunch"
 def model_flops(trace: RankTrace) -> pl.DataFrame:
     """`step`, `flops` and `at_peak_ns`, for the steps in which the shapes tell.
 
-    Products, convolutions and attention count, except where they are recomputed. A server's own
-    kernels and a CUDA graph's have no shapes, so such steps have no row.
+    Products, convolutions and attention count, except where they are recomputed or only traced by
+    the compiler. A server's own kernels and a CUDA graph's have no shapes, so such steps have no
+    row.
     """
     steps = trace.table.steps
     if trace.has_times and steps and steps[0].found_by is not StepsBy.SERVER:
@@ -43,6 +45,7 @@ def _counted(trace: RankTrace) -> pl.DataFrame:
     is_matrix = np.array([each.get("family") in MATRIX_FAMILIES for each in facts], np.bool_)
     wanted = op_work.counted(trace, ids, codes, found) & is_matrix[codes]
     wanted &= ~np.isin(col.step[ids], col.step[matching(trace, _GRAPH_LAUNCH)])
+    wanted &= holder(trace, ids, compiler_spans(trace)) == NONE
     if TRAIN in time_by_phase(trace):
         wanted &= ~is_during(col.start[ids], training_times(trace).parts["recompute"])
     ids, codes = ids[wanted], codes[wanted]

@@ -3,6 +3,7 @@
 import polars as pl
 
 from et_engine.analysis.steps.parts import ON_DEVICE, ON_HOST
+from et_engine.model.serving import PREFILL
 
 
 def by_phase(rows: pl.DataFrame) -> pl.DataFrame:
@@ -12,8 +13,11 @@ def by_phase(rows: pl.DataFrame) -> pl.DataFrame:
     """
     period = pl.col("period_ns")
 
-    def rate(amount: pl.Expr) -> pl.Expr:
-        time = period.filter(amount.is_not_null()).sum()
+    # Before a prompt, a server may only be waiting for requests.
+    gap = pl.when(pl.col("phase") != PREFILL).then("exposed_gap_ns").fill_null(0)
+
+    def rate(amount: pl.Expr, spent: pl.Expr = period) -> pl.Expr:
+        time = spent.filter(amount.is_not_null()).sum()
         return pl.when(time > 0).then(amount.sum() / time)
 
     return (
@@ -24,8 +28,8 @@ def by_phase(rows: pl.DataFrame) -> pl.DataFrame:
             _whole(period.median()).alias("p50_ns"),
             _whole(period.quantile(0.99, "linear")).alias("p99_ns"),
             _whole(period.mean()).alias("mean_ns"),
-            (rate(pl.col("tokens").cast(pl.Float64)) * 1e9).alias("tokens_per_s"),
-            _whole(pl.median("gap_ns")),
+            (rate(pl.col("tokens").cast(pl.Float64), period + gap) * 1e9).alias("tokens_per_s"),
+            _whole(pl.median("gap_ns", "exposed_gap_ns")),
             (rate(pl.col("flops")) / 1000).alias("tflops_per_s"),
             rate(pl.col("peak_share") * period).alias("peak_share"),
             _whole(pl.mean(*ON_HOST.values(), *ON_DEVICE.values())),

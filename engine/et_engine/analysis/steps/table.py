@@ -5,6 +5,7 @@ import polars as pl
 
 from et_engine.analysis.gpu.steps import step_times
 from et_engine.analysis.steps.flops import model_flops
+from et_engine.analysis.steps.holdups import holdups
 from et_engine.analysis.steps.parts import step_parts
 from et_engine.base.errors import NotRecorded
 from et_engine.job.across import across
@@ -43,7 +44,8 @@ def _all_steps(trace: RankTrace) -> pl.DataFrame:
     return (
         steps.select("rank", "step")
         .hstack(kinds)
-        .hstack(steps.select("period_ns", "dur_ns", gap_ns=_gaps(trace)))
+        .hstack(steps.select("period_ns", "dur_ns", *_gaps(trace)))
+        .hstack(holdups(trace))
         .hstack(step_parts(trace))
         .hstack(steps.select("start_ns", "is_finished", node="id"))
         .unique("step", keep="first", maintain_order=True)  # Several threads may mark one step.
@@ -56,10 +58,20 @@ def _all_steps(trace: RankTrace) -> pl.DataFrame:
     )
 
 
-def _gaps(trace: RankTrace) -> pl.Expr:
-    """The host's time since the step before, if that is the last one and in the same file."""
-    gap = pl.col("start_ns") - (pl.col("start_ns") + pl.col("dur_ns")).shift()
+def _gaps(trace: RankTrace) -> list[pl.Expr]:
+    """The time since the step before, if that is the last one and in the same file.
+
+    On the host it can pass while the device still works. Between the two periods it cannot.
+    """
     firsts = pl.Series([file.ids.start for file in trace.files]).sort()
     file = pl.lit(firsts).search_sorted(pl.col("id").fill_null(0), "right")
     follows = (pl.col("step").diff() == 1) & (file == file.shift())
-    return pl.when(follows).then(gap.clip(0))
+
+    def since(start: str, length: str) -> pl.Expr:
+        gap = pl.col(start) - (pl.col(start) + pl.col(length)).shift()
+        return pl.when(follows).then(gap.clip(0))
+
+    return [
+        since("start_ns", "dur_ns").alias("gap_ns"),
+        since("period_start_ns", "period_ns").alias("exposed_gap_ns"),
+    ]

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from et_engine.analysis.compiler_spans import matching
+from et_engine.analysis.compiler_spans import compiler_spans, matching
 from et_engine.analysis.source.autograd import backward_spans
 from et_engine.analysis.steps import names
 from et_engine.analysis.steps.recompute import recomputing
@@ -41,10 +41,12 @@ def is_during(times: Ints, stretches: Coverage) -> Mask:
 
 def _find(trace: RankTrace) -> TrainingTimes:
     col = trace.col
-    nodes = covering(trace, backward_spans(trace).ids)
+    compiling = covering(trace, compiler_spans(trace))  # It traces passes on fake tensors.
+    spans = backward_spans(trace).ids
+    nodes = covering(trace, spans[~is_during(col.start[spans], compiling)])
     loading = covering(trace, matching(trace, names.DATA))
     optimizer = _optimizer(trace, nodes)
-    ops = _program_ops(trace, nodes | loading | optimizer)
+    ops = _program_ops(trace, nodes | loading | optimizer | compiling)
     step_starts = np.array([step.start_ns for step in trace.table.steps], np.int64)
     updated = covering(trace, matching(trace, f"^{OPTIMIZER_STEP}")).ends
     passes = _passes(trace, nodes, np.concatenate((col.start[ops], step_starts, updated)))
@@ -54,7 +56,7 @@ def _find(trace: RankTrace) -> TrainingTimes:
     making, forward = _before_passes(trace, ops, loading, since, passes.starts)
     parts = {
         "data": loading | making,
-        "recompute": recomputing(trace, passes),
+        "recompute": recomputing(trace, passes) - compiling,
         "optimizer": optimizer,
         "backward": passes,
         "forward": forward,

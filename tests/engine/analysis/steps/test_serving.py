@@ -1,5 +1,6 @@
 import pytest
 
+from et_engine.analysis.steps.parts import ON_DEVICE
 from tests.build import kineto_text, run, run_json, saved
 from tests.engine.analysis.steps.programs import US, generation, server
 
@@ -16,7 +17,9 @@ def test_each_phase_has_its_median_rate_and_gap():
     prefill, decode = found["phases"]
     assert (prefill["phase"], prefill["steps"], prefill["p50_ns"]) == ("prefill", 2, 300 * US)
     assert (decode["steps"], decode["p50_ns"], decode["gap_ns"]) == (7, 100 * US, 102 * US)
-    assert decode["tokens_per_s"] == pytest.approx(32 / 720e-6)
+    assert decode["tokens_per_s"] == pytest.approx(32 / (720e-6 + 7 * 10e-6))
+    assert prefill["tokens_per_s"] == pytest.approx(1200 / 600e-6)
+    assert (decode["exposed_gap_ns"], decode["p99_ns"]) == (10 * US, 118_800)
     assert found["rows"][0]["forward_ns"] is None
     assert "decode: median time against tokens" in run("steps", file(server(BATCHES))).stdout
 
@@ -72,3 +75,31 @@ def test_a_diff_compares_like_batches_and_names_the_phase():
 def test_a_recorded_generate_is_one_prefill_and_fifteen_decodes(shared):
     phases = run_json("steps", shared / "cases/generate")["phases"]
     assert [(each["phase"], each["steps"]) for each in phases] == [("prefill", 1), ("decode", 15)]
+    rules = {row["rule"] for row in run_json("findings", shared / "cases/generate")["rows"]}
+    assert "warm_up" not in rules
+
+
+@pytest.mark.parametrize(
+    ("name", "batch"),
+    [
+        ("sglang_decode.json.gz", ("decode", 32, 32)),
+        ("sglang_prefill.json.gz", ("prefill", 15, 15360)),
+        ("vllm_b200_prefill.json.gz", ("prefill", 1, 888)),
+        ("vllm_decode", ("decode", 32, 32)),
+        ("vllm_piecewise.json.gz", ("mixed", 46, 8192)),
+    ],
+)
+def test_a_public_servers_trace_is_one_iteration_with_its_batch(shared, name, batch):
+    (row,) = run_json("steps", shared / "traces/tracelens" / name)["rows"]
+    assert (row["phase"], row["requests"], row["tokens"]) == batch
+    assert sum(row[key] for key in ON_DEVICE.values()) == row["period_ns"]
+
+
+def test_speculative_marks_are_phases_with_advice_of_their_own():
+    path = file(server([("DRAFT bs=4", 50), ("TARGET_VERIFY bs=4", 200)] * 3))
+    phases = run_json("steps", path)["phases"]
+    assert [(p["phase"], p["p50_ns"], p["tokens_per_s"]) for p in phases] == [
+        ("draft", 50 * US, None),
+        ("target_verify", 200 * US, None),
+    ]
+    assert "drafted token" in run_json("summary", path)["verdict"]["advice"]

@@ -1,6 +1,7 @@
 """Steps that are unlike the others."""
 
 from collections.abc import Iterator
+from typing import Any
 
 import numpy as np
 import polars as pl
@@ -8,10 +9,13 @@ import polars as pl
 from et_engine.analysis.findings.causes import Causes
 from et_engine.analysis.findings.finding import Finding
 from et_engine.analysis.findings.rules.runtime import SKIP_IT
-from et_engine.analysis.gpu.steps import steps_in
+from et_engine.analysis.gpu.missing import missing_records
+from et_engine.analysis.gpu.steps import beside_like_steps, steps_in
+from et_engine.analysis.steps.holdups import holdups
 from et_engine.base.units import duration
 from et_engine.base.words import spell
 from et_engine.model.phases import work_of_steps
+from et_engine.model.trace import RankTrace
 
 _WARM_UP_FACTOR = 1.5
 _IN_TRAINING = "Logging, checkpoints, garbage collection and new shapes are the usual causes."
@@ -19,66 +23,72 @@ _IN_SERVING = "Garbage collection, a growing cache and other threads are the usu
 
 
 def warm_up(case: Causes) -> Iterator[Finding]:
-    """Compiling has findings of its own, so it is left out here and in `slow_steps`."""
-    trace = case.trace
-    steps = sorted((s for s in trace.table.steps if s.is_finished), key=lambda s: s.start_ns or 0)
-    if not steps or steps[0].step not in steps_in(case.steps, trace, case.scope)["step"]:
+    steps = _own_times(case.trace)
+    firsts = steps_in(steps[:1].drop_nulls("own_ns"), case.trace, case.scope)
+    if firsts.is_empty():
         return
-    first, work = steps[0], work_of_steps(trace)
-    later = [step for step in steps[1:] if work[step.step] == work[first.step]]
-    if not later:
+    first, work = firsts.row(0, named=True), work_of_steps(case.trace)
+    number, like = first["step"], [n for n in work if work[n] == work[first["step"]]]
+    later = steps[1:].drop_nulls("own_ns").filter(pl.col("step").is_in(like))
+    if later.is_empty():
         return
-    number, length = first.step, first.period_ns or 0
-    usual = int(np.median([step.period_ns or 0 for step in later]))
-    compiling = _compiling(case, number)
-    if length - compiling >= _WARM_UP_FACTOR * usual and case.matters(length - compiling - usual):
-        node = _node_of(case, number, first.id)
+    length, usual = first["own_ns"], int(np.median(later["own_ns"]))
+    if length >= _WARM_UP_FACTOR * usual and case.matters(length - usual):
         yield Finding(
             "warm_up",
             f"Step {number}, the first, is warm-up",
-            length - compiling - usual,
-            node,
-            f"It takes {_length(length, compiling)}, and a later {_like(case, number)} typically "
+            length - usual,
+            _node_of(case, number, first["id"]),
+            f"It takes {_length(first)}, and a later {_like(case, number)} typically "
             f"{duration(usual)}.",
-            f"Judge by a later one, such as --step {later[0].step}. {SKIP_IT}",
+            f"Judge by a later one, such as --step {later['step'][0]}. {SKIP_IT}",
         )
 
 
 def slow_steps(case: Causes) -> Iterator[Finding]:
     """The outliers after the first step. The cost is their time above the median step's."""
-    slow = steps_in(case.steps[1:].filter(outlier="slow"), case.trace, case.scope)
-    compiled = pl.Series([_compiling(case, number) for number in slow["step"]], dtype=pl.Int64)
-    slow = slow.with_columns(compiling=compiled, own=pl.col("period_ns") - compiled).filter(
-        (pl.col("compiling") == 0) | (pl.col("own") >= _WARM_UP_FACTOR * pl.col("usual_ns"))
-    )
-    if slow.is_empty():
-        return
-    excess = slow["own"] - slow["usual_ns"]
-    facts = slow["step", "node", "period_ns", "usual_ns", "compiling"]
-    number, node, length, usual, compiling = facts.row(excess.arg_max() or 0)
+    slow = steps_in(_own_times(case.trace)[1:].filter(outlier="slow"), case.trace, case.scope)
+    # Not all that a compilation costs lies within the compiler's spans.
+    is_far = pl.col("own_ns") >= _WARM_UP_FACTOR * pl.col("usual_ns")
+    slow = slow.filter((pl.col("compile_ns") == 0) | is_far)
+    excess = slow["own_ns"] - slow["usual_ns"]
     if case.matters(cost := int(excess.sum())):
-        node = _node_of(case, number, node)
-        which = spell("step", sorted(slow["step"])).capitalize()
+        worst = slow.row(excess.arg_max() or 0, named=True)
+        number, which = worst["step"], spell("step", sorted(slow["step"])).capitalize()
         yield Finding(
             "slow_step",
             f"{which} {'is' if len(slow) == 1 else 'are'} slower than the rest",
             cost,
-            node,
-            f"Step {number} takes {_length(length, compiling)}, and the median "
-            f"{_like(case, number)} {duration(usual)}.",
+            _node_of(case, number, worst["id"]),
+            f"Step {number} takes {_length(worst)}, and the median {_like(case, number)} "
+            f"{duration(worst['usual_ns'])}.",
             "Compare its hotspots with another step's. "
             + (_IN_SERVING if work_of_steps(case.trace)[number].is_serving else _IN_TRAINING),
         )
 
 
-def _compiling(case: Causes, step: int) -> int:
-    return case.compiling.only(case.col.step[case.compiling.ids] == step).total
+def _own_times(trace: RankTrace) -> pl.DataFrame:
+    """The steps in order, compared by `own_ns`, which is null for one that is not whole.
+
+    Compiling and the profiler's stalls have findings of their own, so it leaves them out.
+    """
+
+    def find() -> pl.DataFrame:
+        steps = trace.steps.hstack(holdups(trace))
+        start, period = (steps[key].to_numpy() for key in ("period_start_ns", "period_ns"))
+        is_whole = pl.Series(missing_records(trace).are_whole(start, start + period))
+        own = pl.col("period_ns") - pl.col("compile_ns") - pl.col("profiler_ns")
+        steps = steps.with_columns(own_ns=pl.when(pl.col("is_finished") & is_whole).then(own))
+        compared = beside_like_steps(trace, steps["own_ns"].to_list())
+        return steps.hstack(compared).sort("start_ns", maintain_order=True)
+
+    return trace.cached(_own_times, find)
 
 
-def _length(ns: int, compiling: int) -> str:
-    if not compiling:
-        return duration(ns)
-    return f"{duration(ns - compiling)} besides {duration(compiling)} of compiling"
+def _length(step: dict[str, Any]) -> str:
+    causes = {"compiling": step["compile_ns"], "the profiler's stalls": step["profiler_ns"]}
+    besides = " and ".join(f"{duration(ns)} of {cause}" for cause, ns in causes.items() if ns)
+    return duration(step["own_ns"]) + (f" besides {besides}" if besides else "")
 
 
 def _like(case: Causes, step: int) -> str:
