@@ -29,6 +29,7 @@ _OTHER_VIEWS = {
     "TimelinePane": "In the full timeline",
     "RanksPane": "In Ranks",
     "HeatMap": "In Ranks",
+    "RanksTimeline": "In the timeline of all ranks",
     "DiffScreen": "In a diff",
     "HangView": "In the hang report",
     "SavedPathScreen": "In a saved critical path",

@@ -34,6 +34,11 @@ class Pane(View):
             self.body.focused = self.focused
             self.body.follow()
 
+    @property
+    def has_time_axis(self) -> bool:
+        """If so, it gets the room of the strips above and below it, which show one rank."""
+        return False
+
     def status(self) -> str:
         """A few words for the rule above the pane, such as how it is sorted."""
         return ""

@@ -16,58 +16,114 @@ from et_engine.writers.files import Export
 from et_engine.writers.overlay import write_overlay
 from et_tui.explorer.state import HOTSPOTS, State
 from et_tui.subjects.critical_path import what_if
-from et_tui.subjects.critical_path.current import TITLE, Current, Found
+from et_tui.subjects.critical_path.current import TITLE, Current
 from et_tui.subjects.critical_path.what_if import Subject
 from et_tui.toolkit.widgets.prompt import typed_path
 
 
+def once_known(action: Callable[[State], object]) -> Callable[[State], None]:
+    """An action that needs to know which path is on screen."""
+    return lambda state: state.own(Current).when_known(partial(action, state))
+
+
 def next_segment(state: State) -> None:
-    state.own(Current).task().then(partial(_step, state, 1))
+    _walk(state, 1)
 
 
 def previous_segment(state: State) -> None:
-    state.own(Current).task().then(partial(_step, state, -1))
+    _walk(state, -1)
 
 
-def _step(state: State, direction: int, found: Found) -> None:
-    current, path, node = state.own(Current), found.path, state.selection
+def next_rank(state: State) -> None:
+    """Skip the rest of the path's stay on this rank."""
+    if (routed := state.own(Current).routed) is None:
+        raise TraceError("No collective ties this rank to another in this scope.")
+    path, route = routed.path, routed.route
+    time = _time_of_selection(state, path, 1, routed.offsets[state.rank])
+    later = (route.leg_starts > time) & (route.leg_ranks != state.rank)
+    if not later.any():
+        raise TraceError("The critical path reaches no other rank after this.")
+    _go(state, path, route.leg_starts[later].item(0) - 1, 1, 0)
+
+
+def switch_path(state: State) -> None:
+    current = state.own(Current)
+    current.wants_own = not current.wants_own
+    current.visits.clear()  # The two paths have different segments and clocks.
+    current.visited = None
+    whose = "this rank's own path" if current.wants_own else "the path through all ranks"
+    state.shell.say(f"Showing {whose}.")
+
+
+def _walk(state: State, direction: int) -> None:
+    def step(path: CriticalPath, offset: int, first_id: int) -> None:
+        if state.wanted_rank == state.rank:  # Else an earlier key is still on its way there.
+            time = _time_of_selection(state, path, direction, offset)
+            _go(state, path, time, direction, first_id)
+
+    current = state.own(Current)
+    if routed := current.routed:
+        step(routed.path, routed.offsets[state.rank], 0)
+    else:
+        current.task().then(lambda found: step(found.path, 0, state.trace.place.first_id))
+
+
+def _time_of_selection(state: State, path: CriticalPath, direction: int, offset: int) -> int:
+    """Where the walk goes on from. `offset` puts this rank's times on the path's clock."""
+    current, node = state.own(Current), state.selection
     if current.visited and current.visited[:2] == (state.scope, node):
-        time = current.visited.start
-    elif node is None or state.trace.kind_of(node) in ROOTS:
-        time = path.start_ns - 1 if direction > 0 else path.end_ns
-    else:  # Forward, the selection's own first segment comes first.
-        time = state.trace.col.start.item(node) - (direction > 0)
-    segment = path.segment_from(time, direction)
+        return current.visited.start
+    if current.visited and current.visited.scope != state.scope:  # Back from another rank.
+        if (start := current.visits.get((state.scope, node))) is not None:
+            return start
+    if node is None or state.trace.kind_of(node) in ROOTS:
+        return path.start_ns - 1 if direction > 0 else path.end_ns
+    # Forward, the selection's own first segment comes first.
+    return int(state.trace.col.start[node]) + offset - (direction > 0)
+
+
+def _go(state: State, path: CriticalPath, time: int, direction: int, first_id: int) -> None:
+    """To the segment after `time`, or before it. `first_id` turns the path's ids into the job's."""
+    segment, left = path.segment_from(time, direction), state.rank
     if segment is None:
         raise TraceError(f"The critical path {'ends' if direction > 0 else 'starts'} here.")
-    start, node = segment["start_ns"], segment["node"]
-    current.visit(node, start)
-    notes = " (inferred link)" if segment["inferred"] else ""
-    if not state.holds(node):
-        notes += " (from outside this scope: not in the tree)"
-    state.shell.say(
-        f"At {units.duration(start - path.start_ns)} of the path: "
-        f"{units.duration(segment['end_ns'] - start)} {segment['kind']}, "
-        f"{short_name(segment['name'])}{notes}"
-    )
+    start = segment["start_ns"]
+
+    def tell() -> None:
+        notes = " (inferred link)" if segment["inferred"] else ""
+        if not state.holds(state.selected()):
+            notes += " (from outside this scope: not in the tree)"
+        moved = f", from rank {left} to rank {state.rank}" if state.rank != left else ""
+        state.shell.say(
+            f"At {units.duration(start - path.start_ns)} of the path{moved}: "
+            f"{units.duration(segment['end_ns'] - start)} {segment['kind']}, "
+            f"{short_name(segment['name'])}{notes}"
+        )
+
+    state.own(Current).visit_in_job(first_id + segment["node"], start, tell)
 
 
 def what_if_selected(state: State) -> None:
     trace, scope, hotspot = state.trace, state.scope, state.hotspot
+    first = trace.place.first_id if state.own(Current).covers_job else 0
     if state.tab == HOTSPOTS and hotspot:
         calls = partial(calls_of, trace, scope, *hotspot)
-        return ask_what_if(state, Subject("every", hotspot.name, lambda: tuple(calls().tolist())))
+        every = f"rank {state.rank}'s" if state.own(Current).covers_job else "every"
+        subject = Subject(every, hotspot.name, lambda: tuple(first + n for n in calls().tolist()))
+        return ask_what_if(state, subject)
     node = state.selected()
     if trace.kind_of(node) not in HOST | DEVICE_WORK:
         raise TraceError("Only an event takes time.", "Select an op, a call or a kernel.")
     nodes = (node,) if state.fold is None else tuple(state.fold.tolist())
     which = "this" if state.fold is None else f"these {len(nodes):,}"
-    return ask_what_if(state, Subject(which, trace.name(node), lambda: nodes))
+    return ask_what_if(
+        state, Subject(which, trace.name(node), lambda: tuple(first + n for n in nodes))
+    )
 
 
 def ask_what_if(state: State, subject: Subject) -> None:
     current = state.own(Current)
-    keep = partial(current.estimates.__setitem__, state.scope)
+    keep = partial(current.estimates.__setitem__, current.scope)
     what_if.ask(state.shell, current.later(), subject, keep)
 
 
@@ -83,9 +139,9 @@ def want_slack(state: State) -> None:
 
 def save(state: State) -> None:
     def write(path: CriticalPath, export: Export) -> None:
-        in_job(trace, path).write(export.path)
+        (path if has_job_ids else in_job(trace, path)).write(export.path)
 
-    trace = state.trace
+    trace, has_job_ids = state.trace, state.own(Current).covers_job
     _ask_to_write(state, "save the path as", "path.zip", write)
 
 

@@ -3,7 +3,7 @@
 from et_tui.explorer.extend import Feature, Group
 from et_tui.explorer.state import has_times
 from et_tui.subjects.critical_path import actions, signs
-from et_tui.subjects.critical_path.current import TITLE
+from et_tui.subjects.critical_path.current import TITLE, Current
 from et_tui.subjects.critical_path.tab import PathPane
 
 feature = Feature(order=40)
@@ -27,4 +27,10 @@ for keys, title, action in (
     ("", "Restore a saved critical path", actions.restore),
     ("", "Write the critical path as a trace for Perfetto", actions.overlay),
 ):
-    feature.command(keys, title, when=has_times)(action)
+    feature.command(keys, title, when=has_times)(actions.once_known(action))
+
+feature.command(
+    "^",
+    "Go to where the critical path reaches another rank",
+    when=lambda s: s.own(Current).covers_job,
+)(actions.once_known(actions.next_rank))

@@ -47,7 +47,8 @@ class SavedPathScreen(View):
     def ask_what_if(self) -> None:
         if row := self._view.table.row:
             keep = partial(setattr, self._view, "estimate")
-            what_if.ask(self._shell, lambda: self._path, what_if.of_row(row), keep)
+            subject = what_if.of_row(row, len(self._path.ranks) > 1)
+            what_if.ask(self._shell, lambda: self._path, subject, keep)
 
     def _show(self, listing: PathListing) -> None:
         self._status = listing.status

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from functools import partial
+from itertools import groupby
 
 import numpy as np
 import polars as pl
@@ -17,7 +18,7 @@ from et_engine.model.trace import RankTrace
 from et_tui.explorer.extend import Field, Lane, Mark
 from et_tui.explorer.state import State
 from et_tui.subjects.critical_path import text as path_text
-from et_tui.subjects.critical_path.current import Current, Found, path_of
+from et_tui.subjects.critical_path.current import Current, Found, Routed, path_of
 from et_tui.toolkit import theme
 from et_tui.toolkit.widgets.lines import Line, joined
 
@@ -28,13 +29,27 @@ _LOOKS[NONE] = (" ", theme.PLAIN)
 
 def lane(state: State) -> Iterator[Lane]:
     if state.trace.has_times:
-        yield Lane("critical", partial(_draw_lane, state.own(Current).found))
+        current = state.own(Current)
+        yield Lane("critical", partial(_draw_lane, current.found, current.routed, state.rank))
 
 
-def _draw_lane(found: Found | None, edges: Ints) -> Line:
+def _draw_lane(found: Found | None, routed: Routed | None, rank: int, edges: Ints) -> Line:
+    """Where the job's path is on another rank, the lane says on which."""
     if found is None:
         return []
-    return joined(_LOOKS[part] for part in found.coverage.commonest(edges).tolist())
+    parts = found.coverage.commonest(edges)
+    drawn = [_LOOKS[part] for part in parts.tolist()]
+    if routed:
+        middles = (edges[:-1] + edges[1:]) // 2 + routed.offsets.get(rank, 0)
+        at = 0
+        for other, run in groupby(routed.route.ranks_at(middles).tolist()):
+            size = len(list(run))
+            if other not in (NONE, rank):
+                labels = (f" on rank {other} ", str(other), "")
+                text = next(each for each in labels if len(each) <= size).center(size, "─")
+                drawn[at : at + size] = [(char, theme.CRITICAL) for char in text]
+            at += size
+    return joined(drawn)
 
 
 def on_path(state: State, ids: Ints) -> Mark | None:
@@ -79,10 +94,17 @@ def details(state: State, node: int) -> Iterator[Field]:
 def _slack(state: State, node: int) -> Iterator[Field]:
     current, rows = state.own(Current), state.scope.rows(state.trace)
     size = rows.stop - rows.start if isinstance(rows, slice) else len(rows)
+    routed = current.routed
+    size *= len(routed.offsets) if routed else 1
     if size > _MOST_FOR_SLACK and current.slack_wanted != state.scope:
         text = "not worked out for so large a scope: narrow it, or press : and type slack"
         yield Field("slack", text, 16, brief=False, style=theme.DIM)
-    elif (frame := state.analysis(_slacks, current.restored).value) is not None:
+        return
+    if routed:
+        frame, node = state.shell.compute(_job_slacks, routed).value, state.id_in_job(node)
+    else:
+        frame = state.analysis(_slacks, current.restored).value
+    if frame is not None:
         at = int(frame["node"].to_numpy().searchsorted(node))
         if at == len(frame) or frame["node"][at] != node:
             return
@@ -94,3 +116,7 @@ def _slack(state: State, node: int) -> Iterator[Field]:
 
 def _slacks(trace: RankTrace, scope: Scope, restored: CriticalPath | None) -> pl.DataFrame:
     return path_of(trace, scope, restored).slack().drop("name")
+
+
+def _job_slacks(routed: Routed) -> pl.DataFrame:
+    return routed.path.slack().drop("name").sort("node")

@@ -1,6 +1,7 @@
 """The Critical path tab: the path's segments, or an untimed ET's longest dependency chain."""
 
 from collections.abc import Sequence
+from functools import partial
 
 import polars as pl
 
@@ -14,7 +15,7 @@ from et_tui.explorer.pane import AnalysisPane, node_of
 from et_tui.explorer.state import State
 from et_tui.subjects.critical_path import actions, what_if
 from et_tui.subjects.critical_path import text as path_text
-from et_tui.subjects.critical_path.current import Current, path_of
+from et_tui.subjects.critical_path.current import Current, Routed, path_of
 from et_tui.subjects.critical_path.listing import ListingView, PathListing, listing_of, view_after
 from et_tui.toolkit.keys import key
 from et_tui.toolkit.tasks import Task
@@ -34,26 +35,36 @@ class PathPane(AnalysisPane[PathListing]):
         self._current = state.own(Current)
         self._by = "op"
         self._followed: object = None
+        self._listed: PathListing | None = None
 
     def status(self) -> str:
         restored = " · restored" if self._current.restored else ""
-        return self.result.status + restored if self.result else ""
+        whose = ""
+        if self._current.job_has_path:
+            whose = (
+                "all ranks · " if self._current.covers_job else f"rank {self.state.rank} alone · "
+            )
+        return whose + self.result.status + restored if self.result else ""
 
     def corner(self) -> str:
         return super().corner() or (self._table.position() if self.result else "")
 
     def task(self) -> Task[PathListing]:
+        if self._current.covers_job:
+            return self._current.after_route(partial(self.shell.compute, _of_job, by=self._by))
         if self._has_times():
             return self.state.analysis(_segments, self._current.restored, self._by)
         return self.state.analysis(_chain, self.state.replayed)
 
     def show(self, result: PathListing) -> None:
         self._followed = None
-        self._view.show(result)
+        if result is not self._listed:  # The job's stays, with its cursor, from rank to rank.
+            self._listed = result
+            self._view.show(result)
 
     def paint(self, result: PathListing, width: int, height: int) -> Sequence[Line]:
         self._follow(result.rows)
-        self._view.estimate = self._current.estimates.get(self.state.scope, "")
+        self._view.estimate = self._current.estimates.get(self._current.scope, "")
         return super().paint(result, width, height)
 
     @key("g", "Group by op, by event, or not at all", hint="group", when=lambda s: s._has_times())
@@ -63,12 +74,24 @@ class PathPane(AnalysisPane[PathListing]):
     @key("x", "What if this row took another time?", hint="what if", when=lambda s: s._has_times())
     def ask_what_if(self) -> None:
         if self.result and (row := self._table.row):
-            actions.ask_what_if(self.state, what_if.of_row({**row, "node": self._node_of(row)}))
+            node = node_of(row) if self._current.covers_job else self._node_of(row)
+            actions.ask_what_if(
+                self.state, what_if.of_row({**row, "node": node}, self._current.covers_job)
+            )
+
+    @key(
+        ".",
+        "Switch between the job's path and this rank's own",
+        hint="job/rank",
+        when=lambda self: self._current.job_has_path,
+    )
+    def switch_path(self) -> None:
+        actions.switch_path(self.state)
 
     def _node_of(self, row: Row) -> int | None:
-        """Rows have the job's ids, as they are shown."""
+        """Rows have the job's ids, as they are shown. None for a node of another rank."""
         node = node_of(row)
-        return None if node is None else node - self.state.trace.place.first_id
+        return None if node is None else self.state.own_id(node)
 
     def _has_times(self) -> bool:
         return self.state.trace.has_times
@@ -88,10 +111,17 @@ class PathPane(AnalysisPane[PathListing]):
             self._current.visit(node, row.get("start_ns", 0))
 
     def open(self, row: Row) -> None:
-        if (node := self._node_of(row)) is None:
+        if (node := node_of(row)) is None:
             raise TraceError("No event was recorded during this time.")
-        self.move(row)
-        self.state.jump(node)
+        if (own := self._node_of(row)) is None:
+            self.state.jump_in_job(node, partial(self.move, row))
+        else:
+            self.move(row)
+            self.state.jump(own)
+
+
+def _of_job(routed: Routed, by: str) -> PathListing:
+    return listing_of(routed.path, by)
 
 
 def _segments(

@@ -28,8 +28,11 @@ class Subject(NamedTuple):
         return f"{self.which} {cut(short_name(self.name), _LONGEST_NAME)}"
 
 
-def of_row(row: Row) -> Subject:
-    """Every event with a grouped row's name, or a single segment's own."""
+def of_row(row: Row, by_rank: bool) -> Subject:
+    """Every event with a grouped row's name, in its rank if `by_rank`; or a segment's own."""
+    if "critical_ns" in row and by_rank:
+        target = glob.escape(row["name"]), row["rank"]
+        return Subject(f"rank {row['rank']}'s", row["name"], lambda: target)
     if "critical_ns" in row:
         return Subject("every", row["name"], lambda: glob.escape(row["name"]))
     return Subject("this", row["name"], lambda: row["node"] or ())

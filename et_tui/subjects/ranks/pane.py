@@ -10,7 +10,6 @@ from et_engine.base.text import short_name
 from et_engine.model.collective_names import ON_HOST
 from et_engine.model.schema import Kind
 from et_tui.explorer.extend import Feature, Field, Group, Tab
-from et_tui.explorer.pane import Pane
 from et_tui.explorer.state import State, has_ranks
 from et_tui.subjects.ranks import text as ranks_text
 from et_tui.subjects.ranks.survey import Survey
@@ -18,6 +17,7 @@ from et_tui.subjects.ranks.survey import Survey
 if TYPE_CHECKING:
     from et_engine.analysis.ranks.cause import Blame
     from et_engine.analysis.ranks.overview import Ranks
+    from et_tui.subjects.ranks.tab import RanksPane
 
 feature = Feature(order=60)
 
@@ -26,7 +26,7 @@ def _has_timed_ranks(state: State) -> bool:
     return has_ranks(state) and state.trace.has_times
 
 
-def _pane(state: State) -> Pane:
+def _pane(state: State) -> "RanksPane":
     from et_tui.subjects.ranks.tab import RanksPane  # A single trace needs none of it.
 
     return RanksPane(state)
@@ -35,6 +35,12 @@ def _pane(state: State) -> Pane:
 feature.tabs.append(
     Tab("Ranks", _pane, "K", 5, "Ranks", True, has_ranks, _has_timed_ranks, Group.STEPS)
 )
+
+
+@feature.command("|", "Show all ranks on one timeline", when=_has_timed_ranks)
+def show_timeline(state: State) -> None:
+    state.own(_pane).open_timeline()
+    state.open_tab("Ranks")
 
 
 @feature.command("@", "Go to the rank that caused this wait", hint="who", when=_has_timed_ranks)

@@ -19,6 +19,7 @@ from et_tui.explorer.state import OPS, State
 from et_tui.subjects.diff.pane import compare
 from et_tui.subjects.ranks import text as ranks_text
 from et_tui.subjects.ranks.survey import Survey
+from et_tui.subjects.ranks.timeline import RanksTimeline
 from et_tui.toolkit import theme
 from et_tui.toolkit.keys import Command, key
 from et_tui.toolkit.tasks import Task
@@ -57,6 +58,7 @@ class RanksPane(AnalysisPane[Ranks]):
         super().__init__(state)
         self.body = self._map = HeatMap("step", self._beside, self._enter)
         self._table = Table(on_open=self._open_collective)
+        self._timeline = RanksTimeline(state)
         self._ranks: Ranks | None = None
         self._measure, self._is_sorted = "late_ns", False
         self._rows: list[dict[str, Any]] = []
@@ -68,7 +70,13 @@ class RanksPane(AnalysisPane[Ranks]):
     def task(self) -> Task[Ranks]:
         return self.state.own(Survey).task
 
+    @property
+    def has_time_axis(self) -> bool:
+        return self.body is self._timeline
+
     def status(self) -> str:
+        if self.body is self._timeline:
+            return self._timeline.status()
         if self.body is self._table:
             return self._table_title
         return f"{_MEASURES[self._measure]}, by step" + (
@@ -96,7 +104,7 @@ class RanksPane(AnalysisPane[Ranks]):
         self._map.column = self._steps.index(step) if step in self._steps else 0
 
     def paint(self, result: Ranks, width: int, height: int) -> Sequence[Line]:
-        if self.body is self._table:
+        if self.body is not self._map:
             return super().paint(result, width, height)
         if not self.state.trace.has_times:
             return notice(result.notes[0], width)
@@ -111,6 +119,8 @@ class RanksPane(AnalysisPane[Ranks]):
         return [*top, *block(super().paint(result, width, room), width, room), *foot]
 
     def corner(self) -> str:
+        if self.body is self._timeline:
+            return self._timeline.corner()
         heat = self._map.heat
         if self.body is self._table or not self._rows or heat.high != heat.high:
             return super().corner()
@@ -132,6 +142,27 @@ class RanksPane(AnalysisPane[Ranks]):
 
     def _on_map(self) -> bool:
         return self.result is not None and self.body is self._map
+
+    @key("t", "Show all ranks on one timeline", hint="timeline", when=_on_map)
+    def show_timeline(self) -> None:
+        """At the cursor's step, which becomes the scope."""
+
+        def arrive() -> None:
+            self.body = self._timeline
+            self._timeline.start_on(rank)
+
+        state, rank, step = self.state, self._rank, self._step
+        if step is None or step in state.steps():
+            state.set_scope(Scope(step=step), remember=False)
+            arrive()
+        else:
+            holders = [each for each, files in state.job.files.items() if step in files.steps]
+            state.switch_rank(rank if rank in holders else holders[0], step, arrive)
+
+    def open_timeline(self) -> None:
+        """At the scope's step and rank."""
+        self.body = self._timeline
+        self._timeline.start_on(self.state.rank)
 
     @key("g", "Shade by another measure", hint="measure", when=_on_map)
     def choose_measure(self) -> None:
@@ -162,9 +193,13 @@ class RanksPane(AnalysisPane[Ranks]):
         assert self.result is not None
         compare(self.state, Scope(rank=self.result.typical(self._rank)), Scope(rank=self._rank))
 
-    @key("escape", "Back to the ranks", hint="back", when=lambda self: self.body is self._table)
+    @key("escape", "Back to the ranks", hint="back", when=lambda self: self.body is not self._map)
     def close(self) -> None:
         self.body = self._map
+
+    @key("t", "Back to the ranks, from their timeline", when=lambda self: self.has_time_axis)
+    def close_timeline(self) -> None:
+        self.close()
 
     @property
     def _rank(self) -> int:

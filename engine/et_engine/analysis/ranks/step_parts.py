@@ -46,6 +46,12 @@ def step_rows(trace: RankTrace) -> list[tuple[Any, ...]]:
     return [(*head, *row) for head, row in zip(heads, times, strict=True)]
 
 
+def layers_of(trace: RankTrace) -> list[Coverage]:
+    """When any device of a rank computes; does that or communicates; is busy at all."""
+    devices = _on_devices(trace) or [_on_host(trace)]
+    return [_either(list(layer)) for layer in zip(*devices, strict=True)]
+
+
 def _on_devices(trace: RankTrace) -> list[list[Coverage]]:
     """For each device: when it computes; when it does that or communicates; when it is busy."""
     col, waits, found = trace.col, blocked(trace).coverage(), []
