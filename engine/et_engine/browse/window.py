@@ -65,6 +65,11 @@ class TimelineSpans:
         earlier = np.concatenate([self._starts[:1], self._reach[:-1]])
         self._covered = np.cumsum(self._reach - np.maximum(self._starts, earlier))
 
+    def around(self, start: int, end: int) -> int:
+        """The event that lasts from `start` to `end` or longer, or NONE."""
+        at = int(self._starts.searchsorted(start, "right")) - 1
+        return int(self.ids[self._leader[at]]) if at >= 0 and self._reach[at] >= end else NONE
+
     def cut(self, edges: Ints) -> Cells:
         """A cell's owner is the event at its middle, or else the first that touches it."""
         count = len(edges) - 1
@@ -104,6 +109,7 @@ class Timeline:
         self._children = lru_cache(maxsize=2048)(self._spans_under)
         self.overview = lru_cache(maxsize=64)(self._overview)
         self.stack = lru_cache(maxsize=64)(self._stack)
+        self.spanning = lru_cache(maxsize=64)(self._spanning)
 
     def _overview(self, track: TimelineTrack, window: Window, opened: frozenset[int]) -> Cells:
         """One row, in which the `opened` and the very wide are overlaid with their children."""
@@ -126,6 +132,16 @@ class Timeline:
         edges = window.edges
         rows = islice(self._depths(track, edges), min(most, _DEEPEST))
         return list(rows) or [track.spans.cut(edges)]
+
+    def _spanning(self, track: TimelineTrack, window: Window) -> int:
+        """How many of the first rows of `stack` are one event from end to end of the window."""
+        col, spans = self._trace.col, track.spans
+        for depth in range(_DEEPEST):
+            node = spans.around(window.start, window.end)
+            if node == NONE or col.size[node] == 1:
+                return depth + (node != NONE)
+            spans = self._children(node)
+        return _DEEPEST
 
     def _depths(self, track: TimelineTrack, edges: Ints) -> Iterator[Cells]:
         row = track.spans.cut(edges)

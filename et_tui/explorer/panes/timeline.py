@@ -1,11 +1,14 @@
 """Threads and streams against time: a strip above the panes, or a flame chart in their place."""
 
+from bisect import bisect_right
 from collections.abc import Sequence
-from itertools import islice
+from itertools import islice, pairwise
 
 import numpy as np
 
 from et_engine.arrays.types import NONE
+from et_engine.base import units
+from et_engine.base.text import short_name
 from et_engine.browse.window import Cells, Timeline, TimelineTrack, Window
 from et_engine.model.schema import CALLS, DEVICE_WORK, ROOTS, Kind, among
 from et_tui.explorer.extend import Lane, features
@@ -14,11 +17,12 @@ from et_tui.explorer.panes.spans import cells_of, draw_row
 from et_tui.explorer.state import State
 from et_tui.toolkit import theme
 from et_tui.toolkit.keys import key
-from et_tui.toolkit.widgets.lines import Line, fit, notice, rule
+from et_tui.toolkit.widgets.lines import Line, cut, fit, notice, rule
 from et_tui.toolkit.widgets.ruler import ruler
 
 _LABEL = 13  # Cells left of the lanes.
 _ZOOM = 1.5
+_LONGEST_NAME = 52
 _MOST_LIT = 64  # Nodes of the selected op that are searched for kernels.
 
 
@@ -36,6 +40,13 @@ class TimelinePane(Pane):
         self._strip: list[Line] = []  # As last drawn: it stands in while another rank's is made.
         self._top = 0  # Rows of the full chart that are scrolled away.
         self._cursor = (0, 0)  # row and cell
+
+    def status(self) -> str:
+        """The event under the cursor, which may be too short to hold its name."""
+        if not self.state.trace.has_times or (span := self._selected_span()) is None:
+            return ""
+        name = cut(short_name(self.state.trace.name(self.state.selected())), _LONGEST_NAME)
+        return f"{name}, {units.duration(span[1] - span[0])}"
 
     def strip_height(self, most: int) -> int:
         """The lines that the strip takes, given room for `most`."""
@@ -59,7 +70,10 @@ class TimelinePane(Pane):
         hidden = len(timeline.tracks) - len(tracks)
         self._strip = [
             self._ruler(timeline, f"t +{hidden} more" if hidden else ""),
-            *(self._line(t, row, self._lit(t)) for t, row in zip(tracks, rows, strict=True)),
+            *(
+                self._line(self._label(t), row, self._lit(t))
+                for t, row in zip(tracks, rows, strict=True)
+            ),
             *(self._lane_line(lane) for lane in lanes),
         ]
         return self._strip
@@ -77,11 +91,15 @@ class TimelinePane(Pane):
         self._top = max(self._top, self._cursor[0] + 1 - room)
         self._rows = [row for _, row, _ in chart]
         lines = [self._ruler(timeline, "")]
-        for at, (track, row, depth) in islice(enumerate(chart), self._top, self._top + room):
+        for at, (track, row, skipped) in islice(enumerate(chart), self._top, self._top + room):
             lit = self._lit(track) if track.is_stream else []
             if not track.is_stream and self.state.selection in row.owner:
                 lit = [self.state.selected()]
-            lines.append(self._line(track, row, lit, labelled=depth == 0 or at == self._top))
+            if at == self._top or chart[at - 1][0] is not track:
+                label = self._label(track)
+            else:
+                label = f" +{skipped} above" if skipped else ""
+            lines.append(self._line(label, row, lit))
         return [*lines, *(self._lane_line(lane) for lane in lanes)]
 
     def zoom(self, closer: bool, around: int | None = None) -> None:
@@ -219,14 +237,24 @@ class TimelinePane(Pane):
         return [track for track in tracks if track in shown]
 
     def _chart(self, timeline: Timeline, room: int) -> list[tuple[TimelineTrack, Cells, int]]:
-        """Each track's rows with their depth. Threads share the room; the selected one is whole."""
+        """Each track's rows, with how many were skipped just above each.
+
+        Threads share the room, and the selection's shows down to the selection. Where room is
+        short, events that span the whole window give way to those inside them.
+        """
         threads = sum(not track.is_stream for track in timeline.tracks)
         each = max(1, (room - (len(timeline.tracks) - threads)) // max(1, threads))
         chart = []
         for track in timeline.tracks:
-            depth = sum(not self.state.outline.hides(above) for above in self._chain(track))
-            rows = timeline.stack(track, self._window, max(each, depth))
-            chart += [(track, row, at) for at, row in enumerate(rows)]
+            above = (node for node in self._chain(track) if node > track.root)
+            depth = sum(not self.state.outline.hides(node) for node in above)  # The selection's.
+            spanning = timeline.spanning(track, self._window)
+            rows = timeline.stack(track, self._window, max(spanning + each, depth + 2))
+            spare = [at for at in range(1, spanning - 1) if at != depth]
+            skipped = set(spare[: max(0, len(rows) - each)])
+            kept = [at for at in range(len(rows)) if at not in skipped]
+            kept = kept[: max(each, bisect_right(kept, depth) + 1 if self._chain(track) else 0)]
+            chart += [(track, rows[at], at - last - 1) for last, at in pairwise([-1, *kept])]
         return chart
 
     def _locate(self, rows: list[Cells]) -> None:
@@ -266,10 +294,7 @@ class TimelinePane(Pane):
         axis = ruler(start, start + window.length, window.cells, stressed)
         return [*rule([(note, theme.DIM)] if note else [], _LABEL), *axis, ("─", theme.DIM)]
 
-    def _line(
-        self, track: TimelineTrack, row: Cells, lit: list[int], labelled: bool = True
-    ) -> Line:
-        label = self._label(track) if labelled else ""
+    def _line(self, label: str, row: Cells, lit: list[int]) -> Line:
         head = fit([" ", (label, theme.DIM)], _LABEL - 1)
         return [*head, " ", *draw_row(self.state, row, self._window.edges, lit)]
 
