@@ -73,9 +73,9 @@ def _time_of_selection(state: State, path: CriticalPath, direction: int, offset:
     current, node = state.own(Current), state.selection
     if current.visited and current.visited[:2] == (state.scope, node):
         return current.visited.start
-    if current.visited and current.visited.scope != state.scope:  # Back from another rank.
-        if (start := current.visits.get((state.scope, node))) is not None:
-            return start
+    is_back = current.visited and current.visited.scope != state.scope  # From another rank.
+    if is_back and (state.scope, node) in current.visits:
+        return current.visits[state.scope, node]
     if node is None or state.trace.kind_of(node) in ROOTS:
         return path.start_ns - 1 if direction > 0 else path.end_ns
     # Forward, the selection's own first segment comes first.
@@ -121,10 +121,22 @@ def what_if_selected(state: State) -> None:
     )
 
 
-def ask_what_if(state: State, subject: Subject) -> None:
+def ask_what_if(state: State, subject: Subject | None = None) -> None:
+    what_if.ask(state.shell, subject, partial(_answer, state))
+
+
+def mend_rank(state: State) -> None:
+    _answer(state, what_if.typed(f"like-median {state.rank}"))
+
+
+def free_transfers(state: State) -> None:
+    _answer(state, what_if.typed("transfers 0"))
+
+
+def _answer(state: State, question: what_if.Question) -> None:
     current = state.own(Current)
     keep = partial(current.estimates.__setitem__, current.scope)
-    what_if.ask(state.shell, current.later(), subject, keep)
+    what_if.answer(state.shell, current.later(), keep, question)
 
 
 def toggle_marks(state: State) -> None:

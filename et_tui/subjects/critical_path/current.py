@@ -138,9 +138,9 @@ class Current:
             return lambda: routed.path
         return partial(path_of, self._state.trace, self._state.scope, self.restored)
 
-    def job_task(self) -> Task[Routed]:
-        """The job's path for the step on screen, whichever rank is."""
-        state, scope = self._state, Scope(step=self._state.scope.step)
+    def job_task(self, scope: Scope | None = None) -> Task[Routed]:
+        """The job's path, by default for the step on screen, whichever rank is."""
+        state, scope = self._state, scope or Scope(step=self._state.scope.step)
         restored = self.saved if self.saved and self.saved.origin.scope == scope else None
         return state.shell.compute(route_of, state.job, scope, restored)
 

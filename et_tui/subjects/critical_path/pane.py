@@ -21,6 +21,7 @@ for keys, title, action in (
     ("c", "Go to the next segment of the critical path", actions.next_segment),
     ("V", "Go to the previous segment of the critical path", actions.previous_segment),
     ("x", "What if the selection took another time?", actions.what_if_selected),
+    ("%", "What if? Type changes, such as aten::mm=0.5@3", actions.ask_what_if),
     ("", "Hide or show the marks of the critical path", actions.toggle_marks),
     ("", "Work out the slack of every event in this scope", actions.want_slack),
     ("", "Save the critical path", actions.save),
@@ -29,8 +30,11 @@ for keys, title, action in (
 ):
     feature.command(keys, title, when=has_times)(actions.once_known(action))
 
-feature.command(
-    "^",
-    "Go to where the critical path reaches another rank",
-    when=lambda s: s.own(Current).covers_job,
-)(actions.once_known(actions.next_rank))
+for keys, title, action in (
+    ("^", "Go to where the critical path reaches another rank", actions.next_rank),
+    ("", "What if this rank kept the others' pace (like-median)?", actions.mend_rank),
+    ("", "What if transfers between ranks were free?", actions.free_transfers),
+):
+    feature.command(keys, title, when=lambda s: s.own(Current).covers_job)(
+        actions.once_known(action)
+    )

@@ -48,7 +48,8 @@ class SavedPathScreen(View):
         if row := self._view.table.row:
             keep = partial(setattr, self._view, "estimate")
             subject = what_if.of_row(row, len(self._path.ranks) > 1)
-            what_if.ask(self._shell, lambda: self._path, subject, keep)
+            answer = partial(what_if.answer, self._shell, lambda: self._path, keep)
+            what_if.ask(self._shell, subject, answer)
 
     def _show(self, listing: PathListing) -> None:
         self._status = listing.status

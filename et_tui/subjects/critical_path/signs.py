@@ -45,8 +45,8 @@ def _draw_lane(found: Found | None, routed: Routed | None, rank: int, edges: Int
         for other, run in groupby(routed.route.ranks_at(middles).tolist()):
             size = len(list(run))
             if other not in (NONE, rank):
-                labels = (f" on rank {other} ", str(other), "")
-                text = next(each for each in labels if len(each) <= size).center(size, "─")
+                labels = (f"├ on rank {other} ", f"├{other}", str(other), "")
+                text = next(each for each in labels if len(each) <= size).ljust(size, "─")
                 drawn[at : at + size] = [(char, theme.CRITICAL) for char in text]
             at += size
     return joined(drawn)

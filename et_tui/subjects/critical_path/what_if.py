@@ -1,12 +1,18 @@
-"""Ask for a factor, and say what it would do to the window."""
+"""Ask for a change, and say what it would do to the window."""
 
 import glob
+import re
 from collections.abc import Callable
-from functools import partial
 from typing import NamedTuple
 
 from et_engine.analysis.critical_path import CriticalPath
-from et_engine.analysis.critical_path.solve import Prediction, Target, parse_factor
+from et_engine.analysis.critical_path.solve import (
+    Prediction,
+    Target,
+    on_rank,
+    parse_change,
+    parse_factor,
+)
 from et_engine.base.errors import TraceError
 from et_engine.base.text import short_name
 from et_tui.subjects.critical_path import text as path_text
@@ -15,6 +21,8 @@ from et_tui.toolkit.widgets.lines import cut
 from et_tui.toolkit.widgets.table import Row
 
 _LONGEST_NAME = 40
+_RANK = re.compile(r"[0-9]{1,18}")
+_FORMS = "GLOB=FACTOR[@RANK]; like-median RANK; transfers FACTOR"
 
 
 class Subject(NamedTuple):
@@ -38,21 +46,79 @@ def of_row(row: Row, by_rank: bool) -> Subject:
     return Subject("this", row["name"], lambda: row["node"] or ())
 
 
-def ask(
-    shell: Shell, path: Callable[[], CriticalPath], subject: Subject, keep: Callable[[str], object]
-) -> None:
-    """Scale the subject with the device work that it launched. `keep` gets the answer in words."""
+class Question(NamedTuple):
+    """Changes in words, and how to work them out."""
 
-    def predict(text: str) -> None:
-        factor = parse_factor(text.strip() or "0.5")
-        shell.say("Recomputing the graph…")
-        task = shell.spawn(lambda: path().what_if({subject.target(): factor}, launched=True))
-        task.then(partial(tell, factor))
+    words: str
+    predict: Callable[[CriticalPath], Prediction]
 
-    def tell(factor: float, prediction: Prediction) -> None:
+
+def scaling(subject: Subject, factor: float) -> Question:
+    """The subject, with the device work that it launched."""
+
+    def predict(path: CriticalPath) -> Prediction:
+        prediction = path.what_if({subject.target(): factor}, launched=True)
         if not any(prediction.matches.values()):
             raise TraceError(f"Nothing to scale: {subject.name} is not an event in this window.")
-        keep(f"{path_text.outcome(prediction)} if {subject} ×{factor:g}")
-        shell.say(f"If {subject} took {factor:g}× as long: {path_text.outcome(prediction)}")
+        return prediction
 
-    shell.ask(f"{subject} × factor (0.5):", predict)
+    return Question(f"{subject} took {factor:g}× as long", predict)
+
+
+def typed(text: str) -> Question:
+    """Changes as the command's flags spell them, with semicolons between."""
+    factors: dict[Target, float] = {}
+    mended, transfers, words = [], 1.0, []
+    for change in filter(None, map(str.strip, text.split(";"))):
+        word, _, value = change.removeprefix("--").partition(" ")
+        if "=" in change:
+            target, factor = parse_change(change.strip("'\""))
+            factors[target] = factor
+            name = target if isinstance(target, str) else f"rank {target[1]}'s {target[0]}"
+            words.append(f"{cut(name, _LONGEST_NAME)} took {factor:g}× as long")
+        elif word == "like-median" and _RANK.fullmatch(value.strip()):
+            mended.append(int(value))
+            words.append(f"rank {mended[-1]} kept the others' pace")
+        elif word == "transfers":
+            transfers = parse_factor(value)
+            words.append(f"transfers took {transfers:g}× as long")
+        else:
+            raise TraceError(f"{change!r} is not a change.", f"Type {_FORMS}.")
+    if not words:
+        raise TraceError("No change was named.", f"Type {_FORMS}.")
+
+    def predict(path: CriticalPath) -> Prediction:
+        prediction = path.what_if(factors, transfers=transfers, like_median=mended)
+        for target, count in prediction.matches.items():
+            if not count:
+                name, rank = on_rank(target) or (target, None)
+                where = "" if rank is None else f" of rank {rank}"
+                raise TraceError(f"No event{where} in this window matches {name!r}.")
+        return prediction
+
+    return Question(" and ".join(words), predict)
+
+
+def answer(
+    shell: Shell, path: Callable[[], CriticalPath], keep: Callable[[str], object], asked: Question
+) -> None:
+    """`keep` gets the answer in words."""
+
+    def tell(prediction: Prediction) -> None:
+        keep(f"{path_text.outcome(prediction)} if {asked.words}")
+        shell.say(f"If {asked.words}: {path_text.outcome(prediction)}")
+
+    shell.say("Recomputing the graph…")
+    shell.spawn(lambda: asked.predict(path())).then(tell)
+
+
+def ask(shell: Shell, subject: Subject | None, then: Callable[[Question], object]) -> None:
+    """For the subject's factor. Any other change may be typed in its place."""
+
+    def entered(text: str) -> None:
+        if subject is None or "=" in text or " " in text.strip():
+            then(typed(text))
+        else:
+            then(scaling(subject, parse_factor(text.strip() or "0.5")))
+
+    shell.ask(f"{subject} × factor (0.5):" if subject else f"what if ({_FORMS}):", entered)

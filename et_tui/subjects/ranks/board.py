@@ -15,11 +15,12 @@ from et_engine.analysis.ranks.lanes import (
 )
 from et_engine.analysis.ranks.survey import survey
 from et_engine.arrays.coverage import Coverage
+from et_engine.base.errors import TraceError
 from et_engine.base.words import spell
 from et_engine.job.job import Job
 from et_tui.subjects.critical_path.current import Routed
 
-MOST_LANES = 8
+MOST_LANES = 16
 
 
 @dataclass(frozen=True, eq=False)
@@ -33,6 +34,15 @@ class Board:
     on_path: list[Coverage]
     """For each lane, and then for the folded ranks."""
     note: str
+
+    @property
+    def rows(self) -> int:
+        return len(self.lanes) + (self.folded is not None)
+
+    def row_of(self, rank: int) -> int:
+        """The last, if the rank has no lane."""
+        ranks = [lane.rank for lane in self.lanes]
+        return ranks.index(rank) if rank in ranks else self.rows - 1
 
 
 def board_of(job: Job, step: int | None, path: Routed | None, pinned: tuple[int, ...]) -> Board:
@@ -55,6 +65,8 @@ def board_of(job: Job, step: int | None, path: Routed | None, pinned: tuple[int,
         waiting = waited.sort("wait_ns", "rank", descending=[True, False])["rank"]
         first = [*pinned[::-1], *(route.by_rank if route else ()), *waiting[:2], present[0]]
         shown = sorted([r for r in dict.fromkeys(first) if r in present][: MOST_LANES - 1])
+    if not shown:
+        raise TraceError(f"No rank has step {step}.")
     lanes = [
         RankLane(rank, activity_of(job.files[rank]), offsets.get(rank, 0), waits.filter(rank=rank))
         for rank in shown

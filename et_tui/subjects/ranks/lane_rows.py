@@ -1,17 +1,23 @@
-"""The two lines of a rank in the timeline of all ranks: what it does, and the path beneath."""
+"""The lines of a rank in the timeline of all ranks: its host, its use of time, and the path."""
 
+from functools import lru_cache
 from itertools import groupby
+from typing import NamedTuple
 
 import numpy as np
 
 from et_engine.analysis.ranks.lanes import FoldedLanes, LaneCells, RankLane, TimeUse
-from et_engine.arrays.types import Ints
-from et_engine.base.text import short_name
+from et_engine.arrays.types import NONE, Ints
+from et_engine.base import units
+from et_engine.browse.window import Window
+from et_tui.explorer.panes.spans import block_of, label_of
 from et_tui.subjects.ranks.board import Board
 from et_tui.toolkit import theme
 from et_tui.toolkit.widgets import bars
-from et_tui.toolkit.widgets.lines import Span, cut, joined
+from et_tui.toolkit.widgets.lines import Line, Span, fit, flowed, joined, rule
+from et_tui.toolkit.widgets.ruler import ruler
 
+LABEL, FIGURE = 11, 8  # Cells left and right of the lanes.
 LOOKS: dict[int, Span] = {
     TimeUse.COMPUTE: (theme.COMPUTE_FILL, theme.COMPUTE),
     TimeUse.WAIT: ("╌", theme.WARNING),
@@ -22,10 +28,102 @@ LOOKS: dict[int, Span] = {
     TimeUse.UNRECORDED: (" ", theme.PLAIN),
 }
 PATH: Span = ("━", theme.CRITICAL)
+_NAMES = {
+    TimeUse.COMPUTE: "compute",
+    TimeUse.COMM: "comm",
+    TimeUse.COPY: "copy",
+    TimeUse.IDLE: "idle",
+    TimeUse.UNKNOWN: "unknown",
+    TimeUse.WAIT: "waits for rank N",
+}
 _LEAST_LABELLED = 7  # cells
 
 
-def activity_cells(lane: RankLane, cells: LaneCells) -> list[Span]:
+class LaneRows(NamedTuple):
+    """A window of a board, for each of its rows."""
+
+    cells: list[LaneCells]
+    activity: list[list[Span]]
+    path: list[list[Span]]
+
+
+@lru_cache(maxsize=4)  # Moving the cursor redraws none of it.
+def rows_of(board: Board, window: Window) -> LaneRows:
+    edges = window.edges
+    cells = [lane.cut(edges) for lane in board.lanes]
+    activity = list(map(_activity_cells, board.lanes, cells))
+    if board.folded:
+        activity.append(_folded_cells(board.folded, edges))
+    return LaneRows(cells, activity, _path_rows(board, edges))
+
+
+@lru_cache(maxsize=64)
+def host_row(lane: RankLane, window: Window) -> list[Span]:
+    """The host's outermost events, drawn as in the timeline of one rank."""
+    activity, drawn, is_second = lane.activity, [], False
+    cells = activity.host.cut(window.edges - lane.offset)
+    for node, run in groupby(np.where(cells.busy >= 0.5, cells.owner, NONE).tolist()):
+        size = len(list(run))
+        if node == NONE:
+            drawn.append((" " * size, theme.PLAIN))
+        else:
+            drawn += block_of(activity.name(node), size, activity.kind(node), is_second)
+            is_second = is_second != (size > 1)
+    return drawn
+
+
+def axis(board: Board, window: Window, stressed: range) -> Line:
+    start = window.start - board.start
+    marks = ruler(start, start + window.length, window.cells, stressed)
+    return [*rule([], LABEL), *marks, ("stalled".rjust(FIGURE), theme.DIM)]
+
+
+def lane_line(board: Board, row: int, drawn: list[Span], is_here: bool) -> Line:
+    """A row between its name and the share of its step that it stands waiting."""
+    if row < len(board.lanes):
+        lane = board.lanes[row]
+        start, end = lane.window(board.step)
+        name, figure = (
+            f"rank {lane.rank}",
+            units.share(lane.waited(start, end) / max(1, end - start)),
+        )
+    else:
+        name, figure = f"{len(board.folded.ranks if board.folded else ()):,} more", ""
+    style = theme.CURSOR if is_here else theme.PLAIN
+    label = fit([(f"{'▸' if is_here else ' '}{name} ", style)], LABEL)
+    return [*label, *joined(drawn), f"{figure} ".rjust(FIGURE)]
+
+
+def legend(rows: LaneRows, width: int) -> list[Line]:
+    """Of the signs that are in sight."""
+    fill, style = LOOKS[TimeUse.WAIT]
+    looks = LOOKS | {TimeUse.WAIT: (f"{fill}←N", style)}
+    used = {use for cells in rows.cells for use in cells.use.tolist()}
+    entries = [(looks[use], name) for use, name in _NAMES.items() if use in used]
+    if any(rows.path):
+        entries.append((PATH, "path"))
+    return flowed(([" ", look, (f" {name} ", theme.DIM)] for look, name in entries), width)
+
+
+def at_a_glance(board: Board, width: int, height: int) -> list[Line]:
+    """The whole step, with no cursor, in as much detail as fits. It takes a line for each row."""
+    window = Window(board.start, board.end - board.start, max(1, width - LABEL - FIGURE))
+    rows = rows_of(board, window)
+    foot = legend(rows, width)
+    each = (height - 1 - len(foot)) // board.rows
+    lines = [axis(board, window, range(0))]
+    for row in range(board.rows):
+        if each >= 3 and row < len(board.lanes):
+            lines.append([" " * LABEL, *host_row(board.lanes[row], window)])
+        lines.append(lane_line(board, row, rows.activity[row], False))
+        if each >= 2 and board.route:
+            lines.append([" " * LABEL, *rows.path[row]])
+    if each < 2:
+        foot = legend(rows._replace(path=[]), width)
+    return [*lines, *foot][:height]
+
+
+def _activity_cells(lane: RankLane, cells: LaneCells) -> list[Span]:
     """One span for each cell. A wait names the rank that it is for, and a wide op itself."""
     drawn: list[Span] = []
     for (use, subject), run in groupby(zip(*(each.tolist() for each in cells), strict=True)):
@@ -37,21 +135,21 @@ def activity_cells(lane: RankLane, cells: LaneCells) -> list[Span]:
             margins = zip(labels, (4, 0, 0), strict=True)
             text = next((t for t, m in margins if len(t) + m <= size), "").center(size, fill)
         elif use == TimeUse.COMPUTE and size >= _LEAST_LABELLED and subject >= 0:
-            text = f"▏{_label(lane.activity.name(subject), size - 1)}".ljust(size)
+            text = f"▎{_label(lane.activity.name(subject), size - 1)}".ljust(size)
             style += theme.REVERSE
         drawn += [(char, style) for char in text]
     return drawn
 
 
-def folded_cells(folded: FoldedLanes, edges: Ints) -> list[Span]:
+def _folded_cells(folded: FoldedLanes, edges: Ints) -> list[Span]:
     return [(bars.level(share), theme.WARNING) for share in folded.waiting(edges).tolist()]
 
 
-def path_rows(board: Board, edges: Ints) -> list[list[Span]]:
+def _path_rows(board: Board, edges: Ints) -> list[list[Span]]:
     """For each row, where the path is on it. An arrow shows which way it leaves for another."""
     count, route = len(edges) - 1, board.route
     if route is None:
-        return [[] for _ in range(len(board.lanes) + (board.folded is not None))]
+        return [[] for _ in range(board.rows)]
     within = np.array([np.diff(each.until(edges)) for each in board.on_path])
     glyphs = np.where(within > 0, PATH[0], " ")
     ops = route.ops_at((edges[:-1] + edges[1:]) // 2)
@@ -59,7 +157,7 @@ def path_rows(board: Board, edges: Ints) -> list[list[Span]]:
         at = 0
         for (is_on, op), run in groupby(zip(is_whole.tolist(), ops, strict=True)):
             size = len(list(run))
-            if is_on and size >= _LEAST_LABELLED + 2:
+            if is_on and size >= _LEAST_LABELLED:
                 glyphs[row, at : at + size] = list(_label(op, size - 2).center(size, PATH[0]))
             at += size
     shown = np.array([lane.rank for lane in board.lanes])
@@ -79,5 +177,4 @@ def path_rows(board: Board, edges: Ints) -> list[list[Span]]:
 
 def _label(name: str, width: int) -> str:
     """One cell for each character."""
-    name = short_name(name).removeprefix("aten::").removeprefix("autograd: ")
-    return cut("".join(c if c.isascii() and c.isprintable() else "?" for c in name), width)
+    return label_of("".join(c if c.isascii() else "?" for c in name), width)

@@ -7,25 +7,28 @@ from typing import Any
 import numpy as np
 
 from et_engine.analysis.ranks.lanes import LaneCells, RankLane, TimeUse, node_at
+from et_engine.arrays.types import NONE, Ints
 from et_engine.base import units
 from et_engine.base.errors import TraceError
 from et_engine.base.text import short_name
 from et_engine.base.words import counted, spell
 from et_engine.browse.window import Window
 from et_engine.job.job import Job
+from et_engine.model.schema import HOST, Kind
+from et_engine.model.scope import Scope
 from et_tui.explorer.pane import AnalysisPane
 from et_tui.explorer.state import State
 from et_tui.subjects.critical_path.current import Current
 from et_tui.subjects.ranks import lane_rows
 from et_tui.subjects.ranks.board import Board, board_of
+from et_tui.subjects.ranks.lane_rows import FIGURE, LABEL
 from et_tui.toolkit import theme
 from et_tui.toolkit.keys import Command, key
 from et_tui.toolkit.tasks import Task
-from et_tui.toolkit.widgets.lines import Line, Span, fit, flowed, joined, rule
+from et_tui.toolkit.widgets.lines import Line
 from et_tui.toolkit.widgets.prompt import Choice
-from et_tui.toolkit.widgets.ruler import ruler
 
-_LABEL, _FIGURE = 11, 7  # Cells left and right of the lanes.
+_MOVED_NS = 10**9  # A step that starts so much later is on another clock.
 _ZOOM = 1.5
 _WORDS = {
     TimeUse.COMM: "communicates",
@@ -45,21 +48,18 @@ class RanksTimeline(AnalysisPane[Board]):
         self._board: Board | None = None
         self._window = Window(0, 1, 1)
         self._row = self._top = self._time = 0
-        self._cut: tuple[object, list[LaneCells], list[list[Span]], list[list[Span]]] | None = None
+        self._each, self._room = 2, 1  # As last drawn: the lines of a row, and the rows that fit.
 
     def start_on(self, rank: int) -> None:
         self._wanted = rank
         if rank not in self._pinned and not self._has_lane(rank):
             self._pinned = (*self._pinned, rank)
         if self._board and self._has_lane(rank):
-            self._row = self._row_of(rank)
+            self._row = self._board.row_of(rank)
+            self._wanted = None if self.task().value is self._board else rank
 
     def task(self) -> Task[Board]:
-        state = self.state
-        path: Task[Any] = state.own(Current).job_task()
-        if not path.done:
-            return path
-        return self.shell.compute(board_of, state.job, state.scope.step, path.value, self._pinned)
+        return board_task(self.state, self.state.scope.step, self._pinned)
 
     def status(self) -> str:
         step = self.state.scope.step
@@ -71,51 +71,57 @@ class RanksTimeline(AnalysisPane[Board]):
             rank = lane.rank
         self._board, self._wanted = result, None
         if before is None or before.step != result.step:
-            self._time = result.start
+            self._time = _first_moment(result, rank)
             self.fit_step()
         elif before is not result:  # Another rank has a lane, or new files have moved the clock.
-            moved = result.start - before.start if abs(result.start - before.start) > 10**9 else 0
+            moved = (
+                result.start - before.start if abs(result.start - before.start) > _MOVED_NS else 0
+            )
             self._set_window(self._window.start + moved, self._window.length)
             self._go(self._time + moved)
-        self._row = min(self._row if rank is None else self._row_of(rank), self._count - 1)
+        self._row = min(self._row if rank is None else result.row_of(rank), result.rows - 1)
 
     def commands(self) -> list[Command]:
         found = super().commands()
         return found if self.result else []
 
     def paint(self, result: Board, width: int, height: int) -> Sequence[Line]:
-        self._window = window = self._window._replace(cells=max(1, width - _LABEL - _FIGURE))
-        cells, activity, paths = self._rows()
-        foot = [*self._facts(result), *flowed(_legend(result, cells), width)]
+        self._window = window = self._window._replace(cells=max(1, width - LABEL - FIGURE))
+        rows, at = lane_rows.rows_of(result, window), self._cell
+        foot = [*self._facts(result), *lane_rows.legend(rows, width)]
         foot += [[" ", (result.note, theme.WARNING)]] if result.note else []
-        room = max(1, (height - 1 - len(foot)) // 2)
-        self._top = max(min(self._top, self._row, self._count - room), self._row + 1 - room, 0)
-        start, at = window.start - result.start, self._cell
-        axis = ruler(start, start + window.length, window.cells, range(at, at + 1))
-        lines: list[Line] = [[*rule([], _LABEL), *axis, ("  waits", theme.DIM)]]
-        for row in range(self._top, min(self._count, self._top + room)):
-            drawn = list(activity[row])
+        free = height - 1 - len(foot)
+        self._each = 3 if free >= 3 * result.rows else 2
+        self._room = room = max(1, free // self._each)
+        self._top = max(min(self._top, self._row, result.rows - room), self._row + 1 - room, 0)
+        lines = [lane_rows.axis(result, window, range(at, at + 1))]
+        for row in range(self._top, min(result.rows, self._top + room)):
+            if self._each == 3:
+                has_host = row < len(result.lanes)
+                host = lane_rows.host_row(result.lanes[row], window) if has_host else []
+                lines.append([" " * LABEL, *host])
+            drawn = list(rows.activity[row])
             if row == self._row:
                 drawn[at] = ("┃", theme.TITLE + theme.REVERSE)
-            lines.append([*self._label(row), *joined(drawn), self._figure(row)])
-            lines.append([" " * _LABEL, *paths[row]])
+            lines.append(lane_rows.lane_line(result, row, drawn, row == self._row))
+            lines.append([" " * LABEL, *rows.path[row]])
         return [*lines, *foot]
 
     def corner(self) -> str:
-        on_screen = f"{self._row + 1}/{self._count}" if self._top and self.result else ""
-        return super().corner() or on_screen
+        scrolls = self.result is not None and self._count > self._room
+        return super().corner() or (f"{self._row + 1}/{self._count}" if scrolls else "")
 
     def click(self, x: int, y: int, double: bool) -> None:
-        row = self._top + (y - 1) // 2
+        row = self._top + (y - 1) // self._each
         if self.result and y > 0 and row < self._count:
             self._row = row
-            self._go_to_cell(x - _LABEL)
+            self._go_to_cell(x - LABEL)
             if double:
                 self.enter()
 
     def wheel(self, x: int, y: int, rows: int) -> None:
         if self.result:
-            self._go_to_cell(x - _LABEL)
+            self._go_to_cell(x - LABEL)
             self._zoom(1 / _ZOOM if rows < 0 else _ZOOM)
 
     @key("enter", "Go into this rank at this moment", hint="open")
@@ -202,7 +208,7 @@ class RanksTimeline(AnalysisPane[Board]):
 
     @property
     def _count(self) -> int:
-        return len(self._shown_board.lanes) + (self._shown_board.folded is not None)
+        return self._shown_board.rows
 
     @property
     def _lane(self) -> RankLane | None:
@@ -218,34 +224,23 @@ class RanksTimeline(AnalysisPane[Board]):
     def _has_lane(self, rank: int) -> bool:
         return self._board is not None and any(lane.rank == rank for lane in self._board.lanes)
 
-    def _row_of(self, rank: int) -> int:
-        ranks = [lane.rank for lane in self._shown_board.lanes]
-        return ranks.index(rank) if rank in ranks else self._count - 1
-
-    def _rows(self) -> tuple[list[LaneCells], list[list[Span]], list[list[Span]]]:
-        """The window's cells, activity and path. Moving the cursor redraws none of them."""
-        board = self._shown_board
-        if self._cut is None or self._cut[0] != (board, self._window):
-            edges = self._window.edges
-            cells = [lane.cut(edges) for lane in board.lanes]
-            activity = list(map(lane_rows.activity_cells, board.lanes, cells))
-            if board.folded:
-                activity.append(lane_rows.folded_cells(board.folded, edges))
-            self._cut = (board, self._window), cells, activity, lane_rows.path_rows(board, edges)
-        return self._cut[1:]
+    @property
+    def _cells(self) -> LaneCells:
+        """Of the cursor's lane."""
+        return lane_rows.rows_of(self._shown_board, self._window).cells[self._row]
 
     def _under_cursor(self) -> tuple[TimeUse, int]:
         if self._lane is None:
             return TimeUse.UNKNOWN, -1
-        cells = self._rows()[0][self._row]
+        cells = self._cells
         return TimeUse(cells.use.item(self._cell)), cells.subject.item(self._cell)
 
-    def _bounds(self) -> Any:
+    def _bounds(self) -> Ints:
         """The cells at which the cursor's row changes, with both ends."""
         count = self._window.cells
         if self._lane is None:
             return np.arange(count + 1)
-        use, subject = self._rows()[0][self._row]
+        use, subject = self._cells
         changes = (np.diff(use) != 0) | (np.diff(subject) != 0)
         return np.concatenate(([0], np.flatnonzero(changes) + 1, [count]))
 
@@ -295,25 +290,6 @@ class RanksTimeline(AnalysisPane[Board]):
         start = max(board.start, min(start, board.end - length))
         self._window = Window(start, length, self._window.cells)
 
-    def _label(self, row: int) -> list[Span]:
-        board = self._shown_board
-        if row < len(board.lanes):
-            text = f"rank {board.lanes[row].rank}"
-        else:
-            text = f"{len(board.folded.ranks if board.folded else ()):,} more"
-        is_here = row == self._row
-        style = theme.CURSOR if is_here else theme.PLAIN
-        return fit([("▸" if is_here else " ", style), (f"{text} ", style)], _LABEL)
-
-    def _figure(self, row: int) -> Span:
-        """The share of its step that a rank waits: in a pipeline, its bubble."""
-        board = self._shown_board
-        if row == len(board.lanes):
-            return "", theme.PLAIN
-        start, end = board.lanes[row].window(board.step)
-        share = board.lanes[row].waited(start, end) / max(1, end - start)
-        return f"{units.share(share):>{_FIGURE}}", theme.PLAIN
-
     def _facts(self, board: Board) -> list[Line]:
         """What lies under the cursor, and where the path is at that moment."""
         lane, (use, subject) = self._lane, self._under_cursor()
@@ -323,13 +299,19 @@ class RanksTimeline(AnalysisPane[Board]):
             what = "the higher the bar, the more of them wait. Enter gives one a lane"
             who = who if len(who) < 20 else counted(len(board.folded.ranks), "rank")
         else:
-            who, what = f"rank {lane.rank}", _WORDS.get(use, "runs no op or kernel")
+            who, what = f"rank {lane.rank}", _WORDS.get(use, "is idle")
             if use == TimeUse.WAIT:
                 wait = lane.waits[subject]
                 length = units.duration(wait["wait_ns"])
                 what = f"waits {length} in {wait['kind']} for rank {wait['last_rank']}"
             elif use == TimeUse.COMPUTE:
-                what = f"runs {short_name(lane.activity.name(subject))}"
+                what = "computes"
+                if subject != NONE:
+                    what = f"runs {short_name(lane.activity.name(subject))}"
+            elif use == TimeUse.IDLE:
+                own = self._time - lane.offset
+                if host := self.shell.compute(_host_name, self.state.job, lane.rank, own).value:
+                    what += f": its host is in {short_name(host)}"
         at = units.duration(self._time - board.start)
         here: Line = [" ", (f"At {at}, {who}", theme.TITLE), f"{' ' if lane else ': '}{what}"]
         if board.route is None:
@@ -343,17 +325,27 @@ class RanksTimeline(AnalysisPane[Board]):
 _WAY = {1: "after", -1: "before"}
 
 
-def _legend(board: Board, cells: list[LaneCells]) -> list[Line]:
-    names = {TimeUse.COMPUTE: "compute", TimeUse.COMM: "transfer", TimeUse.IDLE: "idle"}
-    for use, name in ((TimeUse.COPY, "copy"), (TimeUse.UNKNOWN, "unknown")):
-        if any(use in each.use for each in cells):
-            names[use] = name
-    fill, style = lane_rows.LOOKS[TimeUse.WAIT]
-    entries = [(lane_rows.LOOKS[use], name) for use, name in names.items()]
-    entries.append(((f"{fill}←N{fill}", style), "waits for rank N"))
-    if board.route:
-        entries.append((lane_rows.PATH, "critical path"))
-    return [[" ", look, (f" {name} ", theme.DIM)] for look, name in entries]
+def board_task(state: State, step: int | None, pinned: tuple[int, ...] = ()) -> Task[Board]:
+    """It follows the job's path, and does without if there is none."""
+    path: Task[Any] = state.own(Current).job_task(Scope(step=step))
+    return state.shell.compute(board_of, state.job, step, path.value, pinned) if path.done else path
+
+
+def _first_moment(board: Board, rank: int | None) -> int:
+    """The middle of the path's longest stay on this rank, or else of the step."""
+    if board.route and rank in board.route.by_rank:
+        route = board.route
+        leg = np.where(route.leg_ranks == rank, route.leg_ends - route.leg_starts, -1).argmax()
+        return int(route.leg_starts[leg] + (route.leg_ends[leg] - route.leg_starts[leg]) // 2)
+    return (board.start + board.end) // 2
+
+
+def _host_name(job: Job, rank: int, time: int) -> str | None:
+    """None outside all events, and in a step but in nothing else."""
+    trace = job.trace(rank)
+    node = node_at(trace, time)
+    is_open = 0 <= time - trace.col.start[node] < trace.col.dur[node]
+    return trace.name(node) if is_open and trace.kind_of(node) in HOST - {Kind.STEP} else None
 
 
 def _node(job: Job, rank: int, time: int) -> int:

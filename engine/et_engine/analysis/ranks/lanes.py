@@ -12,6 +12,7 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
+from et_engine.analysis.blocking.names import is_span_name
 from et_engine.analysis.gpu.device import gpu_work
 from et_engine.analysis.gpu.missing import missing_records
 from et_engine.analysis.ranks.step_parts import layers_of
@@ -50,7 +51,7 @@ class Activity:
         self.layers = layers_of(trace)
         self.missing = missing_records(trace)
         self.recorded = WHOLE.window(trace)
-        self.steps = {
+        self.steps: dict[int | None, tuple[int, int]] = {
             step.step: (step.period_start_ns, step.period_start_ns + step.period_ns)
             for step in trace.table.steps
             if step.period_start_ns is not None and step.period_ns is not None
@@ -62,16 +63,31 @@ class Activity:
             work = np.flatnonzero(col.kind == Kind.OP)
             work = work[col.kind[col.parent[work]] != Kind.OP]
         self.spans = TimelineSpans(trace, work[np.argsort(col.start[work], kind="stable")])
-        self._work = np.sort(work)
-        self._codes, self._names = col.name[self._work], trace.names
+        outer = _outermost(trace)
+        self.host = TimelineSpans(trace, outer[np.argsort(col.start[outer], kind="stable")])
+        """The host's outermost annotations and ops, such as a microbatch's forward pass."""
+        self._known = known = np.union1d(work, outer)
+        self._codes, self._kinds, self._names = col.name[known], col.kind[known], trace.names
 
     def name(self, node: int) -> str:
-        """Of one of `spans`."""
-        name: str = self._names[self._codes[self._work.searchsorted(node)]]
+        """Of one of `spans` or `host`."""
+        name: str = self._names[self._codes[self._known.searchsorted(node)]]
         return name
 
+    def kind(self, node: int) -> Kind:
+        return Kind(self._kinds.item(self._known.searchsorted(node)))
 
-@lru_cache(maxsize=16)
+
+def _outermost(trace: RankTrace) -> Ints:
+    """Ops and annotations inside no other. A collective's span is left to the rank's own row."""
+    col = trace.col
+    wanted = among(col.kind, {Kind.OP, Kind.ANNOTATION}) & ~is_span_name(trace)[col.name]
+    ids = np.flatnonzero(wanted)
+    reach = np.maximum.accumulate(ids + col.size[ids])
+    return ids[ids >= np.append(0, reach)[:-1]]
+
+
+@lru_cache(maxsize=32)
 def activity_of(files: RankFiles) -> Activity:
     trace = files.open()
     try:
@@ -93,7 +109,7 @@ class RankLane:
         self._layers = compute, compute | waiting, both | waiting, busy | waiting
 
     def window(self, step: int | None) -> tuple[int, int]:
-        start, end = self.activity.recorded if step is None else self.activity.steps[step]
+        start, end = self.activity.steps.get(step, self.activity.recorded)
         return start + self.offset, end + self.offset
 
     def waited(self, start: int, end: int) -> int:

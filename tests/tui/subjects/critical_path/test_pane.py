@@ -85,12 +85,14 @@ def test_keys_walk_the_segments_both_ways_and_the_pane_follows(app):
 
 
 def test_the_key_stays_in_the_scope_and_says_when_a_segment_is_not():
-    first = step(1, 0, 20), launch(0, 5, 1), kernel("backlog", 8, 50, 1)
-    second = step(2, 20, 40), launch(23, 28, 2), kernel("own", 50, 90, 2)
-    app = App.open(saved(kineto_text(*first, *second)), size=WIDE, step=2)
+    """The focused op's kernel queues behind one that was launched before the op."""
+    first = step(1, 0, 40), launch(0, 5, 1), kernel("backlog", 8, 50, 1)
+    second = op("aten::relu", 20, 30), launch(23, 28, 2), kernel("own", 50, 90, 2)
+    app = go_to(App.open(saved(kineto_text(*first, *second)), size=WIDE), "aten::relu").press("f")
+    scope = app.state.scope
     assert "backlog (from outside this scope" in app.press("c").lines[-1]
     assert app.press("c").lines[-1].endswith("gpu_compute, own")
-    assert app.state.scope.step == 2
+    assert app.state.scope == scope and scope.node is not None
 
 
 def test_the_details_give_slack_time_on_the_path_and_the_awaited_work(app):

@@ -91,7 +91,7 @@ def test_what_waits_for_nobody_says_so(app):
 
 
 def test_from_a_wait_on_the_critical_path_one_key_goes_to_the_rank_that_caused_it(samples):
-    app = App.open(samples / "ddp", step=2).press("C", "down", "up")
+    app = App.open(samples / "ddp", step=2).press("C", ".", "down", "up")
     assert (app.state.rank, app.selected) == (0, "gloo:all_reduce")
     app.press("@")
     assert (app.state.rank, app.state.scope.step) == (1, 2)
