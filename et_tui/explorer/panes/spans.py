@@ -14,6 +14,7 @@ from functools import lru_cache
 from itertools import groupby
 
 import numpy as np
+from rich.cells import set_cell_size
 from rich.style import Style
 
 from et_engine.arrays.types import NONE, Ints
@@ -43,6 +44,7 @@ _TEXTURES = {
     Kind.MEMSET: theme.MEMORY_FILL,
 } | dict.fromkeys(HOST, theme.HOST_FILL)
 _COMMON_START = re.compile(r"aten::|nn\.Module: |autograd: (torch::autograd::)?")
+_NUMBER = re.compile(r"[ _](\d{1,3})$")  # Of a microbatch or a layer.
 _QUALIFIER = re.compile(r".*?\(\d+\): |<built-in (\w+\.)?|(\w+::)+|(cuda|cu|hip)(?=[A-Z])")
 
 
@@ -71,7 +73,7 @@ def draw_row(state: State, row: Cells, edges: Ints, lit: Sequence[int] = ()) -> 
         if mark.on_spans:
             glyphs[mark.where] = mark.glyph
     owners, shares, signs = (tuple(values.tolist()) for values in (owner, busy, glyphs))
-    return _drawn(state.trace, owners, shares, signs, tuple(lit))
+    return _drawn(state.trace, owners, shares, signs, tuple(lit), tuple(edges.tolist()))
 
 
 def label_of(name: str, width: int) -> str:
@@ -81,9 +83,16 @@ def label_of(name: str, width: int) -> str:
         label = label[common.end() :]
     if cells(label) > width and (qualifier := _QUALIFIER.match(label)):
         label = label[qualifier.end() :].removesuffix(">")
+    if cells(label) > width > 1 and (number := _NUMBER.search(label)) and len(number[1]) < width:
+        return _first_of(label, width - len(number[1])) + number[1]
     if width >= 6:
         return cut(label, width)
-    return cut(label.lstrip("_"), width + 1).removesuffix("…")[:width] if width > 1 else ""
+    return _first_of(label.lstrip("_"), width) if width > 1 else ""
+
+
+def _first_of(text: str, width: int) -> str:
+    """With no ellipsis, which would cost too much of so few cells."""
+    return set_cell_size(text, width).rstrip()
 
 
 def block_of(
@@ -135,6 +144,7 @@ def _drawn(
     busy: tuple[float, ...],
     glyphs: tuple[str, ...],
     lit: tuple[int, ...],
+    edges: tuple[int, ...],
 ) -> list[Span]:
     pieces: list[Span] = []
     at, is_second, unnamed = 0, False, NONE
@@ -148,7 +158,10 @@ def _drawn(
                 pieces.append(_selected(trace.name(node), size, glyphs[at]))
             elif solid:
                 name = trace.name(node) if size > 2 else ""
-                pieces += block_of(name, size, kind, is_second, glyphs[at])
+                block = block_of(name, size, kind, is_second, glyphs[at])
+                if kind in _PHASES:
+                    block = _open_ended(block, trace, node, edges[at : at + size + 1])
+                pieces += block
                 is_second = is_second != (size > 1)
             else:
                 text, style = "".join(map(bars.level, busy[at : at + size])), _style_of(kind)
@@ -157,6 +170,16 @@ def _drawn(
             unnamed = node if first < 0 or owner[first] != node else NONE
         at += size
     return joined(piece for piece in pieces if piece[0])
+
+
+def _open_ended(block: list[Span], trace: RankTrace, node: int, edges: Sequence[int]) -> list[Span]:
+    """A phase has no bracket at a side where it goes on, out of sight or under its children."""
+    start, cell = trace.col.start.item(node), edges[1] - edges[0]
+    if start < edges[0] - cell:
+        block[0] = "─", block[0][1]
+    if start + trace.col.dur.item(node) > edges[-1] + cell:
+        block[-1] = block[-1][0].replace("┤", "─"), block[-1][1]
+    return block
 
 
 def _gap(trace: RankTrace, before: int, size: int, is_lit: bool) -> Span:

@@ -133,7 +133,7 @@ def free_transfers(state: State) -> None:
     _answer(state, what_if.typed("transfers 0"))
 
 
-def _answer(state: State, question: what_if.Question) -> None:
+def _answer(state: State, question: what_if.WhatIf) -> None:
     current = state.own(Current)
     keep = partial(current.estimates.__setitem__, current.scope)
     what_if.answer(state.shell, current.later(), keep, question)

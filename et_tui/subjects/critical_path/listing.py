@@ -11,7 +11,7 @@ from et_tui.subjects.critical_path import text as path_text
 from et_tui.toolkit import theme
 from et_tui.toolkit.columns import Column
 from et_tui.toolkit.widgets import bars
-from et_tui.toolkit.widgets.lines import Line, Span, cut, width_of, wrap
+from et_tui.toolkit.widgets.lines import Line, Span, cut, paragraph, width_of, wrap
 from et_tui.toolkit.widgets.table import GridRow, Row, Table
 from et_tui.toolkit.widgets.view import View
 
@@ -73,7 +73,7 @@ class ListingView(View):
                 above.append(_bar(self._kinds, width))
             above.append(_legend(self._kinds, width))
         if self.estimate:
-            above.append([" ", (self.estimate, theme.ACCENT)])
+            above += paragraph(self.estimate, width, theme.ACCENT)[:2]
         notes = [line for note in self._notes for line in wrap(note, width - 2)]
         if len(notes) > (most := max(1 if self._kinds else 2, height - _ROOMY)):
             last = cut(notes[most - 1] + "…", width - 2 - len(self._more))

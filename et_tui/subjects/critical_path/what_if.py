@@ -46,14 +46,14 @@ def of_row(row: Row, by_rank: bool) -> Subject:
     return Subject("this", row["name"], lambda: row["node"] or ())
 
 
-class Question(NamedTuple):
+class WhatIf(NamedTuple):
     """Changes in words, and how to work them out."""
 
     words: str
     predict: Callable[[CriticalPath], Prediction]
 
 
-def scaling(subject: Subject, factor: float) -> Question:
+def scaling(subject: Subject, factor: float) -> WhatIf:
     """The subject, with the device work that it launched."""
 
     def predict(path: CriticalPath) -> Prediction:
@@ -62,10 +62,10 @@ def scaling(subject: Subject, factor: float) -> Question:
             raise TraceError(f"Nothing to scale: {subject.name} is not an event in this window.")
         return prediction
 
-    return Question(f"{subject} took {factor:g}× as long", predict)
+    return WhatIf(f"{subject} took {factor:g}× as long", predict)
 
 
-def typed(text: str) -> Question:
+def typed(text: str) -> WhatIf:
     """Changes as the command's flags spell them, with semicolons between."""
     factors: dict[Target, float] = {}
     mended, transfers, words = [], 1.0, []
@@ -96,11 +96,11 @@ def typed(text: str) -> Question:
                 raise TraceError(f"No event{where} in this window matches {name!r}.")
         return prediction
 
-    return Question(" and ".join(words), predict)
+    return WhatIf(" and ".join(words), predict)
 
 
 def answer(
-    shell: Shell, path: Callable[[], CriticalPath], keep: Callable[[str], object], asked: Question
+    shell: Shell, path: Callable[[], CriticalPath], keep: Callable[[str], object], asked: WhatIf
 ) -> None:
     """`keep` gets the answer in words."""
 
@@ -112,7 +112,7 @@ def answer(
     shell.spawn(lambda: asked.predict(path())).then(tell)
 
 
-def ask(shell: Shell, subject: Subject | None, then: Callable[[Question], object]) -> None:
+def ask(shell: Shell, subject: Subject | None, then: Callable[[WhatIf], object]) -> None:
     """For the subject's factor. Any other change may be typed in its place."""
 
     def entered(text: str) -> None:

@@ -158,7 +158,7 @@ def _path_rows(board: Board, edges: Ints) -> list[list[Span]]:
         for (is_on, op), run in groupby(zip(is_whole.tolist(), ops, strict=True)):
             size = len(list(run))
             if is_on and size >= _LEAST_LABELLED:
-                glyphs[row, at : at + size] = list(_label(op, size - 2).center(size, PATH[0]))
+                glyphs[row, at : at + size] = list(_label(op, size - 1).center(size, PATH[0]))
             at += size
     shown = np.array([lane.rank for lane in board.lanes])
     low, high = route.leg_starts.searchsorted(edges[[0, -1]])

@@ -114,7 +114,7 @@ def test_x_predicts_for_the_selection_a_row_or_a_hotspot(app):
     assert "about 370 µs" in go_to(app, "aten::mm").press("x").type("3").lines[-1]
     assert "not a factor" in app.press("x").type("half").text
     app.press("C", "down", "x").type("3")
-    assert "about 370 µs (170 µs more, 85%) if every aten::mm ×3" in app.press("down").text
+    assert "about 370 µs (170 µs more, 85%) if every aten::mm took 3×" in app.press("down").text
     assert "If every aten::" in app.press("H", "x").type("1").lines[-1]
 
 
