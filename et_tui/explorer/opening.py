@@ -16,7 +16,7 @@ from et_engine.model.scope import Scope
 from et_engine.model.trace import RankTrace
 from et_tui.explorer.extend import features
 from et_tui.explorer.screen import Explorer
-from et_tui.explorer.state import State
+from et_tui.explorer.state import State, ready
 from et_tui.toolkit.shell import Shell
 
 
@@ -24,6 +24,7 @@ def load(job: Job, scope: Scope) -> Callable[[Shell], Explorer]:
     """Do the slow part of opening, off the screen's thread. The result makes the screen."""
     trace, own = one_rank(job, in_failed_rank(job, scope))
     features()
+    ready(trace)
     return lambda shell: explore(shell, job, trace, own)
 
 

@@ -17,6 +17,7 @@ from et_engine.browse.replayed import ReplayedTimes
 from et_engine.browse.tree import Frames, Outline
 from et_engine.job.across import split
 from et_engine.job.job import Job
+from et_engine.model.own_code import code_names
 from et_engine.model.phases import time_by_phase
 from et_engine.model.schema import ROOTS
 from et_engine.model.scope import Scope
@@ -104,6 +105,11 @@ class State:
     def has_frames(self) -> bool:
         return "python_function" in self.trace.categories
 
+    @property
+    def has_libraries(self) -> bool:
+        """Whether "own code" leaves out the frames of some installed package."""
+        return self.has_frames and code_names(self.trace).folds_libraries
+
     def own_id(self, node: int) -> int | None:
         """This rank's id for one of the job's; None if that lies in another rank."""
         own = node - self.trace.place.first_id
@@ -180,7 +186,8 @@ class State:
         if not self.holds(node) and (above := self.trace.ancestors(node)):  # In a graph capture.
             self.scope = Scope(rank=self.rank, node=[*above, int(node)][1])
         if self.outline.hides(node):
-            self.show_frames(Frames.ALL)
+            is_library = code_names(self.trace).with_libraries[self.trace.col.name[node]]
+            self.show_frames(Frames.LIBRARIES if is_library and self.has_libraries else Frames.ALL)
 
     def holds(self, node: int) -> bool:
         """Whether `node` is in the scope."""
@@ -308,13 +315,20 @@ class State:
         if rank == self.rank:
             use(self.trace)
         else:
-            self.shell.spawn(lambda: job.trace(rank)).then(arrive, fail)
+            self.shell.spawn(lambda: ready(job.trace(rank))).then(arrive, fail)
 
     def _adopt(self, trace: RankTrace, scope: Scope) -> None:
         self.scope, self.selection, self.fold = scope, None, None
         if trace is not self.trace:
             self.trace = trace
             self.show_frames(self.outline.frames)
+
+
+def ready(trace: RankTrace) -> RankTrace:
+    """Do, off the screen's thread, the passes over a rank that its first frame needs."""
+    if "python_function" in trace.categories:
+        code_names(trace)
+    return trace
 
 
 def has_times(state: State) -> bool:

@@ -8,7 +8,11 @@ import polars as pl
 from et_engine.arrays.types import Ints
 from et_engine.arrays.vectors import add_up
 
-OUTSIDE = {"module": "(outside any module)", "source": "(outside your code)"}
+OUTSIDE = {
+    "module": "(outside any module)",
+    "source": "(outside your code)",
+    "library": "(outside your code and its libraries)",
+}
 NO_LAUNCH = "(launch not recorded)"
 LEFTOVERS = (*OUTSIDE.values(), NO_LAUNCH)
 """The rows for what belongs to no frame. A ranking puts them last."""

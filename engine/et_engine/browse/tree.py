@@ -9,8 +9,8 @@ import numpy as np
 
 from et_engine.arrays.types import Ints, Mask
 from et_engine.arrays.vectors import are_outermost
-from et_engine.model.frames import is_user_code
 from et_engine.model.nodes import outermost
+from et_engine.model.own_code import code_names
 from et_engine.model.schema import DEVICE, DEVICE_WORK, FRAMES, ROOTS, Kind, among
 from et_engine.model.scope import Scope
 from et_engine.model.trace import RankTrace
@@ -27,6 +27,7 @@ class Frames(Enum):
     MODULES = "modules"
     NONE = "ops only"
     ALL = "all frames"
+    LIBRARIES = "own code and libraries"
 
 
 class Order(Enum):
@@ -56,9 +57,11 @@ def title(trace: RankTrace, node: int) -> str:
     return name
 
 
-def _own_names(trace: RankTrace) -> Mask:
-    """For each of `trace.names`, whether it is a frame of the user's own code."""
-    return trace.cached("own names", lambda: np.fromiter(map(is_user_code, trace.names), np.bool_))
+def _spared_names(trace: RankTrace, frames: Frames) -> Mask | None:
+    """For each of `trace.names`, whether it is shown although Python frames are hidden."""
+    if frames is Frames.OWN:
+        return code_names(trace).own
+    return code_names(trace).with_libraries if frames is Frames.LIBRARIES else None
 
 
 class Outline:
@@ -73,10 +76,11 @@ class Outline:
         self._hidden_kinds = {
             Frames.ALL: frozenset[Kind](),
             Frames.OWN: frozenset({Kind.PYTHON}),
+            Frames.LIBRARIES: frozenset({Kind.PYTHON}),
             Frames.MODULES: frozenset({Kind.PYTHON}),
             Frames.NONE: FRAMES,
         }[frames]
-        self._spared = _own_names(trace) if frames is Frames.OWN else None
+        self._spared = _spared_names(trace, frames)
         self._walk = lru_cache(maxsize=4096)(self._walk_uncached)
         self.roots = lru_cache(maxsize=8)(self._roots)
 

@@ -2,10 +2,13 @@
 
 import re
 import sys
+from collections.abc import Sequence
+from enum import IntEnum
 from functools import lru_cache
 from typing import NamedTuple
 
 from et_engine.base.text import is_generated
+from et_engine.model.packages import is_installed
 
 MODULE_PREFIX = "nn.Module: "
 
@@ -20,11 +23,21 @@ _FRAMEWORK_FOLDER = re.compile(
     r"|/triton/(?:runtime|compiler|backends|language|knobs)[/.]"
     r"|(?:^|/)(?:torchinductor_[^/]*|torch_compile_cache|et_engine/recording)/"
 )
+# Model code that transformers fetches from the Hub, and a package's command, such as `bin/vllm`.
+_LIBRARY_PLACE = re.compile(r"(?:^|/)transformers_modules/|(?:^|/bin/)[\w-]+$")
 _PLUMBING = {"torch", "functorch", "triton", "numpy", "tqdm", "typing_extensions", "wrapt"}
 _PLUMBING |= {"sympy", "mpmath", "filelock"}  # The compiler's.
 _LIKELY_SCRIPTS = {"profile", "trace", "code"}  # More often a user's file than Python's own.
 _NOT_THE_USERS = (sys.stdlib_module_names - _LIKELY_SCRIPTS) | _PLUMBING
 _TYPED_IN = ("<stdin>", "<ipython-input-", "<python-input-")
+
+
+class Author(IntEnum):
+    """Whose code a frame is. The greater is nearer to the user."""
+
+    PLUMBING = 0  # Python's own, PyTorch and what that calls, and generated code
+    LIBRARY = 1  # any other installed package
+    USER = 2
 
 
 class Location(NamedTuple):
@@ -62,18 +75,32 @@ def written_name(function: str) -> str:
     return f"rest of {resumed[1]}" if resumed else function
 
 
-def is_user_code(name: str) -> bool:
-    """Whether a frame is Python source other than the standard library, PyTorch and its plumbing.
-
-    A model library such as transformers counts as the user's: the model's lines are there.
-    """
+@lru_cache(maxsize=4096)
+def author(name: str) -> Author:
+    """Whose code a frame is. Any name that is not of Python source is plumbing."""
     if (where := location(name)) is None or is_generated(name):
-        return False
-    path = where.file.replace("\\", "/")
+        return Author.PLUMBING
+    return _author_of_file(where.file)
+
+
+def own_frame(outward: Sequence[str]) -> str | None:
+    """Of a stack, innermost frame first: the first that is the user's, or else a library's."""
+    frame = max(outward, key=author, default=None)
+    return frame if frame and author(frame) is not Author.PLUMBING else None
+
+
+@lru_cache(maxsize=4096)
+def _author_of_file(file: str) -> Author:
+    path = file.replace("\\", "/")
     if path.startswith("<"):
-        return path.startswith(_TYPED_IN)
-    package = _INSTALLED.sub("", path).partition("/")[0].removesuffix(".py")
-    return package not in _NOT_THE_USERS and not _FRAMEWORK_FOLDER.search(path)
+        return Author.USER if path.startswith(_TYPED_IN) else Author.PLUMBING
+    inner = _INSTALLED.sub("", path)
+    if inner.partition("/")[0].removesuffix(".py") in _NOT_THE_USERS:
+        return Author.PLUMBING
+    if _FRAMEWORK_FOLDER.search(path):
+        return Author.PLUMBING
+    is_library = inner != path or _LIBRARY_PLACE.search(path) or is_installed(path)
+    return Author.LIBRARY if is_library else Author.USER
 
 
 @lru_cache(maxsize=4096)

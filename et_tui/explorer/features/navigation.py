@@ -105,10 +105,15 @@ def go_to_node(state: State) -> None:
     state.shell.ask("node id:", go)
 
 
-@feature.command("v", "Frames: own code, modules, none, all")
+@feature.command("v", "Frames: own code, modules, none, all, libraries")
 def switch_frames(state: State) -> None:
     if not state.has_frames:
         raise NotRecorded("This trace has no Python frames.", "Record it with with_stack=True.")
-    modes = list(Frames)
-    state.show_frames(modes[(modes.index(state.outline.frames) + 1) % len(modes)])
+    now = state.outline.frames
+    modes = [
+        mode
+        for mode in Frames
+        if mode is not Frames.LIBRARIES or mode is now or state.has_libraries
+    ]
+    state.show_frames(modes[(modes.index(now) + 1) % len(modes)])
     state.shell.say(f"Showing {state.outline.frames.value}.")

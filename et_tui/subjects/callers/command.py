@@ -10,7 +10,13 @@ from et_tui.toolkit import columns
 if TYPE_CHECKING:
     import polars as pl
 
-_FRAMES = {"own": "OWN", "modules": "MODULES", "none": "NONE", "all": "ALL"}
+_FRAMES = {
+    "own": "OWN",
+    "modules": "MODULES",
+    "none": "NONE",
+    "all": "ALL",
+    "libraries": "LIBRARIES",
+}
 
 
 @click.command("callers")

@@ -88,9 +88,10 @@ class CallersPane(AnalysisPane[Flame]):
             name = state.hotspot.name
             if state.hotspot.by == "module":
                 name = MODULE_PREFIX + name
-            if state.hotspot.by in ("module", "source") and name in state.trace.names:
+            if state.hotspot.by in ("module", "source", "library") and name in state.trace.names:
                 self._subject = name
-                self._needs_all_frames = state.outline.frames not in (Frames.OWN, Frames.ALL)
+                showing = Frames.LIBRARIES if state.hotspot.by == "library" else Frames.OWN
+                self._needs_all_frames = state.outline.frames not in (showing, Frames.ALL)
 
     def _list(self, graph: Flame, name: str) -> None:
         # Callees come first and closed: beneath a deep stack of callers they would never be seen.

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 from et_engine.analysis.hang.result import Hang, RankState, RankVerdict
 from et_engine.base.words import counted, some, spell
 from et_engine.model.flight import UNKNOWN_PEER, FlightCall
-from et_engine.model.frames import is_user_code, location
+from et_engine.model.frames import location, own_frame
 from et_tui.toolkit import columns
 
 COLUMNS = (
@@ -174,7 +174,7 @@ def _in_state(hang: Hang, state: RankState) -> list[int]:
 
 
 def _where(verdict: RankVerdict) -> str:
-    own = next(filter(is_user_code, verdict.stack), None)
+    own = own_frame(verdict.stack)
     return f" Python was at {_frame(own)}." if own else ""
 
 

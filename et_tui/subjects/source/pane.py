@@ -37,6 +37,9 @@ def origin_fields(state: State, node: int) -> Iterator[Field]:
         if where := location(found.frame):
             task = state.shell.compute(files.listing, where, found.call, _folders(state))
             yield from _code_fields(task.value, task.error)
+    if found.library:
+        yield Field("library", short_name(found.library), 17, full=False)
+        yield Field("library", found.library, 17, brief=False)
     if found.module and found.module_path:
         if trace.kind_of(node) != Kind.MODULE:
             yield Field("module", found.module, 18, full=False)
@@ -48,6 +51,12 @@ def origin_fields(state: State, node: int) -> Iterator[Field]:
 @feature.command("e", "Open the source in $EDITOR", when=lambda state: state.selection is not None)
 def edit(state: State) -> None:
     find = partial(_listing_to_edit, state.trace, state.selected(), _folders(state))
+    state.shell.spawn(find).then(partial(_open, state))
+
+
+@feature.command("", "Open the library's source in $EDITOR", when=lambda state: state.has_libraries)
+def edit_library(state: State) -> None:
+    find = partial(_library_listing, state.trace, state.selected(), _folders(state))
     state.shell.spawn(find).then(partial(_open, state))
 
 
@@ -90,6 +99,7 @@ def _prepare(trace: RankTrace) -> None:
     host_side(trace, np.array([0]))
     owners(trace, "module")
     owners(trace, "source")
+    owners(trace, "library")
 
 
 @lru_cache(maxsize=16)
@@ -132,6 +142,12 @@ def _listing_to_edit(trace: RankTrace, node: int, folders: tuple[Path, ...]) -> 
         return _kernel_listing(trace, node, folders)
     require_frames(trace, "source")
     raise TraceError("No line of your code was recorded for this.")
+
+
+def _library_listing(trace: RankTrace, node: int, folders: tuple[Path, ...]) -> SourceListing:
+    if (where := location(origin_of(trace, node).library or "")) is None:
+        raise TraceError("No library's function lies between your code and this.")
+    return files.listing(where, None, folders)
 
 
 def _kernel_listing(trace: RankTrace, node: int, folders: tuple[Path, ...]) -> SourceListing:

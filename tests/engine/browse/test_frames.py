@@ -74,6 +74,7 @@ def test_every_row_is_its_self_time_plus_its_children(monkeypatch, forest, frame
     trace = trace_of(*events)
     outline, dur = Outline(trace, frames), trace.col.dur
     gone = {"own code": [TORCH], "modules": [TORCH, OWN], "ops only": [TORCH, OWN, MODULE]}
+    gone["own code and libraries"] = [TORCH]
     wanted = sorted(e["name"] for e in events if e["name"] not in gone.get(frames.value, []))
     seen, levels = [], [outline.children(trace.tracks["id"][0])]
     while levels:

@@ -59,8 +59,8 @@ def _spans(trace: RankTrace) -> tuple[NestedSpans, NestedSpans, Ints]:
 
 
 def _calling_function(trace: RankTrace, ids: Ints) -> Ints:
-    """The user's frame around each node, passing over vLLM's own wrappers of a graph."""
-    spans = owners(trace, "source").spans
+    """The function around each node, passing over vLLM's own wrappers of a graph."""
+    spans = owners(trace, "library").spans
     frames = spans.around(ids)
     wrappers = matching(trace, r"(^|/)vllm/compilation/")
     while (passed := np.isin(frames, wrappers)).any():

@@ -2,6 +2,8 @@
 
 from dataclasses import replace
 
+import numpy as np
+
 from et_engine.analysis.findings.bound import judge, without_verdict
 from et_engine.analysis.findings.case import label
 from et_engine.analysis.findings.causes import Causes
@@ -9,7 +11,8 @@ from et_engine.analysis.findings.finding import Finding, Verdict
 from et_engine.analysis.findings.rules import RULES
 from et_engine.analysis.findings.rules.recording import lost_records
 from et_engine.analysis.findings.serving import chief_phase
-from et_engine.analysis.source.origins import origins
+from et_engine.analysis.source.origins import library_frames, origins
+from et_engine.arrays.types import NONE
 from et_engine.model.scope import Scope
 from et_engine.model.trace import RankTrace
 
@@ -38,12 +41,16 @@ def located(trace: RankTrace, found: list[Finding], window_ns: int) -> list[dict
     """Add each finding's share, and the user's function that its worst instance is in."""
     if not found:
         return []
-    lines = origins(trace, [finding.node for finding in found])["line", "source_frame_id"]
+    nodes = np.array([finding.node for finding in found])
+    lines = origins(trace, nodes)["line", "source_frame_id"]
+    lines = lines.with_columns(library=library_frames(trace, nodes))
     rows = []
-    for finding, (line, frame) in zip(found, lines.rows(), strict=True):
+    for finding, (line, frame, library) in zip(found, lines.rows(), strict=True):
         if finding.rule in ("warm_up", "slow_step"):  # A step is in no one place.
             line = None
         place = label(trace, frame) if line and frame != finding.node else ""
+        if place and library not in (NONE, finding.node):
+            place = f"{label(trace, library)}, called from {place}"
         where = f" The worst is in {place.removesuffix('...')}." if place else ""
         more = {"share": finding.cost_ns / window_ns, "source": line}
         rows.append(finding._asdict() | more | {"evidence": finding.evidence + where})

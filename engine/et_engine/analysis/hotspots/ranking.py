@@ -49,6 +49,12 @@ def _by_source(trace: RankTrace, scope: Scope) -> Groups:
     return by_source(trace, scope)
 
 
+def _by_library(trace: RankTrace, scope: Scope) -> Groups:
+    from et_engine.analysis.source.attribution import by_library
+
+    return by_library(trace, scope)
+
+
 def _by_shape(trace: RankTrace, scope: Scope) -> Groups:
     from et_engine.analysis.roofline.shapes import by_shape
 
@@ -64,6 +70,7 @@ GROUPINGS: dict[str, Grouping] = {
     "device": _of_kinds(DEVICE_WORK),
     "call": _of_kinds(CALLS),
     "annotation": _of_kinds(ANNOTATIONS),
+    "library": _by_library,
 }
 RANKINGS = {
     "self": "self_ns",

@@ -9,7 +9,7 @@ import polars as pl
 
 from et_engine.analysis.memory.purposes import BUILDS_MODEL, TrainingPhase
 from et_engine.arrays.types import Ints
-from et_engine.model.frames import is_user_code, location
+from et_engine.model.frames import Author, author, location, own_frame
 from et_engine.model.snapshot import AUTOGRAD_ENGINE, WORKSPACE
 
 NO_STACK = "(no stack)"
@@ -35,7 +35,6 @@ class SnapshotStacks:
         self.names = names
         flat = [names[code] for code in frames.tolist()]
         self.whole = [flat[start:end] for start, end in pairwise([0, *ends.tolist()])]
-        self._is_users = cache(is_user_code)
 
     @cached_property
     def sites(self) -> pl.DataFrame:
@@ -43,7 +42,7 @@ class SnapshotStacks:
         rows = []
         for stack in self.whole:
             python = [name for name in stack if "): " in name]
-            source = next(filter(self._is_users, reversed(python)), python[-1] if python else None)
+            source = own_frame(python[::-1]) or (python[-1] if python else None)
             native = stack[len(stack) - stack[::-1].index(python[-1]) :] if python else stack
             ops = [name for name in native if name != AUTOGRAD_ENGINE] or native
             rows.append((WORKSPACE if WORKSPACE in ops else next(iter(ops), None), source))
@@ -51,9 +50,23 @@ class SnapshotStacks:
 
     @cached_property
     def brief(self) -> list[list[str]]:
-        """Without PyTorch's own Python frames, unless a stack has no others."""
-        is_kept = cache(lambda name: location(name) is None or self._is_users(name))
-        return [[*filter(is_kept, stack)] or stack or [NO_STACK] for stack in self.whole]
+        """Of the Python frames, the user's and the innermost of a library that those called.
+
+        A stack with none of the user's keeps its libraries, and one with neither keeps all.
+        """
+        is_native = cache(lambda name: location(name) is None)
+
+        def kept(stack: list[str]) -> list[str]:
+            authors = [*map(author, stack)]
+            least = max([Author.LIBRARY, *authors])
+            last = max((at for at, by in enumerate(authors) if by >= Author.LIBRARY), default=-1)
+            return [
+                name
+                for at, name in enumerate(stack)
+                if at == last or authors[at] >= least or is_native(name)
+            ]
+
+        return [kept(stack) or stack or [NO_STACK] for stack in self.whole]
 
     @cached_property
     def phases(self) -> Ints:

@@ -34,6 +34,11 @@ def by_source(trace: RankTrace, scope: Scope) -> Groups:
     return _grouped(trace, scope, "source")
 
 
+def by_library(trace: RankTrace, scope: Scope) -> Groups:
+    """As `by_source`, with rows for the functions of installed packages too."""
+    return _grouped(trace, scope, "library")
+
+
 def row_names(trace: RankTrace, ids: Ints, by: By) -> pl.Series:
     """The name of the row that each node is charged to."""
     frames = owners(trace, by).charge(ids).frame

@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterable
 
 import numpy as np
 
-from et_engine.arrays.types import NONE, Ints
+from et_engine.arrays.types import NONE, Ints, Mask
 from et_engine.model.schema import ANNOTATIONS, Kind, among
 from et_engine.model.trace import RankTrace
 
@@ -63,5 +63,10 @@ class NestedSpans:
 def named(trace: RankTrace, kinds: Iterable[Kind], wanted: Callable[[str], object]) -> Ints:
     """The ids of these kinds whose name is `wanted`. Each name is tested once."""
     is_wanted = np.fromiter((bool(wanted(name)) for name in trace.names), bool, len(trace.names))
+    return with_names(trace, kinds, is_wanted)
+
+
+def with_names(trace: RankTrace, kinds: Iterable[Kind], is_wanted: Mask) -> Ints:
+    """As `named`, given a mask over `trace.names`."""
     ids = np.flatnonzero(is_wanted.take(trace.col.name)) if is_wanted.any() else np.empty(0, int)
     return ids[among(trace.col.kind[ids], kinds)]

@@ -14,6 +14,7 @@ from typing import NamedTuple
 from et_engine.analysis.source.lines import Function, first_line, functions, line_of_call
 from et_engine.base.errors import TraceError
 from et_engine.model.frames import FrameCall, Location
+from et_engine.model.packages import package_folders
 
 SEARCH_PATH = "ET_TUI_SOURCE_PATH"
 
@@ -80,8 +81,7 @@ def _places(given: Path, folders: Sequence[Path]) -> list[Path]:
     if given.is_absolute():  # From another machine, the end of it may lie in a folder named here.
         ends = [Path(*given.parts[at:]) for at in range(1, len(given.parts))]
         return [given, *(root / end for root in named for end in ends)]
-    prefixes = filter(None, map(os.environ.get, ("VIRTUAL_ENV", "CONDA_PREFIX")))
-    packages = [path for root in prefixes for path in Path(root).glob("lib/*/site-packages")]
+    packages = package_folders()
     return [root / given for root in (*named, Path(), *folders, *packages, *map(Path, sys.path))]
 
 

@@ -14,13 +14,15 @@ import polars as pl
 from et_engine.analysis.compiler_spans import compiler_spans, holder
 from et_engine.analysis.source import autograd
 from et_engine.analysis.source.cuda_graphs import captured_calls
-from et_engine.analysis.source.enclosing import NestedSpans, named
+from et_engine.analysis.source.enclosing import NestedSpans, named, with_names
 from et_engine.arrays.types import NONE, Ints
-from et_engine.model.frames import MODULE_PREFIX, is_user_code, short_line
+from et_engine.model.frames import MODULE_PREFIX, short_line
+from et_engine.model.own_code import code_names
 from et_engine.model.schema import DEVICE, Kind, among
 from et_engine.model.trace import RankTrace
 
-By = Literal["module", "source"]
+By = Literal["module", "source", "library"]
+"""`source` is the user's own functions, and `library` those of installed packages as well."""
 
 _MOST_HOPS = 4  # A gradient of a gradient takes two.
 _DEEPEST = 200  # Modules named in a path.
@@ -42,7 +44,10 @@ class Owners:
         if by == "module":
             ids = named(trace, [Kind.MODULE], lambda name: name.startswith(MODULE_PREFIX))
         else:
-            ids = named(trace, [Kind.PYTHON], is_user_code)
+            names = code_names(trace)
+            ids = with_names(
+                trace, [Kind.PYTHON], names.own if by == "source" else names.with_libraries
+            )
             # The libraries that the compiler calls are not the program's code.
             ids = ids[holder(trace, ids, compiler_spans(trace)) == NONE] if len(ids) else ids
         self.spans = NestedSpans(trace, ids)
@@ -56,7 +61,7 @@ class Owners:
     def above(self, frames: Ints) -> Ints:
         """The frame that each of these frames is in turn charged to, or NONE."""
         outer = self.spans.above(frames)
-        if self._by == "source":
+        if self._by != "module":
             return self._through_backward(frames, outer, _MOST_HOPS).frame
         # A module that checkpointing runs again keeps the place that it had in the forward pass.
         again = autograd.backward_spans(self._trace).around(frames) > outer
@@ -92,7 +97,15 @@ class Owners:
 
 
 def owners(trace: RankTrace, by: By) -> Owners:
+    if by == "library" and not code_names(trace).folds_libraries:
+        by = "source"
     return trace.cached(("owners", by), lambda: Owners(trace, by))
+
+
+def library_frames(trace: RankTrace, ids: Ints) -> Ints:
+    """For each node, the installed package's frame that is nearer than the user's; else NONE."""
+    nearest, own = (owners(trace, by).charge(ids).frame for by in ("library", "source"))
+    return np.where(nearest == own, NONE, nearest)
 
 
 def host_side(trace: RankTrace, ids: Ints) -> Ints:

@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from et_engine.analysis.source import autograd
-from et_engine.analysis.source.origins import host_side, label, module_paths, owners
+from et_engine.analysis.source.origins import host_side, label, library_frames, module_paths, owners
 from et_engine.arrays.types import NONE
 from et_engine.base.errors import TraceError
 from et_engine.base.text import short_name
@@ -32,14 +32,16 @@ class Provenance(NamedTuple):
     """The call in that frame which led to the node."""
     forward: int | None
     """For a part of a backward op, the forward op."""
+    library: str | None = None
+    """The innermost frame of an installed package, if one lies between `frame` and the node."""
 
 
 def origin_of(trace: RankTrace, node: int) -> Provenance:
     ids, forward = np.array([node]), forward_op(trace, node)
     module, frame = (owners(trace, by).charge(ids).frame.item() for by in ("module", "source"))
-    call = None
+    call, library = None, library_frames(trace, ids).item()
     if trace.kind_of(node) == Kind.PYTHON and location(trace.name(node)):
-        frame = node  # Whoever selects a library's frame wants that one.
+        frame, library = node, NONE  # Whoever selects a library's frame wants that one.
     elif frame != NONE:
         # A backward op is charged to the line of its forward op, not to `loss.backward()`.
         call = _call(trace, frame, forward) if forward is not None else None
@@ -50,6 +52,7 @@ def origin_of(trace: RankTrace, node: int) -> Provenance:
         frame=None if frame == NONE else trace.name(frame),
         call=call,
         forward=forward,
+        library=None if library == NONE else trace.name(library),
     )
 
 

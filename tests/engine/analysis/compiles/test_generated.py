@@ -8,7 +8,7 @@ from et_engine.analysis.hotspots.flame import flame
 from et_engine.analysis.source.origins import origins
 from et_engine.base.text import short_name
 from et_engine.browse.tree import Frames
-from et_engine.model.frames import is_user_code
+from et_engine.model.frames import Author, author
 from et_engine.model.scope import Scope
 from tests.build import id_of
 from tests.engine.analysis.compiles.programs import FORWARD, HASH, compiling, region
@@ -19,9 +19,9 @@ CALL = f"/scratch/cache/ov/{HASH}.py(90): call"
 
 @pytest.mark.parametrize("file", [f"{HASH}.py", f"C:\\tmp\\{HASH}.py", "<eval_with_key>.3"])
 def test_it_is_known_in_any_folder(file):
-    assert not is_user_code(f"{file}(4): call")
+    assert author(f"{file}(4): call") is Author.PLUMBING
     assert short_name(f"{file}(4): call") == "generated code: call"
-    assert is_user_code("convolution.py(4): call")
+    assert author("convolution.py(4): call") is Author.USER
 
 
 def test_one_file_is_named_for_each_region_that_runs_it():

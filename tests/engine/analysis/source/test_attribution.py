@@ -5,7 +5,7 @@ import pytest
 from et_engine.analysis.hotspots.ranking import calls_of, hotspots
 from et_engine.analysis.source.origins import origins
 from et_engine.analysis.source.provenance import origin_of
-from et_engine.model.frames import is_user_code, location
+from et_engine.model.frames import Author, author, location
 from et_engine.model.scope import Scope
 from tests.build import (
     annotation,
@@ -42,15 +42,34 @@ def table(trace, by, **scope):
     [
         "train.py(3): <module>",
         "/home/a/torch/train.py(3): main",
-        "transformers/models/bert/modeling_bert.py(786): forward",
-        "/env/lib/python3.11/site-packages/timm/layers/mlp.py(42): forward",
+        "datasets/coco.py(7): __getitem__",
+        "accelerate.py(7): main",
+        "/home/a/bin/train.py(7): main",
         "C:\\work\\model.py(7): forward",
         "profile.py(1): run",
         "<ipython-input-3-ab12>(2): train",
     ],
 )
-def test_a_script_or_a_model_library_is_the_users_code(name):
-    assert is_user_code(name)
+def test_a_script_or_a_folder_of_the_project_is_the_users_code(name):
+    assert author(name) is Author.USER
+
+
+@pytest.mark.parametrize(
+    "name",
+    [
+        "transformers/models/bert/modeling_bert.py(786): forward",
+        "accelerate/accelerator.py(2): backward",
+        "vllm/v1/engine/core.py(2): step",
+        "datasets/arrow_dataset.py(2): __getitem__",
+        "/env/lib/python3.11/site-packages/little_known/mlp.py(42): forward",
+        "C:\\env\\Lib\\site-packages\\little_known\\mlp.py(42): forward",
+        "/root/.cache/huggingface/modules/transformers_modules/a/modeling_a.py(9): forward",
+        "/env/bin/vllm(8): <module>",
+        "hypothesis/core.py(9): run",  # It is in no list of ours, but it is installed here.
+    ],
+)
+def test_an_installed_package_is_a_library_with_or_without_its_prefix(name):
+    assert author(name) is Author.LIBRARY
 
 
 @pytest.mark.parametrize(
@@ -69,7 +88,7 @@ def test_a_script_or_a_model_library_is_the_users_code(name):
     ],
 )
 def test_pytorch_python_and_generated_code_are_not(name):
-    assert not is_user_code(name)
+    assert author(name) is Author.PLUMBING
 
 
 def test_a_path_may_hold_brackets():
