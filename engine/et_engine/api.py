@@ -194,10 +194,9 @@ def load(
 
 def restore_path(file: str | os.PathLike[str], trace: Trace | None = None) -> "CriticalPath":
     """Read what `CriticalPath.save` wrote. With `trace`, in its ids, and only if it is its own."""
-    from et_engine.analysis.critical_path.moved import in_job
-    from et_engine.analysis.critical_path.saved import restore, restore_in
+    from et_engine.analysis.critical_path.saved import restore, restore_for
 
-    return restore(file) if trace is None else in_job(*restore_in(trace._job, file))
+    return restore(file) if trace is None else restore_for(trace._job, file)
 
 
 def _nodes(trace: RankTrace, _: Scope) -> pl.DataFrame:

@@ -53,6 +53,7 @@ class ChromeWriter:
         trace: RankTrace,
         scope: Scope,
         more_args: Mapping[int, Mapping[str, Any]] | None = None,
+        shift_ns: int = 0,
     ) -> int:
         """Return how many spans it has. `more_args` adds to their `args`, by the rank's ids."""
         require_times(trace)
@@ -71,9 +72,9 @@ class ChromeWriter:
             for pid, tid in trace.tracks.select("pid", "tid").rows()
         ]
         self.add_events(_titles(trace, ids, place))
-        self.add_events(_spans(trace, ids, place, more_args or {}))
-        self.add_events(_launch_arrows(trace, ids, place))
-        self.add_events(_instants(trace, scope, ids, place))
+        self.add_events(_spans(trace, ids, place, more_args or {}, shift_ns))
+        self.add_events(_launch_arrows(trace, ids, place, shift_ns))
+        self.add_events(_instants(trace, scope, ids, place, shift_ns))
         return len(ids)
 
     def add_events(self, events: Iterable[Event]) -> None:
@@ -116,7 +117,11 @@ def _titles(trace: RankTrace, ids: Ints, place: list[Event]) -> Iterator[Event]:
 
 
 def _spans(
-    trace: RankTrace, ids: Ints, place: list[Event], more_args: Mapping[int, Mapping[str, Any]]
+    trace: RankTrace,
+    ids: Ints,
+    place: list[Event],
+    more_args: Mapping[int, Mapping[str, Any]],
+    shift_ns: int,
 ) -> Iterator[Event]:
     col = trace.col
     for first in range(0, len(ids), _BATCH):
@@ -138,7 +143,7 @@ def _spans(
                 "cat": trace.categories[category],
                 "name": trace.names[name],
                 **place[track],
-                "ts": microseconds(start),
+                "ts": microseconds(start + shift_ns),
                 "dur": microseconds(dur),
                 "args": args,
             }
@@ -149,7 +154,9 @@ def _as_dict(args: object) -> dict[str, Any]:
     return decoded if isinstance(decoded, dict) else {}
 
 
-def _launch_arrows(trace: RankTrace, ids: Ints, place: list[Event]) -> Iterator[Event]:
+def _launch_arrows(
+    trace: RankTrace, ids: Ints, place: list[Event], shift_ns: int
+) -> Iterator[Event]:
     col = trace.col
     launched = ids[among(col.kind[ids], DEVICE)]
     calls = col.parent[launched]
@@ -157,11 +164,13 @@ def _launch_arrows(trace: RankTrace, ids: Ints, place: list[Event]) -> Iterator[
     for node in launched.tolist():
         arrow = trace.place.id_in_job(node)
         for end, phase in ((col.parent[node], {"ph": "s"}), (node, {"ph": "f", "bp": "e"})):
-            moment = {**place[col.track[end]], "ts": microseconds(col.start.item(end))}
+            moment = {**place[col.track[end]], "ts": microseconds(col.start.item(end) + shift_ns)}
             yield {**phase, "cat": "ac2g", "name": "ac2g", "id": arrow, **moment}
 
 
-def _instants(trace: RankTrace, scope: Scope, ids: Ints, place: list[Event]) -> Iterator[Event]:
+def _instants(
+    trace: RankTrace, scope: Scope, ids: Ints, place: list[Event], shift_ns: int
+) -> Iterator[Event]:
     instants = trace.table.instants
     wanted = (instants.track != NONE) & np.isin(instants.track, trace.col.track[ids])
     if not scope.is_whole:
@@ -177,6 +186,6 @@ def _instants(trace: RankTrace, scope: Scope, ids: Ints, place: list[Event]) -> 
                 "cat": event.category,
                 "name": trace.names[instants.name[row]],
                 **place[instants.track[row]],
-                "ts": microseconds(instants.time.item(row)),
+                "ts": microseconds(instants.time.item(row) + shift_ns),
                 "args": event.args,
             }

@@ -158,7 +158,11 @@ def save(state: State) -> None:
 
 
 def overlay(state: State) -> None:
-    _ask_to_write(state, "write for Perfetto", "path.json", partial(write_overlay, state.trace))
+    def write(path: CriticalPath, export: Export) -> None:
+        write_overlay(job, path if path.origin.offsets else in_job(trace, path), export)
+
+    job, trace = state.job, state.trace
+    _ask_to_write(state, "write for Perfetto", "path.json", write)
 
 
 def _ask_to_write(

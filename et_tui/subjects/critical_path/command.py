@@ -1,5 +1,6 @@
 import json
 import sys
+from contextlib import nullcontext
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -13,13 +14,13 @@ from et_engine.model.scope import WHOLE
 from et_tui.console.options import Request, force_option, keep_header_option, reads_traces, reports
 from et_tui.console.output import Output, warn
 from et_tui.subjects.critical_path import text as path_text
+from et_tui.subjects.critical_path.question import Question
 from et_tui.toolkit import columns
 
 if TYPE_CHECKING:
     import polars as pl
 
     from et_engine.analysis.critical_path import CriticalPath
-    from et_engine.analysis.critical_path.solve import Prediction
     from et_engine.model.scope import Scope
     from et_engine.model.trace import RankTrace
 
@@ -29,15 +30,27 @@ _OWN_SCOPE = "A saved path has its own scope: leave out the scope flags."
 
 
 @click.command("critical-path")
-@reads_traces(required=False)
+@reads_traces(required=False, cluster=True)
 @click.option(
     "--what-if",
     "changes",
     multiple=True,
-    metavar="GLOB=FACTOR",
+    metavar="GLOB=FACTOR[@RANK]",
     help="Predict the length if events with such a name took FACTOR times as long. Repeatable.",
 )
 @click.option("--launched", is_flag=True, help="Also scale the GPU work that those events launch.")
+@click.option(
+    "--like-median",
+    type=int,
+    multiple=True,
+    metavar="RANK",
+    help="Predict the length if this rank worked at the others' pace. Repeatable.",
+)
+@click.option(
+    "--transfers",
+    metavar="FACTOR",
+    help="Predict the length if transfers between ranks took FACTOR times as long.",
+)
 @click.option(
     "--by",
     type=click.Choice(["op", "name", "time"]),
@@ -56,6 +69,8 @@ def command(
     request: Request,
     changes: tuple[str, ...],
     launched: bool,
+    like_median: tuple[int, ...],
+    transfers: str | None,
     by: str,
     top: int,
     slack: bool,
@@ -68,18 +83,20 @@ def command(
 ) -> None:
     """Show the chain of work that sets the time, and predict what a change would buy.
 
-    JSON and CSV hold every segment. For an Execution Trace with no times, this shows the longest
-    chain of ops that depend on each other.
+    Without --rank, the path of a job runs through all its ranks. JSON and CSV hold every segment.
+    For an Execution Trace with no times, this shows the longest chain of ops that depend on each
+    other.
 
     \b
     Examples:
       et-tui critical-path trace.json.gz --step 3
       et-tui critical-path trace.json.gz --step 3 --what-if 'nccl*=0.5'
+      et-tui critical-path traces/ --step 3 --like-median 5 --transfers 0.5
       et-tui critical-path trace.json.gz --step 3 --save path.zip --overlay marked.json
       et-tui critical-path --restore path.zip --what-if 'aten::mm=0.5' --launched
     """
-    from et_engine.analysis.critical_path import critical_path, saved
-    from et_engine.analysis.critical_path.moved import in_job
+    from et_engine.analysis.critical_path import saved
+    from et_engine.analysis.critical_path.across import job_path
     from et_engine.job.across import one_rank
     from et_engine.writers.existing import check_folder, check_outputs
     from et_engine.writers.files import Export
@@ -88,54 +105,55 @@ def command(
         raise click.UsageError("--overlay needs TRACE." if restore else "Give TRACE or --restore.")
     if restore and request.scope != WHOLE:
         raise click.UsageError(_OWN_SCOPE)
-    factors = _factors(changes)
-    if launched and not factors:
-        raise click.UsageError("--launched needs --what-if.")
+    question = Question.parse(changes, launched, like_median, transfers)
     outputs, restored = [file for file in (save, overlay) if file], [restore] if restore else []
     for file in outputs:
         check_folder(file)
     check_outputs(outputs, request.inputs() + restored, force)
-    trace = own = None
-    if request.paths:
-        with request.opened() as job:
+    # Ranks are opened as the path asks for them, so all the work is done while the job is open.
+    with request.opened() if request.paths else nullcontext() as job:
+        if job is None:
+            assert restore is not None
+            path = saved.restore(restore)
+        else:
             check_outputs(outputs, request.inputs(job), force)
             if restore:
-                trace, own = saved.restore_in(job, restore)
+                path = saved.restore_for(job, restore)
+            elif job.has_times or one_rank(job, request.scope)[0].has_times:
+                path = job_path(job, request.scope)
+            elif question.is_asked or slack or outputs:
+                raise NotRecorded(
+                    "--what-if, --slack, --save and --overlay need times, and this Execution "
+                    "Trace has none.",
+                    "Open it together with its Kineto trace.",
+                )
             else:
-                trace, scope = one_rank(job, request.scope)
-                own = critical_path(trace, scope) if trace.has_times else None
-    if trace is None:
-        assert restore is not None
-        path = saved.restore(restore)
-    elif own is not None:
-        path = in_job(trace, own)
-    elif factors or slack or save or overlay:
-        raise NotRecorded(
-            "--what-if, --slack, --save and --overlay need times, and this Execution Trace "
-            "has none.",
-            "Open it together with its Kineto trace.",
-        )
-    else:
-        return _print_chain(trace, scope, top, out)
+                return _print_chain(*one_rank(job, request.scope), top, out)
+        prediction = question.put_to(path)
+        warnings = path.warnings + question.unmatched(prediction)
+        slacks = path.slack() if slack else None
+        if save:
+            path.write(save, force=force, keep_header=keep_header)
+        if overlay and job is not None:
+            from et_engine.writers.overlay import write_overlay
 
-    prediction = path.what_if(factors, launched=launched) if factors else None
-    unmatched = [glob for glob in factors if prediction and not prediction.matches[glob]]
-    warnings = path.warnings + [f"No event in the window is named {g!r}." for g in unmatched]
+            write_overlay(job, path, Export(overlay, force, keep_header))
+
     for warning in warnings:
         warn(warning)
-    if save:
-        path.write(save, force=force, keep_header=keep_header)
-    if overlay and trace is not None and own is not None:
-        from et_engine.writers.overlay import write_overlay
-
-        write_overlay(trace, own, Export(overlay, force, keep_header))
-
     if out.as_json:
-        _print_json(path, prediction, factors, warnings, slack)
+        _print_json(path, question.answer(prediction), warnings, slacks)
     elif out.as_csv:
-        out.csv(path.slack() if slack else path.segments)
+        out.csv(path.segments if slacks is None else slacks)
     else:
-        _print_text(path, prediction, factors, "slack" if slack else by, top, out)
+        _print_totals(path, out)
+        if prediction:
+            out.line()
+            out.line(f"{question.words(prediction)}: {path_text.outcome(prediction)}", bold=True)
+        if slacks is None:
+            _print_rows(*path_text.listing(path, by), top, out)
+        else:
+            _print_rows(*path_text.slack_listing(path, slacks), top, out)
     for file in outputs:
         click.echo(f"Wrote {click.format_filename(file)}", err=True)
     return None
@@ -159,40 +177,15 @@ def open_if_saved(request: Request, out: Output) -> None:
     sys.exit(run_screen(file.name, partial(load, file), ascii_only=out.ascii_only))
 
 
-def _factors(changes: tuple[str, ...]) -> dict[str, float]:
-    from et_engine.analysis.critical_path.solve import parse_change
-
-    factors = dict(map(parse_change, changes))
-    if len(factors) < len(changes):
-        raise click.UsageError("--what-if gives one glob two factors.")
-    return factors
-
-
-def _print_text(
-    path: "CriticalPath",
-    prediction: "Prediction | None",
-    factors: dict[str, float],
-    by: str,
-    top: int,
-    out: Output,
-) -> None:
+def _print_totals(path: "CriticalPath", out: Output) -> None:
     origin, length = path.origin, path.length_ns
     out.line(
         f"Critical path of {origin.label}, {origin.title}: {units.duration(length)}", bold=True
     )
     for kind, time in path_text.kinds(path):
         out.line(f"  {kind:<13}{units.duration(time):>9}{units.share(time / length):>7}")
-    if prediction:
-        asked = (f"{g} ×{f:g} ({prediction.matches[g]:,} matched)" for g, f in factors.items())
-        out.line()
-        out.line(f"What if {', '.join(asked)}: {path_text.outcome(prediction)}", bold=True)
-    shown: tuple[columns.Column, ...]
-    if by == "slack":
-        frame = path.slack().drop_nulls().sort("slack_ns", "node", descending=[True, False])
-        shown = (columns.Column("node", "id"), columns.NAME, columns.time("slack_ns", "slack"))
-    else:
-        frame, shown = path_text.listing(path, by)
-    _print_rows(frame, shown, top, out)
+    if len(path.ranks) > 1 and length:
+        out.line(path_text.route(path))
 
 
 def _print_rows(
@@ -207,12 +200,9 @@ def _print_rows(
 
 
 def _print_json(
-    path: "CriticalPath",
-    prediction: "Prediction | None",
-    factors: dict[str, float],
-    warnings: list[str],
-    slack: bool,
+    path: "CriticalPath", answer: dict[str, Any], warnings: list[str], slack: "pl.DataFrame | None"
 ) -> None:
+    times = path.by_rank
     head: dict[str, Any] = {
         "method": "critical_path",
         "rank": path.origin.scope.rank,
@@ -220,15 +210,14 @@ def _print_json(
         "end_ns": path.end_ns,
         "length_ns": path.length_ns,
         "by_kind": path.by_kind,
+        "ranks": [
+            {"rank": rank, "critical_ns": times.get(rank, 0), "clock_offset_ns": offset}
+            for rank, offset in sorted(path.offsets.items())
+        ],
         "warnings": warnings,
+        **answer,
     }
-    if prediction:
-        head["predicted_ns"] = prediction.predicted_ns
-        head["what_if"] = [
-            {"glob": glob, "factor": factor, "matches": prediction.matches[glob]}
-            for glob, factor in factors.items()
-        ]
-    tables = {"segments": path.segments} | ({"slack": path.slack()} if slack else {})
+    tables = {"segments": path.segments} | ({} if slack is None else {"slack": slack})
     # Millions of rows as dictionaries would not fit in memory, so they go out a part at a time.
     click.echo(json.dumps(head)[:-1], nl=False)
     for key, table in tables.items():

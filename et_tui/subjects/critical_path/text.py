@@ -27,6 +27,7 @@ LOOKS = {
 """The texture and colour of each kind of segment."""
 
 _KIND = replace(columns.text("kind", "kind", 12), keep=True)
+_RANK = replace(columns.RANK, keep=True)
 _LINK = columns.Column("inferred", "link", lambda is_so: "inferred" if is_so else "", "left")
 
 _BREAKDOWN = (
@@ -45,6 +46,8 @@ _SEGMENTS = (
     _LINK,
     columns.Column("node", "id"),
 )
+_SLACK = (columns.NAME, columns.time("slack_ns", "slack"))
+_MOST_RANKS = 4
 CHAIN = (columns.NAME, columns.REPLAYED, columns.text("via", "through", 16, flex=1))
 
 
@@ -59,12 +62,36 @@ def extent(chain: "Chain") -> str:
     return f"{len(chain.ops):,} of {chain.scope_ops:,} ops{time}"
 
 
+def route(path: "CriticalPath") -> str:
+    """The ranks that a job's path is longest in."""
+    times = sorted(path.by_rank.items(), key=lambda pair: -pair[1])
+    shares = [f"{units.share(ns / path.length_ns)} in rank {rank}" for rank, ns in times]
+    if rest := shares[_MOST_RANKS:]:
+        shares[_MOST_RANKS:] = [f"the rest in {len(rest):,} more"]
+    return f"Of {len(path.ranks):,} ranks, it spends {', '.join(shares)}."
+
+
 def listing(path: "CriticalPath", by: str) -> tuple["pl.DataFrame", tuple[columns.Column, ...]]:
     """The segments by `op`, by `name` or in `time` order, and the columns that show them."""
     if by != "time":
-        return path.breakdown(by), _BREAKDOWN
+        return path.breakdown(by), _with_rank(path, _BREAKDOWN)
     start, end = path.segments["start_ns"], path.segments["end_ns"]
-    return path.segments.with_columns(dur_ns=end - start, at_ns=start - path.start_ns), _SEGMENTS
+    rows = path.segments.with_columns(dur_ns=end - start, at_ns=start - path.start_ns)
+    return rows, _with_rank(path, _SEGMENTS)
+
+
+def slack_listing(
+    path: "CriticalPath", slack: "pl.DataFrame"
+) -> tuple["pl.DataFrame", tuple[columns.Column, ...]]:
+    """The events that have a slack, the most first."""
+    rows = slack.drop_nulls().sort("slack_ns", "node", descending=[True, False])
+    return rows, (columns.Column("node", "id"), *_with_rank(path, _SLACK))
+
+
+def _with_rank(
+    path: "CriticalPath", shown: tuple[columns.Column, ...]
+) -> tuple[columns.Column, ...]:
+    return (shown[0], _RANK, *shown[1:]) if len(path.ranks) > 1 else shown
 
 
 def filled(shown: Sequence[columns.Column], frame: "pl.DataFrame") -> list[columns.Column]:

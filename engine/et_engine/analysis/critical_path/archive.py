@@ -182,6 +182,9 @@ def _check(manifest: PathManifest, segments: pl.DataFrame, graph: Graph) -> None
         raise ValueError("its segments do not tile the window")
     time, parent = graph.points["time_ns"].to_numpy(), graph.events["parent"].to_numpy()
     source, target, weight = (graph.edges[k].to_numpy() for k in ("source", "target", "weight_ns"))
+    offsets, files = manifest.origin.offsets, manifest.origin.files
+    if offsets and not {*segments["rank"].unique()} <= {*offsets} == {f.rank for f in files}:
+        raise ValueError("its ranks are not those of its files")
     in_order = (
         graph.points["time_ns"].last() == manifest.end_ns - manifest.start_ns
         and ((source >= 0) & (source < target) & (target < len(time))).all()

@@ -29,12 +29,14 @@ class MovedPath(CriticalPath):
         self._path, self._moves, self._ids, self._notes = path, moves, ids, notes
         then, now = moves[0]
         self._shift_ns = now.shift_ns - then.shift_ns
-        scope = replace(path.origin.scope, rank=now.rank)
+        self._ranks = {then.rank: now.rank for then, now in moves}
+        offsets = {self._ranks[rank]: ns for rank, ns in path.origin.offsets.items()}
+        scope = replace(path.origin.scope, rank=None if offsets else now.rank)
         if scope.node is not None:
             node = self._with_ids(pl.DataFrame({"node": [scope.node]})).item()
             scope = replace(scope, node=node)
         files = tuple(now for _, now in moves)
-        origin = replace(path.origin, scope=scope, files=files, identity="")
+        origin = replace(path.origin, scope=scope, files=files, identity="", offsets=offsets)
         super().__init__(origin, path.start_ns + self._shift_ns, path.end_ns + self._shift_ns)
 
     @property
@@ -66,6 +68,8 @@ class MovedPath(CriticalPath):
 
     def _moved(self, segments: pl.DataFrame) -> pl.DataFrame:
         times, rank = pl.col("start_ns", "end_ns"), pl.lit(self.origin.scope.rank, pl.Int64)
+        if self.origin.offsets:
+            rank = pl.col("rank").replace(self._ranks)
         return self._with_ids(segments).with_columns(times + self._shift_ns, rank=rank)
 
     def _with_ids(self, frame: pl.DataFrame) -> pl.DataFrame:

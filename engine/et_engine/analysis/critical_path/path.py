@@ -154,11 +154,21 @@ class CriticalPath(ABC):
         return Prediction(self.length_ns, predicted, matches)
 
     def slack(self) -> pl.DataFrame:
-        """`node`, `name`, and `slack_ns`: how much longer it could take at no cost."""
+        """`node`, `name`, and `slack_ns`: how much longer it could take at no cost.
+
+        A job's path also has `rank`.
+        """
         # With no launch or a bad clock, the path can join a thread where the graph has it idle.
         on_path = pl.col("node").is_in(self.by_node["node"].implode())
         slack = pl.when(on_path).then(0).otherwise("slack_ns")
-        return solve.slack(self.graph).with_columns(slack_ns=slack)
+        found = solve.slack(self.graph).with_columns(slack_ns=slack)
+        if len(self.ranks) == 1:
+            return found
+        files = sorted((file.first_id, file.rank) for file in self.origin.files)
+        firsts, ranks = map(pl.Series, zip(*files, strict=True))
+        return found.with_columns(
+            rank=ranks.gather(firsts.search_sorted(found["node"], "right") - 1)
+        )
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the path and its graph as a zip that needs no trace to restore.

@@ -1,6 +1,7 @@
-"""Restore a saved path, by itself or onto the rank that it is of."""
+"""Restore a saved path, by itself or onto the ranks that it is of."""
 
 import os
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
@@ -10,14 +11,19 @@ import polars as pl
 from et_engine.analysis.critical_path import archive, migration
 from et_engine.analysis.critical_path.archive import PathManifest
 from et_engine.analysis.critical_path.graph import Graph
-from et_engine.analysis.critical_path.moved import MovedPath
+from et_engine.analysis.critical_path.moved import MovedPath, in_job
 from et_engine.analysis.critical_path.path import CriticalPath
 from et_engine.analysis.critical_path.pieces import SEGMENT_KINDS
 from et_engine.base.errors import TraceError
+from et_engine.base.words import spell
 from et_engine.job.job import Job
 from et_engine.model.keys import RankKeys, StoredFile
 from et_engine.model.landmarks import find_again
 from et_engine.model.trace import RankTrace
+
+_OPEN_THEM = (
+    "Open the files that it was saved from, or give `et-tui critical-path --restore` no trace."
+)
 
 
 class SavedPath(CriticalPath):
@@ -61,19 +67,66 @@ def restore(file: str | os.PathLike[str]) -> CriticalPath:
     return SavedPath(*archive.read(file))
 
 
+def restore_for(job: Job, file: str | os.PathLike[str]) -> CriticalPath:
+    """A saved path, of one rank or through several, with this job's ids and times."""
+    path = restore(file)
+    if path.origin.offsets:
+        return _on_job(job, path, file)
+    return in_job(*_on_rank(job, path, file))
+
+
 def restore_in(job: Job, file: str | os.PathLike[str]) -> tuple[RankTrace, CriticalPath]:
     """The rank that a saved path is of, and the path with that rank's own ids and times."""
-    path = restore(file)
+    return _on_rank(job, restore(file), file)
+
+
+def _on_rank(job: Job, path: CriticalPath, file: object) -> tuple[RankTrace, CriticalPath]:
     for rank in sorted(job.ranks, key=lambda rank: rank != path.origin.scope.rank):
         keys = job.files[rank].keys
         files = _files_in(keys, path)
         is_likely = files or (not path.origin.files and migration.may_be_of(keys, path))
         if is_likely and (moved := _moved(job.trace(rank), path, files)):
             return job.trace(rank), moved
-    raise TraceError(
-        f"{file} was saved from another trace, {path.origin.label}.",
-        "Open the files that it was saved from, or give `et-tui critical-path --restore` no trace.",
-    )
+    raise _of_another(file, path)
+
+
+def _on_job(job: Job, path: CriticalPath, file: object) -> CriticalPath:
+    """Every file of a job's path must be here. Each rank is opened, to find its nodes again."""
+    here = defaultdict(list)
+    for files in job.files.values():
+        for now in files.keys.placed(files.place.first_id):
+            here[now.key].append(now)
+    moves, lacking = [], set()
+    for then in path.origin.files:
+        own = [now for now in here[then.key] if job.files[now.rank].keys.owns(then.key, then.rank)]
+        moves += [(then, now) for now in own[:1]]
+        if not own:
+            lacking.add(then.rank)
+    if not moves:
+        raise _of_another(file, path)
+    if lacking or len({now for _, now in moves}) < len(moves):
+        absent = spell("rank", sorted(lacking)) if lacking else "some ranks"
+        raise TraceError(
+            f"{file} is the path of a whole job, and the files of {absent} are not open.",
+            _OPEN_THEM,
+        )
+    events, found = path.graph.events.sort("node"), []
+    for then, now in moves:
+        first, stop = events["node"].search_sorted(pl.Series([then.ids.start, then.ids.stop]))
+        own_events, trace = events[first:stop], job.trace(now.rank)
+        began = path.start_ns - path.offsets[then.rank] + now.shift_ns - then.shift_ns
+        wanted = own_events.with_columns(
+            pl.col("node") + (now.first_id - then.first_id - trace.place.first_id),
+            pl.col("start_ns") + began,
+            name=_as_recorded(trace, own_events["name"]),
+        )
+        nodes = find_again(trace, wanted) + trace.place.first_id
+        found.append(own_events.select("node", found=nodes))
+    return MovedPath(path, moves, pl.concat(found).drop_nulls())
+
+
+def _of_another(file: object, path: CriticalPath) -> TraceError:
+    return TraceError(f"{file} was saved from another trace, {path.origin.label}.", _OPEN_THEM)
 
 
 def _files_in(keys: RankKeys, path: CriticalPath) -> list[StoredFile]:

@@ -62,6 +62,9 @@ class Schedule:
                 for file in files
                 if (end := min(run.end, file.end)) > max(run.start, file.start)
             ] or files
+            # A job's window can reach past this rank's own steps.
+            parts[0] = parts[0]._replace(start=self.start)
+            parts[-1] = parts[-1]._replace(end=self.end)
         self.recordings = parts
         self.unrecorded = Coverage(
             np.array([part.end for part in parts[:-1]], np.int64),
