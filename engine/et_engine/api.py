@@ -68,12 +68,6 @@ class Trace:
         """One row for each step of each rank."""
         return pl.concat(files.step_frame() for files in self._job.files.values())
 
-    def step_table(self, scope: Scope = WHOLE) -> pl.DataFrame:
-        """Each step's phase, batch and parts: the rows of `et-tui steps`."""
-        from et_engine.analysis.steps.table import job_steps
-
-        return job_steps(self._job, scope)
-
     def tree(
         self, scope: Scope = WHOLE, *, depth: int | None = None, match: str | None = None
     ) -> pl.DataFrame:

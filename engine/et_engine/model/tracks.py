@@ -38,6 +38,19 @@ class StepsBy(StrEnum):
     GLOB = "glob"
 
 
+FOUND_BY = {
+    StepsBy.SERVER: "by the server's own marks",
+    StepsBy.OPTIMIZER: "by the optimizer's steps",
+    StepsBy.ANNOTATION: "by an annotation that repeats",
+    StepsBy.MODULE: "by a module call that repeats",
+    StepsBy.TOKENS: "by the passes that each choose a token",
+    StepsBy.KERNELS: "by a run of kernels that repeats",
+    StepsBy.GLOB: "by --steps-by",
+    StepsBy.PROFILER: "by ProfilerStep",
+}
+"""Each rule, in words that follow "found"."""
+
+
 class Step(msgspec.Struct, array_like=True):
     """One pass of the program's loop. docs/steps.md says how they are found and measured."""
 

@@ -26,17 +26,21 @@ def command(request: Request, top: int | None, out: Output) -> None:
         from et_engine.analysis.steps.table import job_steps
 
         rows = job_steps(job, request.scope)
+    from et_engine.model.tracks import FOUND_BY
     from et_tui.subjects.steps import text
     from et_tui.subjects.steps.plot import plots
     from et_tui.toolkit.widgets.lines import plain
 
     phases, batches, count = by_phase(rows), by_batch(rows), len(rows)
+    rules = rows["found_by"].unique(maintain_order=True)
     top = (_ROWS if out.as_text else 0) if top is None else top
     if 0 < top < count:
         rows = rows.top_k(top, by="period_ns").sort("rank", "step")
     if not out.as_text or rows.is_empty():
         out.rows(rows, (), "No step is in this scope.", phases=phases, batches=batches)
         return
+    out.line(f"Steps were found {' and '.join(FOUND_BY[rule] for rule in rules)}.")
+    out.line()
     out.table(phases, text.phase_columns(phases))
     for lines in plots(batches, _WIDTH, _PLOT_HEIGHT).values():
         for line in ([], *lines):

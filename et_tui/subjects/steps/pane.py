@@ -25,7 +25,9 @@ feature = Feature()
 
 _DEVICE, _HOST, _WHOLE, _PLOT = "on the device", "on the host", "by period", "by batch size"
 _LEGEND_LINES = 2
-_FEWEST_ROWS = 5  # Of steps, before the phases get any room.
+_FEWEST_ROWS = 4  # Of steps, before the phases get any room.
+_FEWEST_PLOT_LINES = 10
+_FULL_WIDTH = 0.99  # The quantile whose bar fills a line, so that a rare stall flattens no others.
 
 
 class _StepsAnswer(NamedTuple):
@@ -51,7 +53,7 @@ def _measure(trace: RankTrace, phase: str | None) -> _StepsAnswer:
     }
     if rows["period_ns"].is_not_null().any():
         labels[columns.time("period_ns", "period")] = 8
-    longest = max(rows["period_ns"].drop_nulls(), default=0)
+    longest = int(rows["period_ns"].quantile(_FULL_WIDTH, "higher") or 0)
     note_width = max(map(len, rows["note"].unique()), default=0)
     batches = by_batch(rows)
     sides = {_DEVICE: text.has_device(rows), _HOST: text.has_host(rows)}
@@ -68,11 +70,17 @@ class _StepBars(Rows):
         self._state = state
         self._answer: _StepsAnswer
         self.view = ""
+        self.is_longest_first = False
 
     def show(self, answer: _StepsAnswer) -> None:
-        self._answer = answer
+        self._answer = answer._replace(rows=self._ordered(answer.rows))
         self.view = self.view if self.view in answer.views else answer.views[0]
         self.cursor = min(self.cursor, self.count - 1)
+
+    def _ordered(self, rows: pl.DataFrame) -> pl.DataFrame:
+        if self.is_longest_first:
+            return rows.sort("period_ns", descending=True, maintain_order=True)
+        return rows.sort("start_ns", "step")
 
     def go_to_step(self, step: int) -> None:
         self.cursor = self._answer.rows["step"].index_of(step) or 0
@@ -103,10 +111,18 @@ class _StepBars(Rows):
             raise TraceError("There is no other view: no device to divide, and no varying batch.")
         self.view = views[(views.index(self.view) + 1) % len(views)]
 
+    @key("o", "List the longest steps first, or all in order", hint="sort")
+    def reorder(self) -> None:
+        step = self._row["step"]
+        self.is_longest_first = not self.is_longest_first
+        self.show(self._answer)
+        self.go_to_step(self._answer.rows["step"][0] if self.is_longest_first else step)
+
     def draw(self, width: int, height: int) -> Sequence[Line]:
         answer = self._answer
         lines = [*text.phase_lines(answer.phases), []]
-        if height - len(lines) - _LEGEND_LINES <= _FEWEST_ROWS:
+        needed = _FEWEST_PLOT_LINES if self.view == _PLOT else 1 + _FEWEST_ROWS + _LEGEND_LINES
+        if height - len(lines) < needed:
             lines = []
         if self.view == _PLOT:
             return [*lines, *self._plot(width, height - len(lines))]
@@ -169,4 +185,5 @@ class StepsPane(AnalysisPane[_StepsAnswer]):
     def status(self) -> str:
         phase = self.state.scope.phase
         which = f"{phase} steps" if phase else "all steps"
+        which += ", longest first" if self._bars.is_longest_first else ""
         return which if self.result is None else f"{which}, {self._bars.view}"

@@ -10,20 +10,10 @@ from et_engine.analysis.link_coverage import LinkCoverage
 from et_engine.base import units
 from et_engine.base.words import spell
 from et_engine.model.trace import RankTrace
-from et_engine.model.tracks import StepsBy
+from et_engine.model.tracks import FOUND_BY
 
 _MOST_STEPS = 8
 _NOTABLE = 0.05
-_FOUND_BY = {
-    StepsBy.SERVER: "by the server's own marks",
-    StepsBy.OPTIMIZER: "by the optimizer's steps",
-    StepsBy.ANNOTATION: "by an annotation that repeats",
-    StepsBy.MODULE: "by a module call that repeats",
-    StepsBy.TOKENS: "by the passes that each choose a token",
-    StepsBy.KERNELS: "by a run of kernels that repeats",
-    StepsBy.GLOB: "by --steps-by",
-    StepsBy.PROFILER: "by ProfilerStep",
-}
 
 
 def overview(facts: dict[str, Any], trace: RankTrace) -> dict[str, str]:
@@ -40,7 +30,7 @@ def overview(facts: dict[str, Any], trace: RankTrace) -> dict[str, str]:
         lines["linked"] = str(LinkCoverage(**facts["link"]))
     if len(steps):
         lines["steps"] = (
-            f"{_steps(steps, len(facts['ranks']))}; found {_FOUND_BY[facts['steps_by']]}"
+            f"{_steps(steps, len(facts['ranks']))}; found {FOUND_BY[facts['steps_by']]}"
         )
     if device:
         parts = ("compute", "exposed_comm", "exposed_memory", "idle")

@@ -18,6 +18,21 @@ def test_a_phase_becomes_the_scope_and_has_a_plot():
     assert app.press("u").state.scope.is_whole
 
 
+def test_the_longest_of_many_steps_is_one_key_away():
+    batches = [("DECODE bs=4", 9000 if number == 217 else 100) for number in range(300)]
+    app = App.open(saved(kineto_text(*server(batches)))).press("Z")
+    assert "█" * 20 in next(
+        line for line in app.text.splitlines() if " decode " in line and "  4  " in line
+    )
+    assert "longest first" in app.press("o").text
+    assert app.press("o", "down", "enter").state.scope.step == 218
+
+
+def test_the_command_says_how_steps_were_found():
+    printed = run("steps", saved(kineto_text(*server(BATCHES)))).stdout
+    assert printed.startswith("Steps were found by the server's own marks.")
+
+
 def test_the_report_draws_the_parts(tmp_path):
     run("report", saved(kineto_text(*training([True] * 2))), "-o", tmp_path / "r.html")
     assert "<title>backward: 30.0 µs</title>" in (tmp_path / "r.html").read_text()

@@ -47,7 +47,7 @@ def _all_steps(trace: RankTrace) -> pl.DataFrame:
         .hstack(steps.select("period_ns", "dur_ns", *_gaps(trace)))
         .hstack(holdups(trace))
         .hstack(step_parts(trace))
-        .hstack(steps.select("start_ns", "is_finished", node="id"))
+        .hstack(steps.select("start_ns", "is_finished", "found_by", node="id"))
         .unique("step", keep="first", maintain_order=True)  # Several threads may mark one step.
         .join(model_flops(trace), "step", "left", maintain_order="left")
         .join(outliers, "step", "left", maintain_order="left")

@@ -33,7 +33,7 @@ def opened(passes, *more):
 def test_with_no_marks_a_step_runs_from_the_embedding_to_the_choice_of_a_token():
     trace = opened([(20, 20), (1, 21), (1, 22)])
     assert set(trace.steps["found_by"]) == {"tokens"}
-    assert trace.step_table()["phase", "requests", "tokens", "period_ns", "gap_ns"].rows() == [
+    assert trace.step_times()["phase", "requests", "tokens", "period_ns", "gap_ns"].rows() == [
         ("prefill", 2, 40, 80 * US, None),
         ("decode", 2, 2, 80 * US, 20 * US),
         ("decode", 2, 2, 80 * US, 20 * US),
@@ -62,11 +62,11 @@ DRAFTED = [(20, 20, SMALL), (1, 21, SMALL), (22, 22), (2, 23, SMALL), (1, 24, SM
     ids=["a draft model", "rejected tokens", "chunks", "a static cache", "a second turn"],
 )
 def test_speculation_is_told_from_other_passes_that_add_to_a_cache(passes, phases):
-    assert opened(passes).step_table()["phase"].to_list() == phases.split()
+    assert opened(passes).step_times()["phase"].to_list() == phases.split()
 
 
 def test_a_step_that_holds_several_passes_adds_them_up():
-    rounds = opened(DRAFTED, at(step, 0, 0, 300), at(step, 1, 300, 300)).step_table()
+    rounds = opened(DRAFTED, at(step, 0, 0, 300), at(step, 1, 300, 300)).step_times()
     assert rounds["phase", "tokens"].rows() == [("mixed", 86), ("speculative", 12)]
-    whole_call = opened([(20, 20), (1, 21), (1, 22)], at(step, 0, 0, 300)).step_table()
+    whole_call = opened([(20, 20), (1, 21), (1, 22)], at(step, 0, 0, 300)).step_times()
     assert whole_call["phase", "requests", "tokens"].rows() == [("mixed", 2, 44)]
