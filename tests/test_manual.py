@@ -1,26 +1,16 @@
-"""The manual's commands and Python examples run, and its links lead somewhere."""
+"""The manual's examples run, its output is current, and its links lead somewhere."""
 
 import re
-import shlex
 import shutil
-from pathlib import Path
 
 import pytest
 
+from docs.make_output import PAGES, ROOT, refreshed
 from et_tui.cli.main import cli
-from tests.build import run
-
-ROOT = Path(__file__).parent.parent
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 
 
 def blocks(page, language):
     return re.findall(rf"^```{language}\n(.*?)^```", page.read_text(), re.DOTALL | re.MULTILINE)
-
-
-def commands(page):
-    lines = "".join(blocks(page, "console")).replace("\\\n", " ").splitlines()
-    return [line[2:] for line in lines if line.startswith("$ ")]
 
 
 @pytest.fixture
@@ -29,13 +19,18 @@ def beside_the_samples(tmp_path, samples, monkeypatch):
     monkeypatch.chdir(tmp_path)
 
 
-@pytest.mark.parametrize("page", [*filter(commands, PAGES)], ids=lambda page: page.name)
-def test_the_commands_of_a_page_run_in_order(page, beside_the_samples):
-    for line in commands(page):
-        program, *args = shlex.split(line, comments=True)
-        assert program == "et-tui", f"Only et-tui belongs in a console block: {line}"
-        result = run(*args)
-        assert result.exit_code == (1 if "# exits 1" in line else 0), (line, result.stderr)
+@pytest.mark.parametrize(
+    "page", [page for page in PAGES if blocks(page, "console")], ids=lambda page: page.name
+)
+def test_the_commands_of_a_page_run_and_print_what_it_shows(page):
+    assert refreshed(page) == page.read_text(), "Run `python -m docs.make_output`."
+
+
+def test_output_that_is_out_of_date_is_rewritten(tmp_path):
+    command = '$ et-tui sql samples/ddp "SELECT count(DISTINCT rank) AS n FROM nodes" --csv'
+    page = tmp_path / "page.md"
+    page.write_text(f"```console\n{command}\n{command} | tail -1\n3\n```\n")
+    assert refreshed(page) == f"```console\n{command}\n{command} | tail -1\n2\n```\n"
 
 
 def test_the_examples_of_the_python_api_run(beside_the_samples):

@@ -98,7 +98,7 @@ class Output:
         shown = present(columns, frame.columns)
         cells = [[c.title, *map(c.format, frame[c.key].to_list())] for c in shown]
         widths = [max(map(cell_len, column)) for column in cells]
-        room = shutil.get_terminal_size().columns if sys.stdout.isatty() else _PIPED_WIDTH
+        room = shutil.get_terminal_size((_PIPED_WIDTH, 0)).columns
         for at in sorted(range(len(shown)), key=lambda at: -widths[at]):
             if shown[at].flex:
                 excess = sum(widths) + 2 * (len(widths) - 1) - room
