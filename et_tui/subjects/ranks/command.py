@@ -20,6 +20,7 @@ _EXTRA_ROWS = 5
 def command(request: Request, top: int, out: Output) -> None:
     """Compare the ranks of a job, and name the one that the others wait for.
 
+    It predicts the step with that rank mended, and for a pipeline gives each stage's bubble.
     Times are means over the steps. --node and --annotation choose the step that holds them.
 
     \b
@@ -30,6 +31,8 @@ def command(request: Request, top: int, out: Output) -> None:
     """
     scope = request.scope
     with request.opened() as job:
+        from et_engine.analysis.critical_path.job.mended import mended_step
+        from et_engine.analysis.ranks import pipeline
         from et_engine.analysis.ranks.survey import survey, what_held_up
         from et_engine.job.across import step_of
         from et_engine.job.assign import missing_ranks, say_missing
@@ -37,6 +40,9 @@ def command(request: Request, top: int, out: Output) -> None:
         ranks = survey(job, scope.phase).at_step(step_of(job, scope))
         found = ranks.straggler
         meanwhile = what_held_up(job, ranks, found.rank) if found else None
+        stages, slow = pipeline.stages(ranks), pipeline.slow_ranks(ranks)
+        mended = mended_step(job, ranks, slow)
+    setter = pipeline.pace_setter(stages)
     rows = ranks.rows if scope.rank is None else ranks.rows.filter(rank=scope.rank)
     missing, world = missing_ranks(job.recordings)
     notes = list(ranks.notes)
@@ -50,6 +56,11 @@ def command(request: Request, top: int, out: Output) -> None:
             late_ns=found and found.late_ns,
             stragglers=[each.rank for each in ranks.stragglers],
             meanwhile=[] if meanwhile is None else meanwhile,
+            slow_ranks=slow,
+            predicted_step_ns=mended and mended.predicted_ns,
+            predicted_from=mended and {"steps": mended.steps, "step_ns": mended.recorded_ns},
+            stages=[stage._asdict() for stage in stages],
+            pace_stage=setter and setter.stage,
             steps=ranks.steps,
             cells=ranks.cells if scope.rank is None else ranks.cells.filter(rank=scope.rank),
             missing=missing,
@@ -57,7 +68,12 @@ def command(request: Request, top: int, out: Output) -> None:
             warnings=job.warnings,
         )
     out.line(ranks_text.headline(ranks), bold=True)
-    if meanwhile is not None and len(meanwhile):
+    if mended:
+        out.line(ranks_text.outlook(mended))
+    if stages:
+        out.line()
+        out.table(ranks_text.stage_rows(stages), ranks_text.STAGES)
+    if meanwhile is not None and len(meanwhile) and found and found.rank in slow:
         out.line()
         out.table(meanwhile.head(_EXTRA_ROWS), ranks_text.MEANWHILE)
     if 0 < top < len(rows):

@@ -12,7 +12,9 @@ from et_tui.toolkit.columns import Column
 if TYPE_CHECKING:
     import polars as pl
 
+    from et_engine.analysis.critical_path.job.mended import MendedStep
     from et_engine.analysis.ranks.overview import Ranks
+    from et_engine.analysis.ranks.pipeline import Stage
 
 
 def _rate(bytes_a_second: float | None) -> str:
@@ -58,6 +60,13 @@ MEANWHILE = (
     columns.time("others_ns", "others"),
     columns.text("place", "on", 4),
 )
+STAGES = (
+    Column("stage", "stage", width=5),
+    columns.text("ranks", "ranks", 16),
+    columns.time("busy_ns", "busy"),
+    columns.time("bubble_ns", "bubble"),
+    columns.fraction("bubble_share", "of the step"),
+)
 LOWER_BOUND = "Where ranks are missing, a transfer may hide a wait: its bandwidth is a lower bound."
 
 
@@ -73,7 +82,43 @@ def headline(ranks: "Ranks") -> str:
     return _who_is_late(ranks)
 
 
+def outlook(mended: "MendedStep") -> str:
+    """What mending the slow ranks would buy."""
+    whole, before = "step" if mended.steps else "trace", units.duration(mended.recorded_ns)
+    after = units.duration(mended.predicted_ns)
+    change = f"stay at {before}" if after == before else f"go from {before} to about {after}"
+    return f"With {spell('rank', mended.ranks)} at the others' pace, the {whole} would {change}."
+
+
+def stage_rows(stages: "list[Stage]") -> "pl.DataFrame":
+    """The rows that `STAGES` shows."""
+    import polars as pl
+
+    return pl.DataFrame(
+        stage._asdict() | {"ranks": spell("rank", stage.ranks).partition(" ")[2]}
+        for stage in stages
+    )
+
+
+def _who_sets_the_pace(ranks: "Ranks") -> str | None:
+    """None if the job is no pipeline. In one, a late stage need not be slow."""
+    from et_engine.analysis.ranks import pipeline
+
+    stages = pipeline.stages(ranks)
+    if (setter := pipeline.pace_setter(stages)) is None:
+        return None
+    if not (slow := pipeline.slow_ranks(ranks)):
+        return f"No straggler: the pipeline's {len(stages):,} stages work about equally long."
+    who = f"Stage {setter.stage} ({spell('rank', slow)}) sets"
+    if slow != setter.ranks:
+        who = f"{spell('Rank', slow)} in stage {setter.stage} {'set' if slow[1:] else 'sets'}"
+    busy, share = units.duration(setter.busy_ns), units.share(1 - setter.bubble_share)
+    return f"{who} the pipeline's pace: busy {busy}, {share} of the step."
+
+
 def _who_is_late(ranks: "Ranks") -> str:
+    if sentence := _who_sets_the_pace(ranks):
+        return sentence
     if found := ranks.straggler:
         each = " a step" if len(ranks.steps) > 1 else ""
         whole = "step" if ranks.steps else "trace"

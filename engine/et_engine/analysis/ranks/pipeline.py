@@ -1,5 +1,6 @@
 """The stages of a pipeline, told from who sends to whom, and the stage that sets its pace."""
 
+import statistics
 from collections import defaultdict
 from collections.abc import Iterable
 from typing import NamedTuple
@@ -10,6 +11,8 @@ from et_engine.analysis.ranks.collectives.kinds import PAIRED
 from et_engine.analysis.ranks.overview import Ranks
 
 _NEVER = 2**62
+_LEAST_EXTRA = 0.05
+"""Of the busiest rank's work. A smaller difference names nobody."""
 
 
 class Stage(NamedTuple):
@@ -21,6 +24,11 @@ class Stage(NamedTuple):
     """That rank's time in a step spent waiting for other ranks."""
     bubble_share: float
     busiest: int
+
+
+class _StepTimes(NamedTuple):
+    busy: int
+    bubble: int
 
 
 def tied(groups: Iterable[Iterable[int]]) -> list[list[int]]:
@@ -69,18 +77,48 @@ def stage_ranks(ranks: Ranks) -> list[list[int]]:
 
 def stages(ranks: Ranks) -> list[Stage]:
     """Each stage of a pipeline. A stage is as slow as its busiest rank."""
-    rows = {rank: times for rank, *times in ranks.rows["rank", "step_ns", "wait_ns"].rows()}
-    busy = {rank: step - wait for rank, (step, wait) in rows.items() if wait is not None}
-    found = []
+    times, found = _times(ranks), []
     for number, members in enumerate(stage_ranks(ranks)):
-        if not (known := [rank for rank in members if rank in busy]):
+        if not (known := [rank for rank in members if rank in times]):
             return []
-        busiest = max(known, key=busy.__getitem__)
-        step, wait = rows[busiest]
-        found.append(Stage(number, members, busy[busiest], wait, wait / max(1, step), busiest))
+        busiest = max(known, key=lambda rank: times[rank].busy)
+        busy, bubble = times[busiest]
+        found.append(Stage(number, members, busy, bubble, bubble / max(1, busy + bubble), busiest))
     return found
 
 
 def pace_setter(found: list[Stage]) -> Stage | None:
     """The stage with the most work, which every batch has to pass through."""
     return max(found, key=lambda stage: stage.busy_ns, default=None)
+
+
+def slow_ranks(ranks: Ranks) -> list[int]:
+    """Those to mend first. In a pipeline that is a matter of work, and elsewhere of lateness.
+
+    They are ranks that work longer than the rest of their stage, or a whole stage that works
+    longer than the other stages, whichever stands out more.
+    """
+    found = stages(ranks)
+    if (setter := pace_setter(found)) is None:
+        return [ranks.straggler.rank] if ranks.straggler else []
+    busy = {rank: each.busy for rank, each in _times(ranks).items()}
+
+    def usual(members: Iterable[int]) -> int:
+        return statistics.median_low(busy[rank] for rank in members if rank in busy)
+
+    own = usual(setter.ranks)
+    by_rank = setter.busy_ns - own
+    by_stage = own - statistics.median_low(usual(s.ranks) for s in found if s is not setter)
+    if max(by_rank, by_stage) <= _LEAST_EXTRA * setter.busy_ns:
+        return []
+    if by_stage >= by_rank:
+        return setter.ranks
+    return [rank for rank in setter.ranks if busy.get(rank, 0) > own + by_rank // 2]
+
+
+def _times(ranks: Ranks) -> dict[int, _StepTimes]:
+    """A receive that waits while the rank computes is no bubble."""
+    step, wait = pl.col("step_ns"), pl.col("wait_ns")
+    bubble = pl.min_horizontal(wait, step - pl.col("compute_ns") - pl.col("memory_ns"))
+    rows = ranks.rows.drop_nulls("wait_ns").select("rank", step - bubble, bubble=bubble)
+    return {rank: _StepTimes(*times) for rank, *times in rows.iter_rows()}
