@@ -35,7 +35,7 @@ class Pane(View):
             self.body.follow()
 
     @property
-    def has_time_axis(self) -> bool:
+    def shows_all_ranks(self) -> bool:
         """If so, it gets the room of the strips above and below it, which show one rank."""
         return False
 

@@ -87,7 +87,7 @@ class Explorer(View):
         most = (height + 1) // 5
         above = 0 if active is _TIMELINE or height < 18 else timeline.strip_height(most)
         below = 0 if active is _DETAILS or height < 14 else min(8, height // 5)
-        if state.own(active.pane).has_time_axis:
+        if state.own(active.pane).shows_all_ranks:
             above = below = 0
         self._bar_y = len(top) + above
         shown = self._shown

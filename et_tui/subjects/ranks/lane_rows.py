@@ -14,10 +14,10 @@ from et_tui.explorer.panes.spans import block_of, label_of
 from et_tui.subjects.ranks.board import Board
 from et_tui.toolkit import theme
 from et_tui.toolkit.widgets import bars
-from et_tui.toolkit.widgets.lines import Line, Span, fit, flowed, joined, rule
+from et_tui.toolkit.widgets.lines import Line, Span, fit, flowed, joined, plain, rule
 from et_tui.toolkit.widgets.ruler import ruler
 
-LABEL, FIGURE = 11, 8  # Cells left and right of the lanes.
+LABEL, FIGURE = 11, 9  # Cells left and right of the lanes.
 LOOKS: dict[int, Span] = {
     TimeUse.COMPUTE: (theme.COMPUTE_FILL, theme.COMPUTE),
     TimeUse.WAIT: ("╌", theme.WARNING),
@@ -75,7 +75,8 @@ def host_row(lane: RankLane, window: Window) -> list[Span]:
 def axis(board: Board, window: Window, stressed: range) -> Line:
     start = window.start - board.start
     marks = ruler(start, start + window.length, window.cells, stressed)
-    return [*rule([], LABEL), *marks, ("stalled".rjust(FIGURE), theme.DIM)]
+    title: Line = [] if board.step is None else [(f"step {board.step}", theme.DIM)]
+    return [*rule(title, LABEL), *marks, ("stalled ".rjust(FIGURE), theme.DIM)]
 
 
 def lane_line(board: Board, row: int, drawn: list[Span], is_here: bool) -> Line:
@@ -110,16 +111,19 @@ def at_a_glance(board: Board, width: int, height: int) -> list[Line]:
     window = Window(board.start, board.end - board.start, max(1, width - LABEL - FIGURE))
     rows = rows_of(board, window)
     foot = legend(rows, width)
-    each = (height - 1 - len(foot)) // board.rows
+    spare = height - 1 - len(foot) - board.rows
+    with_path = [row for row in range(board.rows) if plain(rows.path[row]).strip()]
+    if spare >= board.rows and with_path:
+        with_path = list(range(board.rows))  # Evenly spaced.
+    elif spare < len(with_path):
+        with_path, foot = [], legend(rows._replace(path=[]), width)
     lines = [axis(board, window, range(0))]
     for row in range(board.rows):
-        if each >= 3 and row < len(board.lanes):
+        if spare - len(with_path) >= board.rows and row < len(board.lanes):
             lines.append([" " * LABEL, *host_row(board.lanes[row], window)])
         lines.append(lane_line(board, row, rows.activity[row], False))
-        if each >= 2 and board.route:
+        if row in with_path:
             lines.append([" " * LABEL, *rows.path[row]])
-    if each < 2:
-        foot = legend(rows._replace(path=[]), width)
     return [*lines, *foot][:height]
 
 

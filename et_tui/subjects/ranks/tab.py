@@ -10,7 +10,6 @@ import polars as pl
 
 from et_engine.analysis.ranks.overview import Ranks
 from et_engine.analysis.ranks.straggler import LEAST_SHARE
-from et_engine.analysis.ranks.survey import what_held_up
 from et_engine.base import units
 from et_engine.base.errors import TraceError
 from et_engine.model.scope import Scope
@@ -18,8 +17,11 @@ from et_tui.explorer.pane import AnalysisPane
 from et_tui.explorer.state import OPS, State
 from et_tui.subjects.diff.pane import compare
 from et_tui.subjects.ranks import text as ranks_text
+from et_tui.subjects.ranks.board import MOST_LANES, Board
+from et_tui.subjects.ranks.brief import Brief
+from et_tui.subjects.ranks.lane_rows import at_a_glance
 from et_tui.subjects.ranks.survey import Survey
-from et_tui.subjects.ranks.timeline import RanksTimeline
+from et_tui.subjects.ranks.timeline import RanksTimeline, board_task
 from et_tui.toolkit import theme
 from et_tui.toolkit.keys import Command, key
 from et_tui.toolkit.tasks import Task
@@ -64,15 +66,17 @@ class RanksPane(AnalysisPane[Ranks]):
         self._rows: list[dict[str, Any]] = []
         self._steps: list[int | None] = [None]
         self._parts, self._figures = list(_SPLIT), list(_FIGURES)
-        self._meanwhile: Task[pl.DataFrame] | None = None
+        self._brief: Brief | None = None
+        self._glanced: Board | None = None
+        self._glance_y: int | None = None
         self._table_title, self._map_y, self._longest = "", 0, 1
 
     def task(self) -> Task[Ranks]:
         return self.state.own(Survey).task
 
     @property
-    def has_time_axis(self) -> bool:
-        return self.body is self._timeline
+    def shows_all_ranks(self) -> bool:
+        return self.state.trace.has_times
 
     def status(self) -> str:
         if self.body is self._timeline:
@@ -87,14 +91,13 @@ class RanksPane(AnalysisPane[Ranks]):
         if result is self._ranks:  # Only another rank was opened.
             return
         kept = (self._rank, self._step) if self._rows else None  # New files have come.
-        self._meanwhile = None
+        self._brief, self._glanced = Brief(self.state, result), None
         self._ranks, self._steps = result, [*result.steps] or [None]
         self._parts = [part for part in _SPLIT if result.rows[part[0]].sum()]
         self._figures = ranks_text.filled(_FIGURES, result.rows)
         rank, step = self.state.rank, self.state.scope.step
         if found := result.straggler:
             rank, step = found.rank, found.step
-            self._meanwhile = self.shell.spawn(partial(what_held_up, self.state.job, result, rank))
         elif result.worst_step:
             rank, step, _ = result.worst_step
         rank, step = kept or (rank, step)
@@ -116,7 +119,21 @@ class RanksPane(AnalysisPane[Ranks]):
             top.append([(label, theme.DIM), *self._map.overview(width - len(label) - 1)])
         room = min(self._map.count + 1, max(2, height - len(top) - len(foot)))
         self._map_y = len(top)
-        return [*top, *block(super().paint(result, width, room), width, room), *foot]
+        lines = [*top, *block(super().paint(result, width, room), width, room), *foot]
+        glance = self._glance(width, height - len(lines))
+        self._glance_y = len(lines) if glance else None
+        return [*lines, *glance]
+
+    def _glance(self, width: int, room: int) -> list[Line]:
+        """The cursor's step on one clock, if there is a line left for each rank."""
+        if room < self._map.count + 2 or self._map.count > MOST_LANES:
+            return []
+        task = board_task(self.state, self._step)
+        if task.done:  # Until then the last step stays, so that moving does not flicker.
+            self._glanced = task.value
+        if (board := self._glanced) is None:
+            return []
+        return at_a_glance(board, width, room)
 
     def corner(self) -> str:
         if self.body is self._timeline:
@@ -132,7 +149,9 @@ class RanksPane(AnalysisPane[Ranks]):
         return sorted(found, key=lambda c: "enter" not in c.keys)  # For the footer.
 
     def click(self, x: int, y: int, double: bool) -> None:
-        if self.state.trace.has_times:
+        if self._on_map() and self._glance_y is not None and y >= self._glance_y:
+            self.show_timeline()
+        elif self.state.trace.has_times:
             super().click(x, y - self._map_y if self.body is self._map else y, double)
 
     def copy_text(self) -> str | None:
@@ -197,7 +216,7 @@ class RanksPane(AnalysisPane[Ranks]):
     def close(self) -> None:
         self.body = self._map
 
-    @key("t", "Back to the ranks, from their timeline", when=lambda self: self.has_time_axis)
+    @key("t", "Back to the ranks, from their timeline", when=lambda s: s.body is s._timeline)
     def close_timeline(self) -> None:
         self.close()
 
@@ -237,23 +256,15 @@ class RanksPane(AnalysisPane[Ranks]):
         """What goes above the map and below it: wrapped as far as `room` lines allow, else cut."""
         style = theme.BOLD + theme.WARNING if ranks.straggler else theme.BOLD
         headline = paragraph(ranks_text.headline(ranks), width, style)
-        meanwhile, facts = self._meanwhile_words(), self._cell_facts(ranks)
-        top = headline + paragraph(meanwhile, width)
+        said, facts = self._brief.sentences() if self._brief else [], self._cell_facts(ranks)
+        top = headline + paragraph("\n".join(said), width)
         foot = flowed(facts, width) + paragraph("\n".join(ranks.notes), width, theme.DIM)
-        if len(top) + len(foot) > room and meanwhile:
-            top = [*headline, [" ", meanwhile]]
+        if len(top) + len(foot) > room:
+            top = [*headline, *([" ", sentence] for sentence in said)]
         if len(top) + len(foot) > room:
             foot = [[span for fact in facts for span in fact]]
             foot += [[" ", (note, theme.DIM)] for note in ranks.notes]
         return top, foot
-
-    def _meanwhile_words(self) -> str:
-        """What the straggler does while the others wait; empty if there is none."""
-        if (task := self._meanwhile) is None:
-            return ""
-        if task.value is None:
-            return f"Meanwhile: {task.error or '…'}"
-        return f"Meanwhile: {ranks_text.extra_work(task.value) or 'no one op or kernel stands out'}"
 
     def _beside(self, at: int | None, width: int) -> Line:
         """A rank's means over its steps: some figures, then its split of time."""

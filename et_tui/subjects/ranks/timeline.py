@@ -62,8 +62,7 @@ class RanksTimeline(AnalysisPane[Board]):
         return board_task(self.state, self.state.scope.step, self._pinned)
 
     def status(self) -> str:
-        step = self.state.scope.step
-        return f"{'the whole trace' if step is None else f'step {step}'} on one clock"
+        return "all on one clock"
 
     def show(self, result: Board) -> None:
         before, rank = self._board, self._wanted
