@@ -3,15 +3,17 @@
 import os
 from collections.abc import Callable
 from functools import partial
+from pathlib import Path
 
-from et_engine.analysis.critical_path import CriticalPath
+from et_engine.analysis.critical_path import CriticalPath, saved
 from et_engine.analysis.critical_path.moved import in_job
-from et_engine.analysis.critical_path.saved import restore_in
 from et_engine.analysis.hotspots.ranking import calls_of
 from et_engine.base import units
 from et_engine.base.errors import TraceError
 from et_engine.base.text import short_name
+from et_engine.job.job import Job
 from et_engine.model.schema import DEVICE_WORK, HOST, ROOTS
+from et_engine.model.scope import Scope
 from et_engine.writers.files import Export
 from et_engine.writers.overlay import write_overlay
 from et_tui.explorer.state import HOTSPOTS, State
@@ -49,8 +51,7 @@ def next_rank(state: State) -> None:
 def switch_path(state: State) -> None:
     current = state.own(Current)
     current.wants_own = not current.wants_own
-    current.visits.clear()  # The two paths have different segments and clocks.
-    current.visited = None
+    current.forget_visits()
     whose = "this rank's own path" if current.wants_own else "the path through all ranks"
     state.shell.say(f"Showing {whose}.")
 
@@ -182,19 +183,27 @@ def _ask_to_write(
 
 def restore(state: State) -> None:
     def arrive(path: CriticalPath) -> None:
-        scope = path.origin.scope
+        scope, rank = path.origin.scope, path.origin.scope.rank
+        if rank is None:  # The job's.
+            scope, rank = Scope(step=scope.step), state.rank
+            rank = rank if rank in path.offsets else path.ranks[0]
 
         def show() -> None:
             state.set_scope(scope, remember=False)
-            state.own(Current).saved = path
+            state.own(Current).keep_saved(path)
             state.open_tab(TITLE)
             state.shell.say(f"Restored the path of {path.origin.title}.")
 
-        assert scope.rank is not None
-        state.switch_rank(scope.rank, then=show)
+        state.switch_rank(rank, then=show)
 
     def chosen(text: str) -> None:
         file = typed_path(text.strip() or "path.zip")
-        state.shell.spawn(lambda: restore_in(state.job, file)[1]).then(arrive)
+        state.shell.spawn(partial(_restored, state.job, file)).then(arrive)
 
     state.shell.ask("restore the path from (path.zip):", chosen)
+
+
+def _restored(job: Job, file: Path) -> CriticalPath:
+    """A job's path with the job's ids, or a rank's with its own."""
+    is_of_job = bool(saved.restore(file).origin.offsets)
+    return saved.restore_for(job, file) if is_of_job else saved.restore_in(job, file)[1]

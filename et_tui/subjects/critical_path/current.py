@@ -14,6 +14,7 @@ from et_engine.model.scope import Scope
 from et_engine.model.trace import RankTrace
 from et_tui.explorer.panes.ops import OpsPane
 from et_tui.explorer.state import State, has_ranks
+from et_tui.explorer.survey import Survey
 from et_tui.toolkit.tasks import Task
 
 T = TypeVar("T")
@@ -66,7 +67,7 @@ class Current:
         """Whether to show the rank's own path where the job has one."""
         self.estimates: dict[Scope, str] = {}
         """The last what-if of each path's `scope`, in words."""
-        self.saved: CriticalPath | None = None
+        self._saved: dict[Scope, CriticalPath] = {}
 
     @property
     def job_has_path(self) -> bool:
@@ -79,9 +80,9 @@ class Current:
 
     @property
     def _spans_ranks(self) -> bool:
-        """A subtree or an annotation lies in one rank, and has only that rank's path."""
+        """A scope that is neither a step nor everything is kept to one rank, as is its path."""
         state = self._state
-        is_within_rank = state.scope.node is not None or state.scope.annotation is not None
+        is_within_rank = state.scope != Scope(rank=state.rank, step=state.scope.step)
         return has_ranks(state) and state.job.has_times and not is_within_rank
 
     @property
@@ -97,7 +98,19 @@ class Current:
     @property
     def restored(self) -> CriticalPath | None:
         """The saved path, while its scope is the one on screen."""
-        return self.saved if self.saved and self.saved.origin.scope == self.scope else None
+        return self._saved.get(self.scope)
+
+    def keep_saved(self, path: CriticalPath) -> None:
+        """Show this path in the present scope. A job's has the job's ids, and a rank's its own."""
+        self.wants_own = not path.origin.offsets
+        scope = self._state.scope if self.wants_own else Scope(step=self._state.scope.step)
+        self._saved = {scope: path}
+        self.forget_visits()
+
+    def forget_visits(self) -> None:
+        """Another path has other segments, and perhaps another clock."""
+        self.visits.clear()
+        self.visited = None
 
     def visit(self, node: int, start: int) -> None:
         """Select a segment's node, and let the next-segment key go on from that segment."""
@@ -122,8 +135,9 @@ class Current:
 
     def when_known(self, action: Callable[[], object]) -> None:
         """Run `action` once it is known whether the path on screen is the job's."""
-        if self.covers_job:
-            self.job_task().then(lambda _: action(), lambda _: action())
+        if self.covers_job and not self.job_task().done:
+            again = partial(self.when_known, action)
+            self.job_task().then(lambda _: again(), lambda _: again())
         else:
             action()
 
@@ -139,10 +153,15 @@ class Current:
         return partial(path_of, self._state.trace, self._state.scope, self.restored)
 
     def job_task(self, scope: Scope | None = None) -> Task[Routed]:
-        """The job's path, by default for the step on screen, whichever rank is."""
+        """The job's path, by default for the step on screen, whichever rank is.
+
+        It starts once the ranks are compared, so that the first screen does not wait for it.
+        """
         state, scope = self._state, scope or Scope(step=self._state.scope.step)
-        restored = self.saved if self.saved and self.saved.origin.scope == scope else None
-        return state.shell.compute(route_of, state.job, scope, restored)
+        surveyed: Task[Any] = state.own(Survey).task
+        if surveyed.value is None:
+            return surveyed
+        return state.shell.compute(route_of, state.job, scope, self._saved.get(scope))
 
     def after_route(self, then: Callable[[Routed], Task[T]]) -> Task[T]:
         """A task that needs the job's path. Until that is there, one that has no value."""

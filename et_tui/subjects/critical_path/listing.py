@@ -30,8 +30,6 @@ class PathListing(NamedTuple):
 def listing_of(path: CriticalPath, by: str) -> PathListing:
     status = f"{units.duration(path.length_ns)} · {_VIEWS[by]}"
     rows, shown = path_text.listing(path, by)
-    if len(path.ranks) > 1 and all(column.key != "rank" for column in shown):
-        shown = (shown[0], Column("rank", "rank", keep=True), *shown[1:])
     return PathListing(rows, shown, status, path_text.kinds(path), path.warnings)
 
 

@@ -9,13 +9,13 @@ from et_engine.analysis.critical_path import CriticalPath
 from et_engine.analysis.critical_path.solve import (
     Prediction,
     Target,
-    on_rank,
     parse_change,
     parse_factor,
 )
 from et_engine.base.errors import TraceError
 from et_engine.base.text import short_name
 from et_tui.subjects.critical_path import text as path_text
+from et_tui.subjects.critical_path.question import Named, Question
 from et_tui.toolkit.shell import Shell
 from et_tui.toolkit.widgets.lines import cut
 from et_tui.toolkit.widgets.table import Row
@@ -67,8 +67,8 @@ def scaling(subject: Subject, factor: float) -> WhatIf:
 
 def typed(text: str) -> WhatIf:
     """Changes as the command's flags spell them, with semicolons between."""
-    factors: dict[Target, float] = {}
-    mended, transfers, words = [], 1.0, []
+    factors: dict[Named, float] = {}
+    mended, transfers, words = [], None, []
     for change in filter(None, map(str.strip, text.split(";"))):
         word, _, value = change.removeprefix("--").partition(" ")
         if "=" in change:
@@ -86,14 +86,13 @@ def typed(text: str) -> WhatIf:
             raise TraceError(f"{change!r} is not a change.", f"Type {_FORMS}.")
     if not words:
         raise TraceError("No change was named.", f"Type {_FORMS}.")
+    question = Question(factors, False, mended, transfers)
 
     def predict(path: CriticalPath) -> Prediction:
-        prediction = path.what_if(factors, transfers=transfers, like_median=mended)
-        for target, count in prediction.matches.items():
-            if not count:
-                name, rank = on_rank(target) or (target, None)
-                where = "" if rank is None else f" of rank {rank}"
-                raise TraceError(f"No event{where} in this window matches {name!r}.")
+        prediction = question.put_to(path)
+        assert prediction is not None
+        if unmatched := question.unmatched(prediction):
+            raise TraceError(unmatched[0])
         return prediction
 
     return WhatIf(" and ".join(words), predict)

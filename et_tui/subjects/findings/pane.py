@@ -14,7 +14,7 @@ from et_engine.model.trace import RankTrace
 from et_tui.explorer.extend import Feature, Group
 from et_tui.explorer.pane import AnalysisPane
 from et_tui.explorer.state import State, has_ranks, has_times
-from et_tui.subjects.ranks.survey import Survey
+from et_tui.explorer.survey import Survey
 from et_tui.toolkit import theme
 from et_tui.toolkit.keys import key
 from et_tui.toolkit.tasks import Task

@@ -11,8 +11,8 @@ from et_engine.model.collective_names import ON_HOST
 from et_engine.model.schema import Kind
 from et_tui.explorer.extend import Feature, Field, Group, Tab
 from et_tui.explorer.state import State, has_ranks
+from et_tui.explorer.survey import Survey
 from et_tui.subjects.ranks import text as ranks_text
-from et_tui.subjects.ranks.survey import Survey
 
 if TYPE_CHECKING:
     from et_engine.analysis.ranks.cause import Blame

@@ -15,12 +15,12 @@ from et_engine.base.errors import TraceError
 from et_engine.model.scope import Scope
 from et_tui.explorer.pane import AnalysisPane
 from et_tui.explorer.state import OPS, State
+from et_tui.explorer.survey import Survey
 from et_tui.subjects.diff.pane import compare
 from et_tui.subjects.ranks import text as ranks_text
 from et_tui.subjects.ranks.board import MOST_LANES, Board
 from et_tui.subjects.ranks.brief import Brief
 from et_tui.subjects.ranks.lane_rows import at_a_glance
-from et_tui.subjects.ranks.survey import Survey
 from et_tui.subjects.ranks.timeline import RanksTimeline, board_task
 from et_tui.toolkit import theme
 from et_tui.toolkit.keys import Command, key

@@ -133,6 +133,6 @@ def test_one_rank_has_no_ranks_tab():
 def test_with_lines_to_spare_no_words_are_cut(samples):
     app = App.open(samples / "ddp", size=(60, 30))
     first = app.lines.index(app.line_with("is the straggler"))
-    pane = "\n".join(app.lines[first : app.lines.index(app.line_with("i more"))])
+    pane = "\n".join(app.lines[first : app.lines.index(app.line_with("stalled"))])
     assert "Meanwhile" in pane and "idle" in pane.partition("rank 1, step")[2]
     assert "…" not in pane
