@@ -50,12 +50,12 @@ def step_blocks(trace: RankTrace, scope: Scope) -> Iterator[Block]:
 
 def _picture(rows: Sequence[text.Row], on_device: bool, about: str) -> Block:
     longest = max(row["period_ns"] for row in rows)
-    bars, lines, seen = [], [], {}
+    bars, lines, seen = [], [], set[str]()
     for row in rows:
         label, times = f"{row['step']} {row['phase'] or ''}", text.parts_of(row, on_device)
         parts = [BarPart(part, ns, _COLOURS[part]) for part, ns in times.items()]
         bars.append((label, parts or [BarPart("period", row["period_ns"], "compute")]))
         lines.append(f"{label:<{_LABEL}}{plain(text.bar(row, on_device, longest, _BAR))}")
-        seen |= times
+        seen.update(times)
     legend = "  ".join(f"{fill} {part}" for part, (fill, _) in text.FILLS.items() if part in seen)
     return step_bars(bars, about, [*lines, *filter(None, [legend])])

@@ -69,7 +69,8 @@ def _in_steps(trace: RankTrace, fits: Callable[[str], object]) -> Ints:
     if not wanted.any():
         return np.zeros(0, np.int64)
     ids = np.flatnonzero(wanted.take(trace.col.name))
-    return ids[among(trace.col.kind[ids], HOST) & (trace.col.step[ids] != NONE)]
+    found: Ints = ids[among(trace.col.kind[ids], HOST) & (trace.col.step[ids] != NONE)]
+    return found
 
 
 def _from_marks(trace: RankTrace) -> dict[int, StepWork]:

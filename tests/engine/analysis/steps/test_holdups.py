@@ -5,7 +5,7 @@ import pytest
 from et_engine.analysis.findings.diagnosis import findings
 from et_engine.analysis.steps.table import step_table
 from et_engine.model.scope import WHOLE
-from tests.build import call, kernel, launch, op, span, step, trace_of
+from tests.build import call, kernel, launch, op, run_json, span, step, trace_of
 from tests.engine.analysis.steps.programs import NODE, US, at, training
 
 COMPILE = "entire_frame_compile"
@@ -71,3 +71,11 @@ def test_a_backward_pass_that_the_compiler_traces_is_no_micro_batch():
     trace = trace_of(*training([True]), compiling(12, 10), at(op, NODE, 15, 2))
     keys = "micro_batches", "forward_ns", "backward_ns", "compile_ns"
     assert step_table(trace, WHOLE)[keys].rows() == [(1, 20 * US, 30 * US, 10 * US)]
+
+
+def test_a_recorded_recompile_in_every_step_is_named_and_is_no_slow_step(shared):
+    path = shared / "cases/recompiles"
+    titles = {row["rule"]: row["title"] for row in run_json("findings", path)["rows"]}
+    assert titles["recompilation"] == "torch.compile recompiles frame 1 in every step"
+    assert not {"warm_up", "slow_step"} & titles.keys()
+    assert [row["micro_batches"] for row in run_json("steps", path)["rows"]] == [1, 1, 1]
