@@ -61,6 +61,7 @@ _KEYS = {
     "next, previous step": ["left", "right"] * 20,
     "page": ["pagedown"] * 20 + ["pageup"] * 20,
     "sort": ["o"] * 10,
+    "timeline of all ranks": ["t", *["w", "right", "d", "down", "s", "left", "a", "up"] * 5, "t"],
 }
 
 

@@ -21,7 +21,8 @@ PICTURES = {
     "findings": (DEMO, (100, 30), "F", "Try:"),
     "flame": (DEMO, (100, 30), "L", "Transformer"),
     "replay": (DEMO, (100, 30), "/ B l o c k _ 0 enter r", "ops ran"),
-    "ranks": ([str(ROOT / "samples" / "ddp")], (80, 24), "", "straggler"),
+    "ranks": ([str(ROOT / "samples" / "ddp")], (80, 24), "", "stalled"),
+    "ranks-timeline": ([str(ROOT / "samples" / "ddp")], (100, 18), "t", "its host is in"),
 }
 
 

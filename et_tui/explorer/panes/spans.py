@@ -118,7 +118,7 @@ def block_of(
 
 def _outline(label: str, size: int, style: Style, label_style: Style, signs: str) -> list[Span]:
     """What holds other events. It has no mark, as it would have that of any event inside it."""
-    start, fill, end, alone = signs
+    start, fill, end, alone = list(signs)
     if size == 1:
         return [(alone, style)]
     room = size - 1 - cells(label)

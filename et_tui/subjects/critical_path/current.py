@@ -170,7 +170,7 @@ class Current:
 
     def task(self) -> Task[Found]:
         if self.covers_job:
-            return self.after_route(partial(self._state.analysis, find_share))
+            return self.after_route(lambda routed: self._state.analysis(find_share, routed))
         return self._state.analysis(find, self.restored)
 
     @property

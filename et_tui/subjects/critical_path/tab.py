@@ -51,7 +51,9 @@ class PathPane(AnalysisPane[PathListing]):
 
     def task(self) -> Task[PathListing]:
         if self._current.covers_job:
-            return self._current.after_route(partial(self.shell.compute, _of_job, by=self._by))
+            return self._current.after_route(
+                lambda routed: self.shell.compute(_of_job, routed, self._by)
+            )
         if self._has_times():
             return self.state.analysis(_segments, self._current.restored, self._by)
         return self.state.analysis(_chain, self.state.replayed)

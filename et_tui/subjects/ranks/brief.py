@@ -1,24 +1,20 @@
-"""The sentences above the map of ranks. Those that take work come later than the first."""
+"""The sentences above the map of ranks. Those that take work come later than the headline."""
 
 from functools import partial
 
 import polars as pl
 
-from et_engine.analysis.critical_path.across import job_path
+from et_engine.analysis.critical_path.job.mended import MendedStep, mended_step
+from et_engine.analysis.ranks import pipeline
 from et_engine.analysis.ranks.overview import Ranks
-from et_engine.analysis.ranks.pipeline import Stage, pace_setter, stages
 from et_engine.analysis.ranks.survey import what_held_up
 from et_engine.base import units
-from et_engine.base.words import spell
-from et_engine.job.job import Job
-from et_engine.model.scope import Scope
 from et_tui.explorer.state import State
-from et_tui.subjects.critical_path.text import outcome
 from et_tui.subjects.ranks import text as ranks_text
 from et_tui.toolkit.tasks import Task
 from et_tui.toolkit.widgets import bars
 
-_MOST_FIGURES = 8  # Stages whose bubbles are spelled out.
+_MOST_FIGURES = 12  # Stages whose bubbles are spelled out.
 
 
 class Brief:
@@ -26,50 +22,47 @@ class Brief:
 
     def __init__(self, state: State, ranks: Ranks) -> None:
         self._shell, self._job, self._ranks = state.shell, state.job, ranks
+        self.headline = ranks_text.headline(ranks)
+        self.slow = pipeline.slow_ranks(ranks)
+        """The ranks to mend. In a pipeline, the latest rank need not be one of them."""
+        self._bubbles = _bubbles(pipeline.stages(ranks))
         self._meanwhile: Task[pl.DataFrame] | None = None
-        self._mended: Task[str] | None = None
-        self._stages = state.shell.spawn(partial(stages, ranks))
-        if found := ranks.straggler:
+        self._mended: Task[MendedStep | None] | None = None
+        if (found := ranks.straggler) and found.rank in self.slow:
             self._meanwhile = state.shell.spawn(partial(what_held_up, state.job, ranks, found.rank))
             self._meanwhile.then(self._predict, self._predict)
+        elif self.slow:
+            self._predict(None)
 
     def sentences(self) -> list[str]:
         """One that is to come has its place already."""
-        said = []
-        if task := self._meanwhile:
-            if task.value is None:
-                said.append(f"Meanwhile: {task.error or '…'}")
-            else:
-                extra = ranks_text.extra_work(task.value) or "no one op or kernel stands out"
-                said.append(f"Meanwhile: {extra}")
-            mended = self._mended
-            said.append(f"Mended: {(mended and (mended.value or mended.error)) or '…'}")
-        if found := self._stages.value:
-            said.append(_bubbles(found))
-        return said
+        return [said for said in (self._outlook(), self._extra_work(), self._bubbles) if said]
 
     def _predict(self, _: object) -> None:
-        self._mended = self._shell.spawn(partial(_mended, self._job, self._ranks))
+        self._mended = self._shell.spawn(partial(mended_step, self._job, self._ranks, self.slow))
+
+    def _outlook(self) -> str:
+        task = self._mended
+        if task is None or not task.done:
+            return "Working out what mending that would buy…" if self.slow else ""
+        if task.error:
+            return f"What mending that would buy is unknown. {task.error}"
+        return ranks_text.outlook(task.value) if task.value else ""
+
+    def _extra_work(self) -> str:
+        """What the straggler does while the others wait."""
+        if (task := self._meanwhile) is None:
+            return ""
+        if task.value is None:
+            return f"Meanwhile: {task.error or '…'}"
+        return f"Meanwhile: {ranks_text.extra_work(task.value) or 'no one op or kernel stands out'}"
 
 
-def _mended(job: Job, ranks: Ranks) -> str:
-    found = ranks.straggler
-    assert found is not None
-    prediction = job_path(job, Scope(step=found.step)).what_if(like_median=[found.rank])
-    return f"step {found.step} {outcome(prediction)}"
-
-
-def _bubbles(found: list[Stage]) -> str:
-    """A bubble is the share of its step that a stage waits for the others."""
-    slowest, shares = pace_setter(found), [stage.bubble_share for stage in found]
-    assert slowest is not None
-    if len(found) <= _MOST_FIGURES:
-        each = " ".join(map(units.share, shares))
-    else:
-        each = (
-            f"{bars.sparkline(shares, 1)} {units.share(min(shares))} to {units.share(max(shares))}"
-        )
-    return (
-        f"Pipeline: stage {slowest.stage} ({spell('rank', [slowest.busiest])}) sets the pace. "
-        f"Bubbles by stage: {each}"
-    )
+def _bubbles(stages: list[pipeline.Stage]) -> str:
+    """The share of its step that each stage waits for the others. Empty if there is no pipeline."""
+    if not (shares := [stage.bubble_share for stage in stages]):
+        return ""
+    if len(shares) <= _MOST_FIGURES:
+        return f"Bubbles, from the first stage: {' '.join(map(units.share, shares))}"
+    span = f"{units.share(min(shares))} to {units.share(max(shares))}"
+    return f"Bubbles, from the first stage: {bars.sparkline(shares, 1)} {span}"

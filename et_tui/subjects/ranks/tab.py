@@ -100,6 +100,8 @@ class RanksPane(AnalysisPane[Ranks]):
             rank, step = found.rank, found.step
         elif result.worst_step:
             rank, step, _ = result.worst_step
+        if (slow := self._brief.slow) and rank not in slow:
+            rank = slow[0]
         rank, step = kept or (rank, step)
         if result.cells["late_ns"].is_null().all():
             self._measure = "step_ns"
@@ -155,9 +157,9 @@ class RanksPane(AnalysisPane[Ranks]):
             super().click(x, y - self._map_y if self.body is self._map else y, double)
 
     def copy_text(self) -> str | None:
-        if self.result is None or self.body is self._table:
+        if self.result is None or self._brief is None or self.body is self._table:
             return super().copy_text()
-        return ranks_text.headline(self.result)
+        return self._brief.headline
 
     def _on_map(self) -> bool:
         return self.result is not None and self.body is self._map
@@ -254,9 +256,10 @@ class RanksPane(AnalysisPane[Ranks]):
 
     def _words(self, ranks: Ranks, width: int, room: int) -> tuple[list[Line], list[Line]]:
         """What goes above the map and below it: wrapped as far as `room` lines allow, else cut."""
-        style = theme.BOLD + theme.WARNING if ranks.straggler else theme.BOLD
-        headline = paragraph(ranks_text.headline(ranks), width, style)
-        said, facts = self._brief.sentences() if self._brief else [], self._cell_facts(ranks)
+        assert self._brief is not None
+        style = theme.BOLD + theme.WARNING if self._brief.slow else theme.BOLD
+        headline = paragraph(self._brief.headline, width, style)
+        said, facts = self._brief.sentences(), self._cell_facts(ranks)
         top = headline + paragraph("\n".join(said), width)
         foot = flowed(facts, width) + paragraph("\n".join(ranks.notes), width, theme.DIM)
         if len(top) + len(foot) > room:

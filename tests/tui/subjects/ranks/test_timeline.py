@@ -78,7 +78,7 @@ def test_it_zooms_pans_and_follows_the_step(app):
 
 def test_the_ranks_pane_shows_the_cursors_step_and_what_mending_would_buy(folder):
     app = App.open(folder, size=SIZE)
-    assert "about 12.0 ms" in app.line_with("Mended")
+    assert "from 20.0 ms to about 12.0 ms" in app.line_with("With rank 2 at the others")
     assert "for rank 2" in lane(app, "rank 0")
     assert "step 3" in app.press("right", "right").line_with("stalled")
     assert "all on one clock" in app.click("for rank 2").text and app.state.scope.step == 3
@@ -87,7 +87,7 @@ def test_the_ranks_pane_shows_the_cursors_step_and_what_mending_would_buy(folder
 def test_a_pipeline_shows_its_bubbles_and_the_stage_that_sets_the_pace(pipeline):
     """Stage 1 waits 2 ms for the first batch, and 2 ms for the last stage to end."""
     app = App.open(pipeline, size=SIZE)
-    assert "stage 1 (rank 1) sets the pace" in app.text
+    assert "Stage 1 (rank 1) sets the pipeline's pace" in app.text
     assert app.line_with("Bubbles").split()[-3:] == ["70%", "20%", "70%"]
     app.press("t")
     assert lane(app, "rank 1")[:10].strip("╌") == "←0"
