@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from et_engine.arrays.blocks import blocks
 from et_engine.arrays.types import NONE, Ints, Mask
 
 
@@ -47,19 +48,22 @@ def sizes_in_preorder(parent: Ints) -> Ints:
 
 def depths_in_preorder(size: Ints) -> Ints:
     """The depth of each node: the nodes before it, less the subtrees that have closed."""
-    ids = np.arange(len(size), dtype=np.int32)
-    closed = np.zeros(len(size) + 1, np.int32)
-    np.add.at(closed, ids + size, np.int32(1))
-    return ids - np.cumsum(closed[:-1], dtype=np.int32)
+    change = np.ones(len(size) + 1, np.int32)
+    change[0] = 0
+    for block in blocks(0, len(size)):
+        np.subtract.at(change, np.arange(block.start, block.stop) + size[block], np.int32(1))
+    return np.cumsum(change, out=change)[:-1]
 
 
-def subtree_sums(values: Ints, size: Ints) -> Ints:
-    """The sum of `values` over each subtree, for nodes in pre-order."""
-    running = np.cumsum(values)
-    total: Ints = running[np.arange(-1, len(size) - 1) + size]
-    total -= running
-    total += values
-    return total
+def subtree_sums(values: Ints, size: Ints, counted: Mask | None = None) -> Ints:
+    """The sum of `values`, or of those `counted`, over each subtree, for nodes in pre-order."""
+    sums = np.zeros(len(size) + 1, np.int64)
+    for block in blocks(0, len(size)):
+        sums[1:][block] = values[block] if counted is None else values[block] * counted[block]
+    np.cumsum(sums, out=sums)
+    for block in blocks(0, len(size)):  # In place, since a node reads nothing before itself.
+        sums[block] = sums.take(np.arange(block.start, block.stop) + size[block]) - sums[block]
+    return sums[:-1]
 
 
 def preorder(parent: Ints) -> Ints:

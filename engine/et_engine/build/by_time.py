@@ -1,10 +1,14 @@
 """Nest events by their times, and put each device event under the call that launched it."""
 
-from dataclasses import dataclass
+from collections.abc import Iterator
+from typing import NamedTuple
 
 import numpy as np
 
+from et_engine.arrays.blocks import blocks, gather, rows_where
+from et_engine.arrays.mapped import release_pages, spilled
 from et_engine.arrays.types import NONE, Ints
+from et_engine.arrays.vectors import LONG_AGO, joined, ranges
 from et_engine.base.problems import Problems, damage, oddity
 from et_engine.build import communication, launches, nesting
 from et_engine.build.events import Events, note
@@ -24,128 +28,187 @@ ORPHAN = oddity(
 )
 
 
-@dataclass
-class _Shape:
-    """The tree, with the row of `Events` behind each node: NONE for a root."""
+class _Launched(NamedTuple):
+    """The rows of device events whose call is known, and of those calls; by call, then start."""
 
-    row: Ints
-    parent: Ints
-    size: Ints
-    track: Ints
-    self_time: Ints
-    track_ids: list[int]
-    process_ids: list[int]
+    rows: Ints
+    calls: Ints
+
+
+class _Roots(NamedTuple):
+    """The ids of the nodes that are no events, in the order of the layout."""
+
+    processes: list[int]
+    tracks: list[range]
+    """Each with all the ids beneath it."""
+
+    @property
+    def ids(self) -> list[int]:
+        return self.processes + [ids.start for ids in self.tracks]
 
 
 def arrange(
     events: Events, layout: Layout, problems: Problems, put: Put, *, has_text: bool = True
 ) -> ArrangedTree:
     """Uses up `events`. With `has_text`, each has an entry at its position in the stored text."""
-    shape = _shape_of(events, layout, problems)
-    roots = np.flatnonzero(shape.row == NONE)
-
-    def column(source: str, at_roots: int) -> Ints:
-        values: Ints = getattr(events, source)[shape.row]
-        delattr(events, source)
-        values[roots] = at_roots
-        return values
-
-    put("correlation", column("correlation", NONE))
+    roots = _put_in_preorder(events, layout, problems, put)
     if has_text:
-        put("event", column("position", NONE))
-    start, dur, label = column("start", 0), column("dur", 0), column("label", 0)
-    label = label.astype(np.intp)
-    kind, name, category = layout.kind[label], layout.name[label], layout.category[label]
-    del label, shape.row
-    names, categories = _name_roots(shape, layout, kind, name, category)
+        put("event", events.position)
+
+    kind, track = gather(layout.kind, events.label), spilled(gather(layout.track, events.label))
+    kind[roots.processes], track[roots.processes] = Kind.PROCESS, NONE
+    for number, (lane, ids) in enumerate(zip(layout.tracks, roots.tracks, strict=True)):
+        kind[ids.start], track[ids.start] = Kind.STREAM if lane.is_stream else Kind.THREAD, number
+    parent, size, self_time = _nested(events, layout, roots, kind, problems)
+    del events.position
+
+    name = spilled(gather(layout.name, events.label))
+    category = gather(layout.category, events.label)
+    codes = {text: code for code, text in enumerate(layout.names)}
+    titles = layout.processes + [lane.label.name for lane in layout.tracks]
+    name[roots.ids] = [codes.setdefault(title, len(codes)) for title in titles]
+    category[roots.ids] = len(layout.categories)
     tree = ArrangedTree(
-        parent=shape.parent,
-        size=shape.size,
-        track=shape.track,
+        parent=parent,
+        size=size,
+        track=track,
         kind=kind,
         name=name,
         category=category,
-        names=names,
-        categories=categories,
+        names=list(codes),
+        categories=[*layout.categories, ""],
         tracks=[lane.label for lane in layout.tracks],
-        times=Times(start, dur, shape.self_time),
+        times=Times(events.start, events.dur, self_time),
         options=put.options,
     )
+    del events.label, events.start, events.dur
     return communication.mark(tree, put)
 
 
-def _shape_of(events: Events, layout: Layout, problems: Problems) -> _Shape:
-    kind = layout.kind[events.label]
-    launched, calls = _launched(events, kind, problems)
-    device_children = np.zeros(len(kind), np.int32)
-    np.add.at(device_children, calls, np.int32(1))
-    track = layout.track[events.label]
-    count = len(kind) + len(layout.tracks) + len(layout.processes)
-    row, parent, size, on_track = (np.full(count, NONE, np.int32) for _ in range(4))
-    shape = _Shape(row, parent, size, on_track, np.zeros(count, np.int64), [], [])
+def _put_in_preorder(events: Events, layout: Layout, problems: Problems, put: Put) -> _Roots:
+    """Give `events` a row for each node, and store their correlation ids, which it then lacks."""
+    row, roots = _preorder(events, layout, problems)
 
-    has_call = np.zeros(len(kind), np.bool_)
-    has_call[launched] = True
-    free = np.flatnonzero(~has_call)
-    bounds = np.append(0, np.cumsum(np.bincount(track[free], minlength=len(layout.tracks))))
-    free = free[np.argsort(track[free], kind="stable")].astype(np.int32)
-    manner = nesting.manners(layout.names, layout.name)
-    node_of = np.empty(len(kind), np.int32)
-    at = 0
-    for number, lane in enumerate(layout.tracks):
-        if lane.process == len(shape.process_ids):
-            shape.process_ids.append(at)
-            at += 1
-        root, rows = at, free[bounds[number] : bounds[number + 1]].astype(np.intp)
-        rows = rows[nesting.start_order(events.start[rows], events.dur[rows], kind[rows])]
-        # Each event is followed by the device events that it launched.
-        ids = np.cumsum(np.append(root + 1, device_children[rows] + 1))
-        at, own = int(ids[-1]), ids[:-1]
-        row[own], node_of[rows], on_track[root:at] = rows, own, number
-        if lane.is_stream:
-            parent[own], size[own], shape.self_time[own] = root, 1, events.dur[rows]
-        else:
-            own_manner = None if manner is None else manner.take(events.label[rows])
-            nested = nesting.nest(events.start[rows], events.dur[rows], kind[rows], own_manner)
-            parent[own] = np.append(own, root).take(nested.parent)
-            size[own] = ids[np.arange(len(own)) + nested.size] - own
-            shape.self_time[own] = nested.self_time
-            note(problems, CROSSING, events, rows[nested.crossing])
-            del nested
-        process = shape.process_ids[-1]
-        parent[root], size[root], size[process] = process, at - root, at - process
-        shape.track_ids.append(root)
+    def by_node(values: Ints, at_roots: int) -> Ints:
+        moved = gather(values, row)
+        moved[roots.ids] = at_roots
+        return moved
 
-    place = np.arange(len(calls)) - np.searchsorted(calls, calls)
-    own = node_of[calls] + 1 + place
-    row[own], parent[own], size[own] = launched, node_of[calls], 1
-    on_track[own], shape.self_time[own] = track[launched], events.dur[launched]
-    return shape
+    put("correlation", by_node(events.correlation, NONE))
+    del events.correlation
+    events.position = spilled(by_node(events.position, NONE))
+    events.start = spilled(by_node(events.start, 0))
+    events.dur = spilled(by_node(events.dur, 0))
+    events.label = spilled(by_node(events.label, 0))
+    return roots
 
 
-def _launched(events: Events, kind: Ints, problems: Problems) -> tuple[Ints, Ints]:
-    """The rows of device events whose call is known, and of those calls; by call, then start."""
-    rows = np.flatnonzero(among(kind, DEVICE - {Kind.OVERHEAD}))
+def _preorder(events: Events, layout: Layout, problems: Problems) -> tuple[Ints, _Roots]:
+    """The row of `events` behind each node, which is NONE for a root."""
+    kind = gather(layout.kind, events.label)
+    launched = _launched(events, kind, problems)
+    row = np.empty(len(kind) + len(layout.tracks) + len(layout.processes), np.int32)
+    roots, at = _Roots([], []), 0
+    for lane, rows in zip(layout.tracks, _by_track(events, layout, launched.rows), strict=True):
+        if lane.process == len(roots.processes):
+            roots.processes.append(at)
+            row[at], at = NONE, at + 1
+        root = at
+        row[at], at = NONE, at + 1
+        rows = nesting.in_start_order(rows, events.start, events.dur, kind)
+        for block in blocks(0, len(rows)):
+            placed = _with_launched(rows[block], kind, launched)
+            row[at : at + len(placed)] = placed
+            at += len(placed)
+        roots.tracks.append(range(root, at))
+        release_pages()
+    return row, roots
+
+
+def _launched(events: Events, kind: Ints, problems: Problems) -> _Launched:
+    rows = rows_where(among(kind, DEVICE - {Kind.OVERHEAD}))
     calls = launches.find_calls(
-        np.flatnonzero(among(kind, CALLS)), rows, events.correlation, events.start
+        rows_where(among(kind, CALLS)), rows, events.correlation, events.start
     )
-    is_work = among(kind[rows], GPU_WORK)
-    note(problems, ORPHAN, events, rows[is_work & (calls == NONE)])
-    early = is_work & (calls != NONE) & (events.start[rows] < events.start[calls])
-    note(problems, EARLY, events, rows[early])
-    rows, calls = rows[calls != NONE], calls[calls != NONE]
-    order = np.lexsort((events.start[rows], calls))
-    return rows[order], calls[order]
+    is_work, start = among(gather(kind, rows), GPU_WORK), gather(events.start, rows)
+    has_call = calls != NONE
+    note(problems, ORPHAN, events, rows[is_work & ~has_call])
+    note(problems, EARLY, events, rows[is_work & has_call & (start < gather(events.start, calls))])
+    rows, calls = rows[has_call], calls[has_call]
+    order = np.lexsort((start[has_call], calls))
+    return _Launched(rows[order], calls[order])
 
 
-def _name_roots(
-    shape: _Shape, layout: Layout, kind: Ints, name: Ints, category: Ints
-) -> tuple[list[str], list[str]]:
-    codes = {text: code for code, text in enumerate(layout.names)}
-    roots = shape.process_ids + shape.track_ids
-    titles = layout.processes + [lane.label.name for lane in layout.tracks]
-    name[roots] = [codes.setdefault(title, len(codes)) for title in titles]
-    category[roots] = len(layout.categories)
-    kind[shape.process_ids] = Kind.PROCESS
-    kind[shape.track_ids] = [Kind.STREAM if t.is_stream else Kind.THREAD for t in layout.tracks]
-    return list(codes), [*layout.categories, ""]
+def _by_track(events: Events, layout: Layout, launched: Ints) -> Iterator[Ints]:
+    """The rows of each track in turn, ascending, without those that are `launched`."""
+    count = len(layout.tracks)
+    track = gather(layout.track.astype(np.min_scalar_type(-count - 1)), events.label)
+    track[launched] = count
+    parts: list[list[Ints]] = [[] for _ in range(count)]
+    for block in blocks(0, len(track)):
+        order = np.argsort(track[block], kind="stable")
+        bounds = np.searchsorted(track[block][order], np.arange(count + 1))
+        for number in np.flatnonzero(np.diff(bounds)).tolist():
+            own = order[bounds[number] : bounds[number + 1]]
+            parts[number].append((own + block.start).astype(np.int32))
+    del track
+    parts.reverse()
+    while parts:
+        yield np.concatenate([np.zeros(0, np.int32), *parts.pop()])
+
+
+def _with_launched(rows: Ints, kind: Ints, launched: _Launched) -> Ints:
+    """These rows, with each call followed by the device events that it launched."""
+    places = np.flatnonzero(among(kind.take(rows), CALLS))
+    calls, known = rows[places], launched.calls
+    picked, which = ranges(known.searchsorted(calls), known.searchsorted(calls, "right"))
+    return np.insert(rows, places[which] + 1, launched.rows[picked])
+
+
+def _nested(
+    nodes: Events, layout: Layout, roots: _Roots, kind: Ints, problems: Problems
+) -> tuple[Ints, Ints, Ints]:
+    """The parent, the size and the self time of each node."""
+    parent = spilled(np.full(len(kind), NONE, np.int32))
+    size = spilled(np.ones(len(kind), np.int32))
+    self_time = spilled(np.zeros(len(kind), np.int64))
+    manner = nesting.manners(layout.names, layout.name)
+    for lane, ids in zip(layout.tracks, roots.tracks, strict=True):
+        root, process = ids.start, roots.processes[lane.process]
+        parent[root], size[root], size[process] = process, len(ids), ids.stop - process
+        if lane.is_stream:
+            below = slice(root + 1, ids.stop)
+            parent[below], self_time[below] = root, nodes.dur[below]
+            continue
+        crossing = []
+        for run in _runs_of_subtrees(nodes, kind, ids):
+            own = np.flatnonzero(~among(kind[run], DEVICE)) + run.start
+            following = np.append(own, run.stop)
+            # A device event follows its call, and takes all of its own time.
+            parent[run], self_time[run] = own.repeat(np.diff(following)), nodes.dur[run]
+            own_manner = None if manner is None else manner.take(nodes.label[own])
+            nested = nesting.nest(nodes.start[own], nodes.dur[own], kind[own], own_manner)
+            parent[own] = np.append(own, root).take(nested.parent)
+            size[own] = following[np.arange(len(own)) + nested.size] - own
+            self_time[own] = nested.self_time
+            crossing.append(own[nested.crossing])
+        note(problems, CROSSING, nodes, joined(crossing))
+        release_pages()
+    return parent, size, self_time
+
+
+def _runs_of_subtrees(nodes: Events, kind: Ints, thread: range) -> Iterator[slice]:
+    """Cut a thread's events into runs of about a block, at moments when none of them is open."""
+    first, reach = thread.start + 1, np.int64(LONG_AGO)
+    for block in blocks(first, thread.stop):
+        if block.stop == thread.stop:
+            break
+        own = np.flatnonzero(~among(kind[block], DEVICE)) + block.start
+        start = nodes.start[own]
+        reaches = np.maximum.accumulate(np.append(reach, start + nodes.dur[own]))
+        cut, reach = int(own[start >= reaches[:-1]].max(initial=first)), reaches[-1]
+        if cut > first:
+            yield slice(first, cut)
+            first = cut
+    if first < thread.stop:
+        yield slice(first, thread.stop)

@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from et_engine.arrays.blocks import blocks, gather, rows_where
 from et_engine.arrays.types import Ints, Mask
 from et_engine.base.problems import ProblemKind, Problems
 
@@ -35,7 +36,11 @@ class Events:
     """The event's place in the file."""
 
     def take(self, rows: Ints) -> "Events":
-        return Events(self.labels, *(getattr(self, column)[rows] for column in _COLUMNS))
+        return Events(self.labels, *(gather(getattr(self, column), rows) for column in _COLUMNS))
+
+    def labelled(self, wanted: Mask) -> Ints:
+        """The rows that have a wanted label. `wanted` has an entry for each label."""
+        return rows_where(gather(wanted, self.label)) if wanted.any() else np.zeros(0, np.int32)
 
     def extend(self, more: "Events") -> None:
         """Append rows, whose label codes run on from these."""
@@ -45,11 +50,18 @@ class Events:
             setattr(self, column, np.append(old, getattr(more, column).astype(old.dtype)))
 
     def keep(self, wanted: Mask) -> None:
-        """Drop the other rows, one column at a time to spare memory."""
-        if not wanted.all():
-            rows = np.flatnonzero(wanted)
-            for column in _COLUMNS:
-                setattr(self, column, getattr(self, column)[rows])
+        """Drop the other rows. The rest move up in place, which needs no fresh memory."""
+        if wanted.all():
+            return
+        columns: list[Ints] = [getattr(self, name) for name in _COLUMNS]
+        count = 0
+        for block in blocks(0, len(wanted)):
+            rows = np.flatnonzero(wanted[block])
+            for column in columns:
+                column[count : count + len(rows)] = column[block][rows]
+            count += len(rows)
+        for name, column in zip(_COLUMNS, columns, strict=True):
+            setattr(self, name, column[:count])
 
 
 def note(problems: Problems, kind: ProblemKind, events: Events, rows: Ints) -> None:

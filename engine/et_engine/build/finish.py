@@ -8,8 +8,11 @@ from collections.abc import Iterator
 import numpy as np
 
 from et_engine.arrays import forest
-from et_engine.arrays.intervals import union_length
+from et_engine.arrays.blocks import blocks, gather, rows_where
+from et_engine.arrays.intervals import merge, union_length
+from et_engine.arrays.mapped import release_pages
 from et_engine.arrays.types import NONE, Ints
+from et_engine.arrays.vectors import joined
 from et_engine.build import launches, steps
 from et_engine.build.tree import ArrangedTree, BuiltPart, Put, Times
 from et_engine.model.categories import OP_CATEGORY
@@ -24,18 +27,15 @@ _BUSY = DEVICE_WORK | CALLS | {Kind.OP, Kind.OTHER}
 def finish(tree: ArrangedTree, put: Put) -> BuiltPart:
     """Store the columns, and describe the table. Uses up `tree`."""
     spans = steps.find_steps(tree)
-    is_op = np.array([text == OP_CATEGORY for text in tree.categories]).take(tree.category)
+    is_op = gather(np.array([text == OP_CATEGORY for text in tree.categories]), tree.category)
     put("name", tree.name)
     put("category", tree.category)
     del tree.category
 
     times, kind, span = tree.times, tree.kind, None
-    on_device = np.flatnonzero(among(kind, DEVICE))
-    starts = times.start[on_device] if times else on_device
-    by_stream = on_device[np.lexsort((starts, tree.track[on_device]))]
-    del starts
-    tracks = [_track(tree, *each) for each in _track_members(tree, by_stream)]
-    put("by_stream", by_stream.astype(np.int32))
+    by_stream = _by_stream(tree)
+    tracks = list(_tracks(tree, by_stream))
+    put("by_stream", by_stream)
     if times:
         span = _measure_processes(times, kind, tracks)
         put("self_time", times.self_time)
@@ -44,9 +44,10 @@ def finish(tree: ArrangedTree, put: Put) -> BuiltPart:
     put("step", step)
     del step, tree.name
     if times:
-        put("device", launches.own_device_time(tree.parent, kind, times.dur, is_op))
-        put("device_total", forest.subtree_sums(times.dur * among(kind, DEVICE_WORK), tree.size))
         put("start", times.start)
+        del times.start
+        put("device", launches.own_device_time(tree.parent, kind, times.dur, is_op))
+        put("device_total", forest.subtree_sums(times.dur, tree.size, among(kind, DEVICE_WORK)))
         put("dur", times.dur)
     put("depth", forest.depths_in_preorder(tree.size))
     for key in ("kind", "parent", "size", "track"):
@@ -65,16 +66,24 @@ def finish(tree: ArrangedTree, put: Put) -> BuiltPart:
     return BuiltPart(part, tree.names)
 
 
-def _track_members(tree: ArrangedTree, by_stream: Ints) -> Iterator[tuple[int, Ints]]:
-    """The root of each thread or stream, and the events on it."""
+def _by_stream(tree: ArrangedTree) -> Ints:
+    """The ids of all device events, by track and then by start."""
+    ids = rows_where(among(tree.kind, DEVICE))
+    starts = gather(tree.times.start, ids) if tree.times else ids
+    return ids[np.lexsort((starts, gather(tree.track, ids)))]
+
+
+def _tracks(tree: ArrangedTree, by_stream: Ints) -> Iterator[Track]:
     roots = np.flatnonzero(among(tree.kind, (Kind.THREAD, Kind.STREAM)))
-    bounds = np.searchsorted(tree.track[by_stream], np.arange(len(roots) + 1))
+    bounds = np.searchsorted(gather(tree.track, by_stream), np.arange(len(roots) + 1))
     for number, root in enumerate(roots.tolist()):
         if tree.kind[root] == Kind.STREAM:
-            yield root, by_stream[bounds[number] : bounds[number + 1]]
+            ids = by_stream[bounds[number] : bounds[number + 1]]
         else:
-            below = tree.track[root + 1 : root + tree.size[root]]
-            yield root, np.flatnonzero(below == number) + (root + 1)
+            ids = rows_where(tree.track[root + 1 : root + tree.size[root]] == number)
+            ids += root + 1
+        yield _track(tree, root, ids)
+        release_pages()
 
 
 def _track(tree: ArrangedTree, root: int, ids: Ints) -> Track:
@@ -83,9 +92,8 @@ def _track(tree: ArrangedTree, root: int, ids: Ints) -> Track:
     if times := tree.times:
         _stretch(times, root, ids)
         if not is_stream:
-            times.self_time[root] = max(0, times.dur[root] - times.self_time[ids].sum())
-        work = ids[among(tree.kind[ids], _BUSY)]
-        busy = union_length(times.start[work], times.start[work] + times.dur[work])
+            times.self_time[root] = max(0, times.dur[root] - gather(times.self_time, ids).sum())
+        busy = _busy_time(times, ids[among(gather(tree.kind, ids), _BUSY)])
     own_id = NONE if tree.source_id is None else int(tree.source_id[root])
     label = tree.tracks[int(tree.track[root])]
     return Track(
@@ -115,6 +123,19 @@ def _measure_processes(times: Times, kind: Ints, tracks: list[Track]) -> tuple[i
 
 def _stretch(times: Times, root: int, ids: Ints) -> None:
     times.dur[root] = times.self_time[root] = 0
-    if len(ids):
-        times.start[root] = times.start[ids].min()
-        times.dur[root] = (times.start[ids] + times.dur[ids]).max() - times.start[root]
+    if bounds := [(starts.min(), ends.max()) for starts, ends in _intervals(times, ids)]:
+        firsts, lasts = zip(*bounds, strict=True)
+        times.start[root], times.dur[root] = min(firsts), max(lasts) - min(firsts)
+
+
+def _busy_time(times: Times, ids: Ints) -> int:
+    merged = [merge(starts, ends) for starts, ends in _intervals(times, ids)]
+    return union_length(joined(starts for starts, _ in merged), joined(ends for _, ends in merged))
+
+
+def _intervals(times: Times, ids: Ints) -> Iterator[tuple[Ints, Ints]]:
+    """When these nodes start and end, a block at a time."""
+    for block in blocks(0, len(ids)):
+        own = ids[block].astype(np.intp)
+        starts = times.start[own]
+        yield starts, starts + times.dur[own]

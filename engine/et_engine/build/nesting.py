@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from et_engine.arrays.blocks import gather
 from et_engine.arrays.forest import sizes_in_preorder
 from et_engine.arrays.types import NONE, Ints, Mask
 from et_engine.model.collective_names import ON_HOST, TRANSFERS
@@ -35,14 +36,15 @@ class Nested(NamedTuple):
     """The places of ops and annotations that outlast their parent."""
 
 
-def start_order(start: Ints, dur: Ints, kind: Ints) -> Ints:
-    """Sort by start, then longer first, then calls last, then as given."""
-    order = np.argsort(start, kind="stable")
-    same = np.diff(start[order]) == 0
+def in_start_order(rows: Ints, start: Ints, dur: Ints, kind: Ints) -> Ints:
+    """These rows of the columns by start, then longer first, then calls last, then as given."""
+    rows = rows[np.argsort(gather(start, rows), kind="stable")]
+    began = gather(start, rows)
+    same = began[1:] == began[:-1]
     tied = np.flatnonzero(np.append(same, False) | np.append(False, same))
-    rows = order[tied]
-    order[tied] = rows[np.lexsort((among(kind[rows], CALLS), -dur[rows], start[rows]))]
-    return order
+    own = rows[tied]
+    rows[tied] = own[np.lexsort((among(kind[own], CALLS), -gather(dur, own), began[tied]))]
+    return rows
 
 
 def manners(names: list[str], name: Ints) -> Ints | None:
@@ -57,7 +59,7 @@ def manners(names: list[str], name: Ints) -> Ints | None:
 
 
 def nest(start: Ints, dur: Ints, kind: Ints, manner: Ints | None = None) -> Nested:
-    """Give each event, in `start_order`, the last earlier one still open at its start.
+    """Give each event, in start order, the last earlier one still open at its start.
 
     A transfer in flight is a leaf with no self time, since the thread goes on to other things.
     """

@@ -3,6 +3,7 @@
 import numpy as np
 from msgspec.structs import replace
 
+from et_engine.arrays.blocks import blocks, gather, rows_where
 from et_engine.arrays.types import NONE, Ints, Mask
 from et_engine.build.tree import ArrangedTree
 from et_engine.model.schema import DEVICE_WORK, Kind, among
@@ -18,17 +19,19 @@ def with_periods(tree: ArrangedTree, steps: list[Step], index: Ints, by_stream: 
     if not steps or not tree.times:
         return steps
     times = tree.times
-    work = by_stream[among(tree.kind[by_stream], DEVICE_WORK)]
+    work = by_stream[among(gather(tree.kind, by_stream), DEVICE_WORK)]
     starts = np.array([each.start_ns for each in steps])
     is_earlier = _queued_before(tree, work, int(starts[0]))
     earlier = work[is_earlier]
     index[earlier] = NONE
-    own = work[index[work] != NONE]
+    own = work[gather(index, work) != NONE]
     ends = starts + [each.dur_ns for each in steps]
     # Threads or processes may each mark the same step, which has one period.
     numbers = np.array([each.step for each in steps])
     is_new = np.append(True, (numbers[1:] != numbers[:-1]) | (starts[1:] >= ends[:-1]))
-    np.maximum.at(ends, index[own], times.start[own] + times.dur[own])
+    for block in blocks(0, len(own)):
+        ids = own[block].astype(np.intp)
+        np.maximum.at(ends, index[ids], times.start[ids] + times.dur[ids])
     firsts = np.flatnonzero(is_new)
     before = (times.start[earlier] + times.dur[earlier]).max(initial=starts[0])
     reach = np.maximum.accumulate(np.append(before, np.maximum.reduceat(ends, firsts)))
@@ -45,15 +48,16 @@ def _queued_before(tree: ArrangedTree, work: Ints, moment: int) -> Mask:
     known by running ahead of all that has one.
     """
     assert tree.times
-    start, call = tree.times.start, tree.parent[work]
-    has_call = tree.kind[call] > Kind.STREAM
-    is_earlier: Mask = np.where(has_call, start[call], start[work]) < moment
+    start, call = tree.times.start, gather(tree.parent, work)
+    has_call = gather(tree.kind, call) > Kind.STREAM
+    is_earlier: Mask = gather(start, np.where(has_call, call, work)) < moment
     if has_call.any() and not has_call.all():
-        tracks, never = tree.track[work], np.iinfo(np.int64).max
+        tracks, began = gather(tree.track, work), gather(start, work)
+        never = np.iinfo(np.int64).max
         first = np.full(len(tree.tracks), never)
-        np.minimum.at(first, tracks[has_call], start[work[has_call]])
+        np.minimum.at(first, tracks[has_call], began[has_call])
         first[first == never] = first.min()
-        is_earlier |= ~has_call & (start[work] < first[tracks])
+        is_earlier |= ~has_call & (began < first[tracks])
     return is_earlier
 
 
@@ -67,10 +71,10 @@ def is_last_finished(tree: ArrangedTree, steps: list[Step], index: Ints) -> bool
         return bool(np.count_nonzero(tree.kind[index == 0] != Kind.SYNC) > 1)
     if steps[-1].step == steps[-2].step:
         return True
-    ops = np.flatnonzero(tree.kind == Kind.OP)
+    ops = rows_where(tree.kind == Kind.OP)
     if not len(ops):
-        ops = np.flatnonzero(among(tree.kind, DEVICE_WORK))
-    where = index[ops]
+        ops = rows_where(among(tree.kind, DEVICE_WORK))
+    where = gather(index, ops)
     counts = np.bincount(where + 1, minlength=len(steps) + 1)[1:]
     last, fewest = counts[-1], counts[:-1].min()
     if last >= fewest:

@@ -54,8 +54,9 @@ def outermost(tree: ArrangedTree, ids: Ints) -> Ints:
 
 def named(tree: ArrangedTree, among: Mask, fits: Callable[[str], object]) -> Ints:
     """The ids of the nodes `among` whose name fits. Each name is tried once."""
-    codes = tree.name[among]
+    ids = np.flatnonzero(among)
+    codes = tree.name[ids]
     wanted = np.zeros(len(tree.names), np.bool_)
     for code in np.flatnonzero(np.bincount(codes)).tolist():
         wanted[code] = bool(fits(tree.names[code]))
-    return np.flatnonzero(among & wanted[tree.name]) if wanted.any() else np.zeros(0, np.int64)
+    return ids[wanted[codes]]

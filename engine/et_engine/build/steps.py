@@ -5,6 +5,7 @@ import re
 
 import numpy as np
 
+from et_engine.arrays.blocks import blocks, gather
 from et_engine.arrays.types import NONE, Ints
 from et_engine.build import periods, repetition
 from et_engine.build.step_spans import StepSpans, ends_of, in_order, moments, named, outermost
@@ -81,7 +82,7 @@ def measure(
     steps = periods.with_periods(tree, steps, index, by_stream)
     if spans.ids is not None and spans.by is not StepsBy.SERVER:  # Batches differ by nature.
         steps[-1].is_finished = periods.is_last_finished(tree, steps, index)
-    return steps, np.array([*numbers, NONE], np.int32)[index]
+    return steps, gather(np.array([*numbers, NONE], np.int32), index)
 
 
 def _step(tree: ArrangedTree, spans: StepSpans, at: int, number: int) -> Step:
@@ -100,8 +101,9 @@ def _index_of_step(tree: ArrangedTree, spans: StepSpans, on_device: Ints) -> Int
     if tree.step_rule is StepRule.START_OR_ANCESTOR and spans.ids is not None:
         for at, mark in enumerate(spans.ids.tolist()):
             step[mark : mark + tree.size[mark]] = at
-    launched = on_device[tree.kind[tree.parent[on_device]] > Kind.STREAM]
-    step[launched] = step[tree.parent[launched]]
+    above = gather(tree.parent, on_device)
+    is_launched = gather(tree.kind, above) > Kind.STREAM
+    step[on_device[is_launched]] = gather(step, above[is_launched])
     step[tree.kind <= Kind.STREAM] = NONE
     return step
 
@@ -113,4 +115,7 @@ def _steps_at(moments: Ints, numbers: Ints, starts: Ints, ends: Ints) -> Ints:
     edges = np.column_stack((starts[order], cut)).ravel()
     between = np.full(len(edges) + 1, NONE, np.int32)
     between[1::2] = numbers[order]
-    return between[np.searchsorted(edges, moments, side="right")]
+    found = np.empty(len(moments), np.int32)
+    for block in blocks(0, len(moments)):
+        found[block] = between[np.searchsorted(edges, moments[block], side="right")]
+    return found

@@ -10,6 +10,7 @@ import msgspec
 import numpy as np
 from isal import isal_zlib
 
+from et_engine.arrays.mapped import release_pages
 from et_engine.arrays.types import Ints
 from et_engine.base.progress import Progress
 from et_engine.base.reading_options import ReadingOptions
@@ -82,6 +83,7 @@ class PartWriter:
         self._sections[key] = self._out.array(values)
         if identifies:
             self._crcs[key] = isal_zlib.crc32(np.ascontiguousarray(values).view(np.uint8).data)
+        release_pages()
 
     def _finish_text(self) -> tuple[Entries, dict[str, Section]]:
         if self._text is None:

@@ -6,6 +6,7 @@ from enum import IntEnum
 
 import numpy as np
 
+from et_engine.arrays.blocks import gather
 from et_engine.arrays.types import Ints, Mask
 
 
@@ -63,7 +64,7 @@ def among(kinds: Ints, wanted: Iterable[Kind]) -> Mask:
         return (kinds >= codes[0]) & (kinds <= codes[-1])
     table = np.zeros(len(Kind), np.bool_)
     table[codes] = True
-    return table.take(kinds)
+    return gather(table, kinds)
 
 
 @dataclass(frozen=True)

@@ -7,7 +7,6 @@ only that step's pages.
 """
 
 import io
-import mmap
 import struct
 from collections.abc import Iterator
 from enum import StrEnum
@@ -18,6 +17,7 @@ import msgspec
 import numpy as np
 from isal import isal_zlib
 
+from et_engine.arrays.mapped import map_file
 from et_engine.arrays.types import Ints
 from et_engine.base.problems import Problem, ProblemKind
 from et_engine.model.metadata import Metadata
@@ -26,6 +26,7 @@ from et_engine.model.tracks import Step, Track
 _TRAILER = struct.Struct("<QII8s")
 _MAGIC = b"et-index"
 _ALIGNMENT = 64
+_BYTES_A_WRITE = 1 << 21  # So few are still in the processor's cache for their checksum.
 
 
 class Section(msgspec.Struct, array_like=True):
@@ -122,7 +123,9 @@ class IndexWriter:
 
     def array(self, values: Ints) -> Section:
         self.write(bytes(-self.size % _ALIGNMENT))
-        offset = self.write(np.ascontiguousarray(values).view(np.uint8).data)
+        offset, data = self.size, np.ascontiguousarray(values).view(np.uint8).data
+        for first in range(0, len(data), _BYTES_A_WRITE):
+            self.write(data[first : first + _BYTES_A_WRITE])
         return Section(offset, len(values), values.dtype.str)
 
     def read(self, offset: int, size: int) -> bytes:
@@ -145,9 +148,7 @@ class IndexFile:
         if verify and _checksum(file, size) != crc:
             raise Damaged
         self._data = (
-            file.getbuffer().toreadonly()
-            if isinstance(file, io.BytesIO)
-            else mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
+            file.getbuffer().toreadonly() if isinstance(file, io.BytesIO) else map_file(file)
         )
 
     def array(self, section: Section) -> Ints:

@@ -24,7 +24,7 @@ LEFT_OPEN = damage("left-open", "A frame or annotation never ended, and was ende
 
 def close_begun(events: Events, phase: NDArray[Any], problems: Problems) -> None:
     """Give each B event the length up to its E event. `phase` has one entry for each label."""
-    rows = np.flatnonzero(np.isin(phase, ("B", "E"))[events.label])
+    rows = events.labelled(np.isin(phase, ("B", "E")))
     begun: dict[tuple[str, str], list[int]] = defaultdict(list)
     lone = []
     for row in rows[np.argsort(events.start[rows], kind="stable")].tolist():
@@ -66,7 +66,10 @@ def drop_stray_allocations(instants: Events, span: tuple[int, int], problems: Pr
 
 
 def mend_lengths(events: Events, kind: Ints, problems: Problems) -> None:
-    """Replace lengths that are negative, or outlast the whole recording by an hour."""
+    """Replace lengths that are negative, or outlast the whole recording by an hour.
+
+    `kind` has one entry for each label.
+    """
     start, dur = events.start, events.dur
     is_bad = (dur < 0) | (dur > int(start.max()) - int(start.min()) + HOUR)
     bad = np.flatnonzero(is_bad)
@@ -75,7 +78,7 @@ def mend_lengths(events: Events, kind: Ints, problems: Problems) -> None:
     dur[bad] = 0
     # Such a span was most likely still open when recording stopped. An op or a kernel stretched
     # that far would swallow its neighbours and swell every sum.
-    is_open = among(kind[bad], FRAMES | ANNOTATIONS)
+    is_open = among(kind[events.label[bad]], FRAMES | ANNOTATIONS)
     dur[bad[is_open]] = (start + dur).max() - start[bad[is_open]]
     note(problems, LEFT_OPEN, events, bad[is_open])
     note(problems, BAD_LENGTH, events, bad[~is_open])

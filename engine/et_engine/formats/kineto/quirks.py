@@ -70,7 +70,7 @@ def first_args(
         return
     wanted = np.zeros(len(events.labels), np.bool_)
     wanted[codes] = True
-    rows = np.flatnonzero(wanted.take(events.label))
+    rows = events.labelled(wanted)
     found, first = np.unique(events.label[rows], return_index=True)
     for code, event in zip(found.tolist(), text.fields(events.position[rows[first]]), strict=True):
         yield code, args if isinstance(args := event.get("args"), dict) else {}

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from et_engine.arrays.blocks import gather
 from et_engine.arrays.types import NONE, Ints
 from et_engine.base.problems import UNREAD_DEVICE_WORK, Problems, oddity
 from et_engine.build import by_time
@@ -34,7 +35,7 @@ def build(events: Events, text: Entries, problems: Problems, put: Put) -> Iterat
     labels = events.labels
     phase = np.array([label.phase[:2] for label in labels], "U2")
     is_span = np.isin(phase, ("X", "B")) & [label.category != "Trace" for label in labels]
-    others = events.take(np.flatnonzero(~is_span[events.label]))
+    others = events.take(events.labelled(~is_span))
     unknown = np.flatnonzero(~np.isin(phase, _SHOWN_OR_SPARE)[others.label])
     note(problems, SKIPPED, others, unknown)
     clock.close_begun(events, phase, problems)
@@ -43,18 +44,19 @@ def build(events: Events, text: Entries, problems: Problems, put: Put) -> Iterat
     ranks = sorted({marks[code] or 0 for code in np.flatnonzero(is_span)})
     rank_of = np.array([mark or 0 for mark in marks])
     for rank in ranks:
-        is_own = (is_span & (rank_of == rank))[events.label]
-        own = events if len(ranks) == 1 else events.take(np.flatnonzero(is_own))
+        is_own = is_span & (rank_of == rank)
+        own = events if len(ranks) == 1 else events.take(events.labelled(is_own))
         if own is events:
-            own.keep(is_own)
+            own.keep(gather(is_own, events.label))
         is_placed = clock.believable_starts(own.start)
         note(problems, clock.BAD_START, own, np.flatnonzero(~is_placed))
         own.keep(is_placed)
+        del is_placed
         if not len(own.label):
             continue
         own_problems = Problems()
         layout = _layout(own, text, titles, own_problems)
-        clock.mend_lengths(own, layout.kind[own.label], problems)
+        clock.mend_lengths(own, layout.kind, problems)
         part, names = finish(by_time.arrange(own, layout, problems, put), put)
         is_instant = np.isin(phase, ("i", "I")) & (rank_of == rank)
         instants = others.take(np.flatnonzero(is_instant[others.label]))
@@ -67,7 +69,7 @@ def build(events: Events, text: Entries, problems: Problems, put: Put) -> Iterat
 
 def _titles(events: Events, text: Entries) -> tracks.Titles:
     is_metadata = np.array([label.phase == "M" for label in events.labels])
-    rows = np.flatnonzero(is_metadata.take(events.label))
+    rows = events.labelled(is_metadata)
     labels = [events.labels[code] for code in events.label[rows]]
     return tracks.titles_of(zip(labels, text.fields(events.position[rows]), strict=True))
 

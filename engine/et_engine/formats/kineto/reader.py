@@ -1,11 +1,11 @@
 """Read a Kineto trace into flat columns, in file order."""
 
 import re
-from array import array
 from collections.abc import Callable
 
 import numpy as np
 
+from et_engine.arrays.mapped import GrowingColumn
 from et_engine.arrays.types import Ints
 from et_engine.base.lazy import pl
 from et_engine.base.raw_json import raw_entries
@@ -23,8 +23,7 @@ _PLAIN_SHAPE = re.compile(rb"0{1,16}(\.000)?,")
 def read_events(document: Document, keep: Callable[[bytes, int], None]) -> Events:
     """Read every event but the flows. `keep` gets each piece, compressed, and its event count."""
     codes: dict[Key, int] = {}
-    # These grow in place, where joining a list of arrays would need the memory twice.
-    columns, seen = [array(code) for code in "iqqqi"], 0
+    columns, seen = [GrowingColumn(code) for code in "iqqqi"], 0
     for batch in batches(document, DECODER, batch_of):
         for text, count in batch.texts:
             keep(text, count)
@@ -41,10 +40,10 @@ def read_events(document: Document, keep: Callable[[bytes, int], None]) -> Event
                 kept + seen,
             )
             for column, added in zip(columns, values, strict=True):
-                column.frombytes(added.astype(column.typecode, copy=False).view(np.uint8).data)
+                column.append(added)
         seen += len(coded)
     labels = [Label(*key[:3], str(key[3]), str(key[4])) for key in codes]
-    return Events(labels, *map(np.asarray, columns))
+    return Events(labels, *(column.finish() for column in columns))
 
 
 def nanoseconds(microseconds: bytes) -> Ints:

@@ -1,6 +1,5 @@
 """The events of an export, gathered by process as its tables are read."""
 
-from array import array
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
@@ -8,6 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from et_engine.arrays.mapped import GrowingColumn
 from et_engine.arrays.types import Ints
 from et_engine.build.events import Events, Label
 
@@ -32,17 +32,16 @@ class Rows(NamedTuple):
 class ProcessEvents:
     def __init__(self) -> None:
         self.codes: dict[Label, int] = {}
-        # These grow in place, where joining a list of arrays would need the memory twice.
-        self._columns = [array(code) for code in "iqqqi"]
+        self._columns = [GrowingColumn(code) for code in "iqqqi"]
 
     def append(self, *values: Ints) -> None:
         for column, added in zip(self._columns, values, strict=True):
-            column.frombytes(added.astype(column.typecode, copy=False).view(np.uint8).data)
+            column.append(added)
 
     def take(self) -> Events:
         """Uses up what was gathered."""
         columns, self._columns = self._columns, []
-        return Events(list(self.codes), *map(np.asarray, columns))
+        return Events(list(self.codes), *(column.finish() for column in columns))
 
 
 @dataclass

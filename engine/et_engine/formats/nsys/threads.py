@@ -76,13 +76,15 @@ def _set_crossing_ranges_aside(events: Events) -> None:
     """A range from `nvtxRangeStart` may end anywhere. Nested, it would adopt others' events."""
     for tid, _ in _by_thread(events, lambda label: label.phase == FREE):
         rows = _rows(events, lambda label: label.category in (*_OWN_WORK, SYSTEM_CALL), tid)
-        kind = np.full(len(rows), Kind.OP, np.int8)
-        rows = rows[nesting.start_order(events.start[rows], events.dur[rows], kind)]
+        kind = np.full(len(events.label), Kind.OP, np.int8)
+        rows = nesting.in_start_order(rows, events.start, events.dur, kind)
         is_free = np.array([label.phase == FREE for label in events.labels])[events.label[rows]]
         stays = np.ones(len(rows), np.bool_)
         for _ in range(_MOST_ROUNDS):
             left = np.flatnonzero(stays)
-            nested = nesting.nest(events.start[rows[left]], events.dur[rows[left]], kind[left])
+            nested = nesting.nest(
+                events.start[rows[left]], events.dur[rows[left]], kind[rows[left]]
+            )
             inner, outer = left[nested.crossing], left[nested.parent[nested.crossing]]
             crossing = np.where(is_free[inner], inner, outer)
             if not is_free[crossing].any():

@@ -1,0 +1,60 @@
+"""A table is the same whether it is built at once, or in blocks and through scratch files."""
+
+from dataclasses import fields
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from et_engine.arrays import blocks, mapped
+from tests.build import annotation, frame, kernel, launch, op, open_rank, trace_of
+
+SAMPLES = Path(__file__).parents[3] / "samples"
+
+
+@pytest.fixture
+def shrink(tmp_path, monkeypatch):
+    def to(block):
+        monkeypatch.setenv("ET_TUI_CACHE_DIR", str(tmp_path / f"cache-{block}"))
+        monkeypatch.setattr(blocks, "BLOCK", block)
+        monkeypatch.setattr(mapped, "SPILL_ROWS", block)
+        monkeypatch.setattr(mapped, "LARGE_BYTES", 0)
+
+    return to
+
+
+@pytest.mark.parametrize("name", ["cpu.kineto.json.gz", "cpu.et.json.gz"])
+def test_a_sample_has_the_same_table(shrink, name):
+    whole = open_rank(SAMPLES / name)
+    shrink(61)
+    cut = open_rank(SAMPLES / name)
+    assert cut.table.location != whole.table.location
+    for column in fields(whole.col):
+        assert np.array_equal(getattr(cut.col, column.name), getattr(whole.col, column.name))
+    assert (cut.table.tracks, cut.table.steps) == (whole.table.tracks, whole.table.steps)
+    assert cut.warnings == whole.warnings
+
+
+@pytest.mark.parametrize("block", [1, 2, 3])
+def test_no_cut_parts_an_event_from_what_is_open_around_it(shrink, block):
+    shrink(block)
+    trace = trace_of(
+        op("first", 0, 100),
+        launch(10, 5, 1),
+        kernel("gemm", 200, 50, 1),
+        op("late", 90, 30),
+        op("within late", 105, 5),
+        frame("enter", 130, 4),
+        annotation("marked", 132, 20),
+        op("last", 140, 5),
+    )
+    nodes = trace.nodes.filter(kind="op")
+    parents = [trace.name(parent).split()[0] for parent in nodes["parent"]]
+    assert dict(zip(nodes["name"], parents, strict=True)) == {
+        "first": "thread",
+        "late": "first",
+        "within late": "late",
+        "last": "marked",
+    }
+    assert nodes["size"].to_list() == [5, 2, 1, 1]
+    assert nodes["device_total_ns"].to_list() == [50, 0, 0, 0]
