@@ -16,7 +16,14 @@ from pathlib import Path
 from typing import IO
 
 from et_engine.base.errors import TraceError
-from et_engine.base.files import DIGEST, Layout, cache_dir, make_private, make_private_folder
+from et_engine.base.files import (
+    DIGEST,
+    Layout,
+    cache_dir,
+    make_private,
+    make_private_folder,
+    private_opener,
+)
 from et_engine.base.lazy import pl
 from et_engine.base.limits import OverLimit
 from et_engine.base.progress import Progress, silent
@@ -132,21 +139,20 @@ def _build(
 @contextmanager
 def _scratch(location: Path | None) -> Iterator[IO[bytes]]:
     """A file of our own beside `location`, or memory if there can be none."""
-    try:
-        if location is None:
-            raise FileNotFoundError
-        make_private_folder(location.parent)
-        path = location.with_suffix(f".{os.urandom(4).hex()}.tmp")
-        path.touch(0o600, exist_ok=False)
-        file = path.open("r+b", buffering=0)
-    except OSError:
+    if location is None:
         yield io.BytesIO()
         return
-    try:
+    path = location.with_suffix(f".{os.urandom(4).hex()}.tmp")
+    try:  # From before the file is made, since a signal can come at any moment.
+        file: IO[bytes] = io.BytesIO()
+        with suppress(OSError):
+            make_private_folder(location.parent)
+            file = open(path, "x+b", buffering=0, opener=private_opener)  # noqa: SIM115
         with file:
             yield file
     finally:
-        path.unlink(missing_ok=True)
+        with suppress(OSError):
+            path.unlink()
 
 
 def entries() -> pl.DataFrame:
