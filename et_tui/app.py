@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 
 from et_engine.base.progress import Progress
 from et_engine.base.reading_options import AS_RECORDED, ReadingOptions
+from et_tui.toolkit.loading import LoadingProgress
 from et_tui.toolkit.running import run_screen
 from et_tui.toolkit.shell import Shell
 from et_tui.toolkit.widgets.view import View
@@ -52,17 +53,19 @@ def load_traces(
     paths: Sequence[str | Path],
     scope: "Scope",
     strict: bool,
-    progress: Progress,
+    progress: LoadingProgress,
     options: ReadingOptions = AS_RECORDED,
 ) -> Callable[[Shell], View]:
     """Read the files, off the screen's thread. The result makes the main screen."""
     from et_engine.analysis.ranks.early_digest import early_digest
     from et_engine.job.opening import open_job
     from et_engine.job.treeless import NoTree
+    from et_tui.explorer.preview import PreviewingProgress
 
+    previewing = PreviewingProgress(progress)
     try:
         job = open_job(
-            paths, strict=strict, options=options, progress=progress, digest=early_digest
+            paths, strict=strict, options=options, progress=previewing, digest=early_digest
         )
     except NoTree as error:
         from et_tui.console.options import Request
@@ -72,4 +75,4 @@ def load_traces(
         return opener_for(error).load(error.found, request, progress)
     from et_tui.explorer import opening  # Only now: Polars was imported while others read.
 
-    return opening.load(job, scope)
+    return opening.load(job, scope, lambda: previewing.tree.chosen)

@@ -20,12 +20,24 @@ from et_tui.explorer.state import State, ready
 from et_tui.toolkit.shell import Shell
 
 
-def load(job: Job, scope: Scope) -> Callable[[Shell], Explorer]:
-    """Do the slow part of opening, off the screen's thread. The result makes the screen."""
+def load(
+    job: Job, scope: Scope, previewed: Callable[[], int] = lambda: NONE
+) -> Callable[[Shell], Explorer]:
+    """Do the slow part of opening, off the screen's thread. The result makes the screen.
+
+    `previewed` gives the position in the file of the event that the user has moved to meanwhile.
+    """
     trace, own = one_rank(job, in_failed_rank(job, scope))
     features()
     ready(trace)
-    return lambda shell: explore(shell, job, trace, own)
+
+    def build(shell: Shell) -> Explorer:
+        nodes = []
+        if own.is_whole and len(job.sources) == 1 and (event := previewed()) != NONE:
+            nodes = np.flatnonzero(trace.col.event == event).tolist()
+        return explore(shell, job, trace, replace(own, node=nodes[0]) if nodes else own)
+
+    return build
 
 
 def explore(shell: Shell, job: Job, trace: RankTrace, scope: Scope) -> Explorer:

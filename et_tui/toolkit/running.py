@@ -8,9 +8,8 @@ import traceback
 from collections.abc import Callable
 from types import FrameType
 
-from et_engine.base.progress import Progress
 from et_engine.workers import tuning
-from et_tui.toolkit.loading import Load, Loading
+from et_tui.toolkit.loading import Load, Loading, LoadingProgress
 from et_tui.toolkit.shell import Shell
 from et_tui.toolkit.terminal import Terminal
 from et_tui.toolkit.widgets.view import View
@@ -21,7 +20,7 @@ _SECONDS_TO_LEAVE = 5
 def run_screen(label: str, load: Load, *, ascii_only: bool = False) -> int:
     """Show progress while `load` runs, then the screen that it makes, until the user quits."""
 
-    def prepare(progress: Progress) -> Callable[[Shell], View]:
+    def prepare(progress: LoadingProgress) -> Callable[[Shell], View]:
         tuning.import_numpy()
         build = load(progress)
         tuning.tune_loaded_app()

@@ -17,6 +17,7 @@ from et_engine.base.reading_options import ReadingOptions
 from et_engine.build.tree import BuiltPart, Put
 from et_engine.model.details import ALLOCATION_EVENT, OUT_OF_MEMORY_EVENT
 from et_engine.model.entries import Entries
+from et_engine.model.preview import Previewer
 from et_engine.store.index import IndexWriter, Part, Section
 from et_engine.store.tables import EntryWriter
 
@@ -29,6 +30,8 @@ class PartWriter:
     def __init__(self, out: IndexWriter, progress: Progress, options: ReadingOptions) -> None:
         self.put = Put(self._put_column, options)
         """Stores a column of the table in hand."""
+        self.previewer = progress if isinstance(progress, Previewer) else None
+        """Takes previews while the file is read, if anybody is there to see them."""
         self._out, self._progress = out, progress
         self._entries = EntryWriter(out)
         self._text: tuple[Entries, dict[str, Section]] | None = None

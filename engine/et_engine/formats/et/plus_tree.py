@@ -14,8 +14,9 @@ from et_engine.build.tree import BuiltPart, Put, Times
 from et_engine.formats.et.reader import NodeColumns
 from et_engine.formats.et.tree import NodeTree
 from et_engine.formats.kineto import clock
+from et_engine.formats.kineto.clock import NO_TIME
 from et_engine.formats.kineto.kinds import classify
-from et_engine.formats.kineto.reader import NO_TIME, nanoseconds
+from et_engine.formats.kineto.reader import nanoseconds
 from et_engine.model.entries import Entries
 from et_engine.model.schema import DEVICE_WORK, Kind
 

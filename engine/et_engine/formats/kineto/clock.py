@@ -9,9 +9,10 @@ from numpy.typing import NDArray
 from et_engine.arrays.types import Ints, Mask
 from et_engine.base.problems import Problems, damage
 from et_engine.build.events import Events, note
-from et_engine.formats.kineto.reader import NO_TIME
 from et_engine.model.schema import ANNOTATIONS, FRAMES, among
 
+NO_TIME = -(1 << 62)
+"""Stands for a `ts` that is absent or is not a number."""
 HOUR = 3600 * 10**9
 
 LONE_END = damage("lone-end", "An end event had no begin event, and was dropped")

@@ -37,7 +37,7 @@ class KinetoFormat(Format):
     def read(self, content: Content, out: PartWriter) -> Iterable[BuiltPart]:
         from et_engine.formats.kineto import ranks, reader
 
-        events = reader.read_events(content.document, out.keep)
+        events = reader.read_events(content.document, out.keep, out.previewer)
         out.header = content.document.header
         return ranks.build(events, out.text(), content.problems, out.put)
 

@@ -1,5 +1,6 @@
 """What a Kineto event is, from its category and name."""
 
+from et_engine.build.events import Label
 from et_engine.model.categories import (
     ANNOTATION_CATEGORY,
     GRAPH_CATEGORY,
@@ -43,6 +44,10 @@ def classify(category: str, name: str) -> tuple[str, Kind]:
     if is_step and category in (OP_CATEGORY, ANNOTATION_CATEGORY):
         return category, Kind.ANNOTATION
     return category, _kind(category, name)
+
+
+def classify_label(label: Label) -> tuple[str, Kind]:
+    return classify(label.category, label.name)
 
 
 def _kind(category: str, name: str) -> Kind:

@@ -8,12 +8,12 @@ from et_engine.arrays.blocks import gather
 from et_engine.arrays.types import NONE, Ints
 from et_engine.base.problems import UNREAD_DEVICE_WORK, Problems, oddity
 from et_engine.build import by_time
-from et_engine.build.events import Events, Label, note
+from et_engine.build.events import Events, note
 from et_engine.build.finish import finish
 from et_engine.build.layout import Layout, lay_out
 from et_engine.build.tree import BuiltPart, Put
 from et_engine.formats.kineto import ascend, clock, fused, quirks, tracks
-from et_engine.formats.kineto.kinds import classify
+from et_engine.formats.kineto.kinds import classify_label
 from et_engine.model.entries import Entries
 from et_engine.model.schema import DEVICE, Kind, among
 from et_engine.store.index import Part
@@ -79,7 +79,7 @@ def _layout(events: Events, text: Entries, titles: tracks.Titles, problems: Prob
     is_used = np.zeros(len(events.labels), np.bool_)
     is_used[events.label] = True
     used = np.flatnonzero(is_used)
-    layout = lay_out(events.labels, used.tolist(), _classify, tracks.ChromeNaming(titles))
+    layout = lay_out(events.labels, used.tolist(), classify_label, tracks.ChromeNaming(titles))
     kind = layout.kind[used]
     is_overhead = kind == Kind.OVERHEAD
     if 0 < is_overhead.sum() == among(kind, DEVICE).sum() < len(used):
@@ -91,10 +91,6 @@ def _layout(events: Events, text: Entries, titles: tracks.Titles, problems: Prob
     if unread := quirks.unread_device_work(events, text, used.tolist(), titles):
         note(problems, UNREAD_DEVICE_WORK, events, np.flatnonzero(np.isin(events.label, unread)))
     return layout
-
-
-def _classify(label: Label) -> tuple[str, Kind]:
-    return classify(label.category, label.name)
 
 
 def _put_instants(instants: Events, part: Part, names: list[str], put: Put) -> None:

@@ -13,36 +13,45 @@ from et_engine.build.events import Events, Label
 from et_engine.formats.json.batches import batches
 from et_engine.formats.json.stream import Document
 from et_engine.formats.kineto.batch import DECODER, FLOW, Key, batch_of
+from et_engine.formats.kineto.clock import NO_TIME
+from et_engine.formats.kineto.first_step import FirstStep
+from et_engine.model.preview import Previewer
 
-NO_TIME = -(1 << 62)
-"""Stands for a `ts` that is absent or is not a number."""
 _DIGITS_TO_ZERO = bytes.maketrans(b"123456789", b"000000000")
 _PLAIN_SHAPE = re.compile(rb"0{1,16}(\.000)?,")
 
 
-def read_events(document: Document, keep: Callable[[bytes, int], None]) -> Events:
+def read_events(
+    document: Document, keep: Callable[[bytes, int], None], previewer: Previewer | None = None
+) -> Events:
     """Read every event but the flows. `keep` gets each piece, compressed, and its event count."""
     codes: dict[Key, int] = {}
+    labels: list[Label] = []
     columns, seen = [GrowingColumn(code) for code in "iqqqi"], 0
+    first_step = FirstStep(previewer) if previewer else None
     for batch in batches(document, DECODER, batch_of):
         for text, count in batch.texts:
             keep(text, count)
         coded = np.frombuffer(batch.key, np.int32)
         if batch.keys:
+            for key in batch.keys:
+                if key not in codes:
+                    codes[key] = len(labels)
+                    labels.append(Label(*key[:3], str(key[3]), str(key[4])))
             kept = np.flatnonzero(coded != FLOW)
-            code_of = np.array([codes.setdefault(key, len(codes)) for key in batch.keys])
             dur = np.frombuffer(batch.dur, np.float64)
             values = (
-                code_of.take(coded[kept]),
+                np.array([codes[key] for key in batch.keys], np.int32).take(coded[kept]),
                 nanoseconds(batch.ts),
-                np.where(dur >= 0, np.rint(np.minimum(dur, 1e15) * 1000), -1),
+                np.where(dur >= 0, np.rint(np.minimum(dur, 1e15) * 1000), -1).astype(np.int64),
                 np.frombuffer(batch.correlation, np.int64),
                 kept + seen,
             )
             for column, added in zip(columns, values, strict=True):
                 column.append(added)
+            if first_step:
+                first_step.add(Events(labels, *values))
         seen += len(coded)
-    labels = [Label(*key[:3], str(key[3]), str(key[4])) for key in codes]
     return Events(labels, *(column.finish() for column in columns))
 
 

@@ -7,7 +7,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from et_engine.formats.json.stream import WRONG_TYPE
-from et_engine.formats.kineto.reader import NO_TIME, nanoseconds
+from et_engine.formats.kineto.clock import NO_TIME
+from et_engine.formats.kineto.reader import nanoseconds
 from tests.build import PID, kernel, launch, op, span, trace_of
 from tests.engine.formats.texts import by_text, counted
 
