@@ -51,7 +51,7 @@ class Watcher:
 
     def look(self, progress: Progress = silent) -> bool:
         """Read what is new. Returns whether the whole files are other than before."""
-        before, seen = dict(self._whole), {}
+        before, seen = dict(self._whole), dict[Path, _Stamp]()
         for path in self._paths:
             for files in self._levels(path):
                 stamps = _stamps(files)
