@@ -8,9 +8,11 @@ import os
 import re
 import shutil
 import tempfile
+from contextlib import suppress
 from pathlib import Path
 
 KINETO, ET, RESOURCES = "kineto.json.gz", "et.json.gz", "et_resources"
+SNAPSHOT, FLIGHT, STACKS = "snapshot.json.gz", "flight.json", "stacks.txt"
 _EVENTS = b'"traceEvents": ['
 _BACKWARD_FLOW = re.compile(rb'"id": (\d+)(?=,[^{}]*"cat": "fwdbwd")')
 _NODE = re.compile(rb'\{\s*"id": (\d+), "name": "(ProfilerStep#)?')
@@ -20,11 +22,31 @@ def path_of(folder: Path, rank: int, kind: str) -> Path:
     return folder / f"rank-{rank}.{kind}"
 
 
+def stamp(path: Path) -> tuple[int, int]:
+    """Changes when the file does: its inode, and when it was written."""
+    status = path.lstat()
+    return status.st_ino, status.st_mtime_ns
+
+
+def stamps(folder: Path, kind: str) -> dict[Path, tuple[int, int]]:
+    found = {}
+    with suppress(OSError):
+        for path in folder.glob(f"rank-*.{kind}"):
+            found[path] = stamp(path)
+    return found
+
+
+def has_text(path: Path) -> bool:
+    with suppress(OSError):
+        return path.stat().st_size > 0
+    return False
+
+
 def publish(text: bytes, target: Path, replace: bool) -> None:
     """The file appears whole or not at all. One that is replaced keeps its mode."""
     with tempfile.TemporaryDirectory(prefix=".recording-", dir=target.parent) as scratch:
         packed = Path(scratch, "packed")
-        packed.write_bytes(gzip.compress(text, compresslevel=3))
+        packed.write_bytes(gzip.compress(text, compresslevel=3) if target.suffix == ".gz" else text)
         _refuse_unless(replace, target)
         if target.exists():
             shutil.copymode(target, packed)

@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from .recorder import Recorder
+from .sessions import uses_gpu
 
 
 class HookedRecorder(Recorder):
@@ -19,10 +20,30 @@ class HookedRecorder(Recorder):
     def __init__(self, stop: bool, silence: str | None, **options: Any) -> None:
         super().__init__(**options)
         self._stops_program, self._silence = stop, silence
-        self._has_begun = self._is_ending = False
+        self._has_begun = self._is_ending = self._has_saved_at_exit = False
         self._floor = 0  # Annotations that stay open around the whole loop.
         self._lowest = 0  # The least depth since the last step's end was reached.
         self._thread: int | None = None
+
+    def withdraw(self) -> None:
+        """Drop what has not been written, without a word."""
+        with self._guard():
+            if self._is_elsewhere():
+                self._give_way()
+            self.done = self._output.is_cut_short = True
+            self._release()
+
+    def snapshot_failure(self, error: BaseException | None) -> None:
+        """The snapshot of a failure replaces that of the recorded steps."""
+        if isinstance(error, Exception) and uses_gpu() and not self._has_saved_at_exit:
+            self._output.note_rank()
+            outcome = self._output.write_snapshot()
+            self._output.say(f"{type(error).__name__} was raised. {outcome}")
+            self._break_silence()
+
+    def __exit__(self, *error: object) -> None:
+        self._has_saved_at_exit |= not self.done
+        super().__exit__(*error)
 
     def _enter(self, at_a_boundary: bool = True) -> None:
         if self._has_begun:
@@ -36,6 +57,9 @@ class HookedRecorder(Recorder):
 
     def _report(self, why: str) -> None:
         super()._report(why)
+        self._break_silence()
+
+    def _break_silence(self) -> None:
         if self._silence:
             with suppress(OSError):
                 Path(self._silence).rmdir()

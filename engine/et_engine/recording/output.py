@@ -4,21 +4,25 @@ from __future__ import annotations
 
 import os
 import shutil
-import sys
 import tempfile
-from contextlib import suppress
 from pathlib import Path
 
 import torch.distributed as dist
 
 from . import files
+from .endings import cause_of, say
 from .sessions import KinetoSession, ObserverSession, uses_gpu
+from .snapshots import take_snapshot
+
+_own_snapshots: set[Path] = set()
+"""Those that this process has written, and so may replace."""
 
 
 class RankOutput:
     def __init__(self, folder: Path, replace: bool, together: bool, is_whole: bool) -> None:
         self.paths: list[Path] = []
         self.notes: list[str] = []
+        self.postscript = ""
         self.is_cut_short = False
         """By something other than the program's end."""
         self.scratch: Path | None = None
@@ -88,15 +92,25 @@ class RankOutput:
         self.paths.append(self._path(files.ET))
         self._described = et.steps
 
-    def report(self, why: str) -> None:
+    def write_snapshot(self) -> str:
+        """Returns a sentence on what became of it. The traces do not depend on it."""
+        target = self._path(files.SNAPSHOT)
+        try:
+            self._folder.mkdir(parents=True, exist_ok=True)
+            files.publish(take_snapshot(), target, self._replace or target in _own_snapshots)
+            _own_snapshots.add(target)
+        except Exception as error:
+            return f"The memory snapshot could not be saved ({cause_of(error)})."
+        return f"The memory snapshot is {target}."
+
+    def report(self, why: str) -> str:
         line = " ".join(f"rank {self._rank}: {' '.join([*self.notes, why])}".split())
-        line = f"et-tui: {line} {self._outcome()}\n"
-        with suppress(OSError, ValueError, AttributeError):
-            if sys.stderr is sys.__stderr__:
-                # Text left in a full disk's buffer would change the program's exit status.
-                os.write(2, line.encode(errors="replace"))
-            else:
-                sys.stderr.write(line)
+        line = f"{line} {self._outcome()} {self.postscript}".rstrip()
+        say(line)
+        return line
+
+    def say(self, text: str) -> None:
+        say(f"rank {self._rank}: {text}")
 
     def _outcome(self) -> str:
         if not self.paths:

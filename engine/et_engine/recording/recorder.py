@@ -5,17 +5,19 @@ from __future__ import annotations
 import os
 import sys
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
 import torch
 
 from . import ranges
+from .endings import cause_of
 from .other_profilers import OtherProfilers
 from .output import RankOutput
 from .sessions import KinetoSession, ObserverSession, uses_gpu
 from .signals import Termination, in_a_fork
+from .snapshots import CudaHistory
 
 _FIRST_STEPS = 2
 """How many of the skipped steps are profiled, in case the program gets no further."""
@@ -30,6 +32,7 @@ class Recorder:
     `together` both cover the same steps. With `steps=None` both cover the whole block.
 
     `stacks` adds Python frames, `memory` allocations, and `indices` the contents of index tensors.
+    On CUDA, `memory` also writes `rank-N.snapshot.json.gz`.
     With `replace=False` an earlier recording of this rank is left alone.
 
     Whatever goes wrong in recording raises nothing: one line on standard error says what it was.
@@ -66,10 +69,12 @@ class Recorder:
         self._is_forking = False
         self._lock = threading.RLock()
         self._hooks = ExitStack()
+        self._on_report: Callable[[str, list[Path]], None] = lambda *_: None
 
     def __enter__(self) -> Recorder:
-        self._install()
+        self._install(Termination())
         with self._guard():
+            self._keep_history()
             self._others.find_running()
             self._begin()
         return self
@@ -95,11 +100,15 @@ class Recorder:
 
     # The schedule.
 
-    def _install(self) -> None:
-        self._termination = Termination(self._terminated)
+    def _install(self, termination: Termination) -> None:
+        self._termination, termination.save = termination, self._terminated
         self._others = OtherProfilers(self._hooks, self._give_way)
         self._annotations = ranges.OpenAnnotations(self._hooks, self._annotated)
         os.register_at_fork(after_in_child=self._forked)
+
+    def _keep_history(self) -> None:
+        if self._memory:
+            self._hooks.callback(CudaHistory().stop)
 
     def _annotated(self) -> None:
         """The program has entered or left an annotation."""
@@ -200,9 +209,7 @@ class Recorder:
     def _fail(self, error: Exception) -> None:
         if not self.done:
             self.done = self._output.is_cut_short = True
-            is_plain = isinstance(error, OSError) and error.strerror
-            cause = str(error) if is_plain else f"{type(error).__name__}: {error}"
-            self._report(f"Recording failed, and the program runs on ({cause}).")
+            self._report(f"Recording failed, and the program runs on ({cause_of(error)}).")
         with suppress(Exception):
             self._release()
 
@@ -317,6 +324,8 @@ class Recorder:
         )
         if et and self.paths and (et.steps or self._together):
             self._output.write_et(et, is_mid_step)
+        if self._memory and uses_gpu() and not is_launcher:
+            self._output.postscript = self._output.write_snapshot()
         self.done = True
         if not is_launcher:
             self._report(why)
@@ -332,4 +341,4 @@ class Recorder:
                 self._stop(wait_for_device=False)
 
     def _report(self, why: str) -> None:
-        self._output.report(why)
+        self._on_report(self._output.report(why), self.paths)

@@ -47,14 +47,6 @@ class ServingRecorder(HookedRecorder):
         """Whether it wants to hear of the next pass."""
         return not self.done
 
-    def withdraw(self) -> None:
-        """Drop what has not been written, without a word."""
-        with self._guard():
-            if self._is_elsewhere():
-                self._give_way()
-            self.done = self._output.is_cut_short = True
-            self._release()
-
     def spare_program(self) -> None:
         if self._stops_program:
             self._stops_program = False

@@ -107,11 +107,11 @@ class ObserverSession:
         self.resume()
 
     def resume(self) -> None:
-        with _no_torch_warnings():
+        with no_torch_warnings():
             self._observer.start()
 
     def pause(self) -> None:
-        with _no_torch_warnings():
+        with no_torch_warnings():
             self._observer.stop()
 
     def stop(self) -> None:
@@ -145,7 +145,7 @@ def _take(path: Path, last_key: bytes) -> bytes:
 
 
 @contextmanager
-def _no_torch_warnings() -> Iterator[None]:
+def no_torch_warnings() -> Iterator[None]:
     """The observer logs a warning whenever it is turned on or off."""
     try:
         level = ctypes.c_int.in_dll(ctypes.CDLL(torch._C.__file__), "FLAGS_caffe2_log_level")

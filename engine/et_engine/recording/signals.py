@@ -31,8 +31,10 @@ class Termination:
     not there.
     """
 
-    def __init__(self, save: Callable[[bool], None]) -> None:
-        self._save = save
+    def __init__(self) -> None:
+        self.save: Callable[[bool], None] = lambda _: None
+        self.first: Callable[[], None] | None = None
+        """Called before `save`. While there is one, the handler is not removed."""
         self._hooks = ExitStack()
         self._handled = threading.Event()
         self._held: list[int] | None = None
@@ -59,7 +61,7 @@ class Termination:
 
     def remove(self) -> None:
         """From another thread it has to stay, and goes on passing the signal on."""
-        if self._is_installed and _is_main_thread():
+        if self._is_installed and _is_main_thread() and not self.first:
             self._is_installed = False
             self._hooks.close()
             if self._get(signal.SIGTERM) == self._handle:
@@ -124,6 +126,11 @@ class Termination:
         self._save_then_die_if_fatal()
         if callable(self._theirs):
             self._theirs(number, frame)
+
+    def _save(self, is_fatal: bool) -> None:
+        if self.first:
+            self.first()
+        self.save(is_fatal)
 
     def _save_then_die_if_fatal(self) -> None:
         if not self._is_fatal:

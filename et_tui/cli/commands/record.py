@@ -1,3 +1,4 @@
+import os
 import shlex
 from pathlib import Path
 from typing import Any
@@ -51,9 +52,16 @@ _WORD = click.Path(readable=False)  # Any word passes, and the shell offers file
 )
 @click.option("--together", is_flag=True, help="Record both traces in the same steps.")
 @click.option("--stacks", is_flag=True, help="Add Python frames and modules; slows the host.")
-@click.option("--memory", is_flag=True, help="Add allocations.")
+@click.option("--memory", is_flag=True, help="Add allocations, and on CUDA a snapshot.")
 @click.option("--indices", is_flag=True, help="Save the contents of index tensors, for replay.")
 @click.option("--stop", is_flag=True, help="End the program once it has been recorded.")
+@click.option(
+    "--hang-after",
+    type=click.FloatRange(0.1, 1e9),
+    metavar="SECONDS",
+    help="Leave dumps for `et-tui hang` if no step ends for this long.",
+)
+@click.option("--on-demand", is_flag=True, help="Record nothing until `et-tui attach` asks.")
 @click.option("--force", is_flag=True, help="Replace an earlier recording in the folder.")
 @reports(csv=False)
 def command(
@@ -68,22 +76,27 @@ def command(
     Examples:
       et-tui record -- train.py --epochs 1
       et-tui record -o ddp --stop -- torchrun --nproc-per-node 8 train.py
+      et-tui record --on-demand --hang-after 300 -- torchrun --nproc-per-node 8 train.py
       et-tui record -- ~/env/bin/python generate.py
     """
-    from et_engine.recording.launch import recording_in, run_recorded
+    from et_engine.recording.launch import DUMPS, TRACES, recording_in, run_recorded
 
     if program[0].endswith(".py") and not Path(program[0]).is_file():
         raise TraceError(f"There is no script {program[0]}.")
-    if not force and (earlier := recording_in(folder)):
+    if on_demand := options["on_demand"]:
+        _refuse_flags_of_attach(options)
+    if not force and (earlier := recording_in(folder, DUMPS if on_demand else TRACES + DUMPS)):
         raise TraceError(
             f"{folder} already holds a recording: {earlier[0].name}.",
             "Pass another folder to -o, or --force to replace it.",
         )
+    if on_demand:
+        click.echo(f"et-tui: To record some steps, run: et-tui attach {os.getpid()}", err=True)
     try:
         run = run_recorded(program, folder, {**options, "replace": force}, out.as_json)
     except OSError as error:
         raise TraceError(f"Cannot use {error.filename}: {error.strerror}.") from error
-    if not (run.paths or run.has_reported):
+    if not (run.paths or run.has_reported or run.has_dumps or on_demand):
         if not run.status:
             raise TraceError(
                 "Nothing was recorded: the program took no step.",
@@ -93,9 +106,23 @@ def command(
     if out.as_json:
         ranks, share = _look_at(run.paths)
         out.json({"paths": run.paths, "ranks": ranks, "link_share": share, "status": run.status})
-    elif run.paths:
-        out.line(f"Open it with: et-tui {shlex.quote(str(folder))}")
+    else:
+        if run.paths:
+            out.line(f"Open it with: et-tui {shlex.quote(str(folder))}")
+        if run.has_dumps:
+            out.line(f"See where each rank stood with: et-tui hang {shlex.quote(str(folder))}")
     click.get_current_context().exit(run.status)
+
+
+def _refuse_flags_of_attach(options: dict[str, Any]) -> None:
+    source_of = click.get_current_context().get_parameter_source
+    for name in ("steps", "skip", "tokens", "together", "stacks", "memory", "indices", "stop"):
+        if source_of(name) is not click.core.ParameterSource.DEFAULT:
+            raise TraceError(
+                f"--{name} does not go with --on-demand.", "`et-tui attach` says what to record."
+            )
+    if options["step_on"] in ("forward", "exit"):
+        raise TraceError("With --on-demand, --step-on is auto, optimizer or inference.")
 
 
 def _look_at(paths: list[Path]) -> tuple[list[int], float | None]:
