@@ -54,7 +54,7 @@ def test_the_examples_in_the_help_work(command, folder, tmp_path, monkeypatch):
             store.save(msgspec.structs.replace(stored, id=name))
     for args in examples(command):
         assert command in ("", "open", args[0])
-        if command in ("record", "replay") or "--scheduler" in args:
+        if command in ("record", "attach", "replay") or "--scheduler" in args:
             # These start other programs, as their own tests do. Here the flags must parse.
             cli.get_command(None, command).make_context(command, args[1:])
         else:
