@@ -15,6 +15,11 @@ def joined(parts: Iterable[Ints]) -> Ints:
     return np.concatenate([np.empty(0, np.int64), *parts])
 
 
+def batched(values: Ints, size: int) -> list[Ints]:
+    """Cut `values` into runs of `size`. With no values there is one empty run."""
+    return np.split(values, range(size, len(values), size))
+
+
 def ranges(first: Ints, stop: Ints) -> tuple[Ints, Ints]:
     """Every number in each `first : stop`, in order, and the index of the range that it is in."""
     counts = stop - first

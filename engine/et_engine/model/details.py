@@ -4,6 +4,7 @@ A format fills them through a subclass of `Details`, which its `details` module 
 In every row, what the file does not record, or records in a form that cannot be read, is None.
 """
 
+import json
 from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
@@ -12,7 +13,7 @@ import numpy as np
 
 from et_engine.arrays.types import NONE, Ints
 from et_engine.model.entries import Entries
-from et_engine.model.et_values import EtNode, Value
+from et_engine.model.et_values import EtNode, LazyNode, Value
 
 T = TypeVar("T")
 
@@ -145,6 +146,13 @@ class Details:
         """All that was recorded, under the file's own keys."""
         return [{} for _ in at]
 
+    def arg_texts(self, at: Ints) -> list[dict[str, msgspec.Raw]]:
+        """As `args`, with each value as JSON. A format that keeps that text need not decode it."""
+        return [
+            {key: msgspec.Raw(json.dumps(value)) for key, value in args.items()}
+            for args in self.args(at, True)
+        ]
+
     def raw_events(self, at: Ints) -> list[RawEvent | None]:
         return [None] * len(at)
 
@@ -188,8 +196,8 @@ class Details:
         """For a format that says which tensor is which, as the next two are."""
         return [None] * len(at)
 
-    def outputs(self, at: Ints) -> list[list[Value]]:
-        return [[] for _ in at]
+    def lazy_nodes(self, at: Ints) -> list[LazyNode | None]:
+        return [None] * len(at)
 
     def tensor_bytes(self, at: Ints) -> list[int]:
         """Of all the tensors that go in and come out."""

@@ -3,8 +3,9 @@
 import json
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import cache
 from itertools import pairwise
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
 import msgspec
 import numpy as np
@@ -16,8 +17,7 @@ from et_engine.base.raw_json import raw_entries
 
 T = TypeVar("T")
 
-"""The text of each entry of a JSON array."""
-_FIELDS = msgspec.json.Decoder(dict[str, Any])
+_decode = msgspec.json.Decoder().decode
 
 
 @dataclass(frozen=True)
@@ -58,6 +58,41 @@ class Entries:
         self, positions: Ints | Sequence[int]
     ) -> Iterator[tuple[list[int], list[msgspec.Raw]]]:
         """As `raw`, with the entries of one piece together."""
+        for piece, indices, rows in self._grouped(positions):
+            entries = self._entries(piece)
+            yield indices, [entries[row] for row in rows]
+
+    def fields(self, positions: Ints | Sequence[int]) -> list[dict[str, Any]]:
+        """The entries at `positions` as plain dictionaries; empty for a negative position."""
+        found: list[dict[str, Any]] = [{} for _ in range(len(positions))]
+        for index, text in self.raw(positions):
+            found[index] = decoded(text)
+        return found
+
+    def decode(self, positions: Ints | Sequence[int], entry: type[T]) -> list[T | None]:
+        """The entries as `entry`, a Struct of the few fields wanted; None where one is unfit."""
+        decode_one, decode_all = _decoders(cast(Any, entry))
+        found: list[T | None] = [None] * len(positions)
+        all_fit = True
+        for piece, indices, rows in self._grouped(positions):
+            # Where most of a piece is wanted, one pass over it beats splitting it first.
+            whole = None
+            if all_fit and 2 * len(rows) > self._firsts[piece + 1] - self._firsts[piece]:
+                whole = _if_fit(decode_all, self._text(piece))
+                all_fit = whole is not None
+            if whole is not None:
+                for index, row in zip(indices, rows, strict=True):
+                    found[index] = whole[row]
+            else:
+                texts = self._entries(piece)
+                for index, row in zip(indices, rows, strict=True):
+                    found[index] = _if_fit(decode_one, texts[row])
+        return found
+
+    def _grouped(
+        self, positions: Ints | Sequence[int]
+    ) -> Iterator[tuple[int, list[int], list[int]]]:
+        """Each piece that is wanted, with indices into `positions` and their rows within it."""
         wanted = np.asarray(positions, np.int64)
         order = np.argsort(wanted, kind="stable")
         order = order[wanted[order] >= 0]
@@ -65,43 +100,44 @@ class Entries:
         within = wanted[order] - self._firsts[numbers]
         bounds = np.flatnonzero(np.diff(numbers, prepend=-1, append=-1)).tolist()
         for first, stop in pairwise(bounds):
-            entries = self._entries(int(numbers[first]))
-            yield order[first:stop].tolist(), [entries[row] for row in within[first:stop].tolist()]
-
-    def fields(self, positions: Ints | Sequence[int]) -> list[dict[str, Any]]:
-        """The entries at `positions` as plain dictionaries; empty for a negative position."""
-        found: list[dict[str, Any]] = [{} for _ in range(len(positions))]
-        for index, text in self.raw(positions):
-            try:
-                found[index] = _FIELDS.decode(text)
-            except msgspec.DecodeError:  # A number beyond a double, which only `json` accepts.
-                found[index] = json.loads(bytes(text))
-            except RecursionError:
-                raise limits.nested_too_deeply() from None
-        return found
-
-    def decode(self, positions: Ints | Sequence[int], entry: type[T]) -> list[T | None]:
-        """The entries as `entry`, a Struct of the few fields wanted; None where one is unfit."""
-        decode = msgspec.json.Decoder(entry).decode
-        found: list[T | None] = [None] * len(positions)
-        for index, text in self.raw(positions):
-            try:
-                found[index] = decode(text)
-            except msgspec.DecodeError:
-                continue
-            except RecursionError:
-                raise limits.nested_too_deeply() from None
-        return found
+            yield int(numbers[first]), order[first:stop].tolist(), within[first:stop].tolist()
 
     def _entries(self, piece: int) -> list[msgspec.Raw]:
         last, entries = self._last
         if piece != last:
-            number = int(np.searchsorted(self._first_pieces, piece, side="right")) - 1
-            run, row = self._runs[number], piece - self._first_pieces[number]
-            start, end = run.offsets[row : row + 2].tolist()
-            entries = raw_entries(zstandard.decompress(run.read(start, end - start)))
+            entries = raw_entries(self._text(piece))
             self._last = piece, entries
         return entries
+
+    def _text(self, piece: int) -> bytes:
+        number = int(np.searchsorted(self._first_pieces, piece, side="right")) - 1
+        run, row = self._runs[number], piece - self._first_pieces[number]
+        start, end = run.offsets[row : row + 2].tolist()
+        return zstandard.decompress(run.read(start, end - start))
+
+
+@cache
+def _decoders(entry: Any) -> tuple[Callable[..., Any], Callable[..., Any]]:
+    return msgspec.json.Decoder(entry).decode, msgspec.json.Decoder(list[entry]).decode
+
+
+def _if_fit(decode: Callable[..., Any], text: bytes | msgspec.Raw) -> Any:
+    try:
+        return decode(text)
+    except msgspec.DecodeError:
+        return None
+    except RecursionError:
+        raise limits.nested_too_deeply() from None
+
+
+def decoded(text: bytes | msgspec.Raw) -> Any:
+    """The value of an entry's text, or of a part of it."""
+    try:
+        return _decode(text)
+    except msgspec.DecodeError:  # A number beyond a double, which only `json` accepts.
+        return json.loads(bytes(text))
+    except RecursionError:
+        raise limits.nested_too_deeply() from None
 
 
 def value_in(text: bytes) -> Any:

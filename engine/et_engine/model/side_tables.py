@@ -17,6 +17,7 @@ from et_engine.model.details import (
     OpInputs,
     SyncRecord,
 )
+from et_engine.model.et_values import LazyNode
 from et_engine.model.trace import Ids, RankTrace
 
 T = TypeVar("T")
@@ -38,6 +39,19 @@ def syncs(trace: RankTrace, ids: Ids) -> list[SyncRecord]:
 def op_inputs(trace: RankTrace, ids: Ids) -> list[OpInputs]:
     """Those of the timed events themselves. `arguments.signatures` prefers an ET's."""
     return of_events(trace, ids, lambda file, at: file.inputs(at))
+
+
+def arg_texts(trace: RankTrace, ids: Ids) -> list[dict[str, msgspec.Raw]]:
+    """As `RankTrace.args`, with each value as JSON."""
+    if not trace.has_et:
+        return of_events(trace, ids, lambda file, at: file.arg_texts(at))
+    both = _of_both(trace, ids, lambda file, at: file.arg_texts(at))
+    return [node | event for event, node in both]
+
+
+def lazy_nodes(trace: RankTrace, ids: Ids) -> list[LazyNode | None]:
+    """As `RankTrace.et_nodes`, for a pass over many."""
+    return of_et_nodes(trace, ids, lambda file, at: file.lazy_nodes(at))
 
 
 def allocations(trace: RankTrace, instants: Ints) -> list[Allocation]:

@@ -4,6 +4,7 @@ import re
 
 from et_engine.arrays.types import NONE
 
+_ONLY_INT = {int}
 _QUOTED = re.compile(r"(-?[0-9]{1,18})(?:\.0+)?")
 
 
@@ -20,6 +21,8 @@ def integers(values: object) -> tuple[int, ...] | None:
     """None unless this is a list of whole numbers."""
     if not isinstance(values, list):
         return None
+    if _ONLY_INT.issuperset(map(type, values)):
+        return tuple(values)
     found = [number for number in map(integer, values) if number is not None]
     return tuple(found) if len(found) == len(values) else None
 

@@ -1,19 +1,22 @@
 """An op's recorded arguments as a `Call`, from its ET node or else from its timed event."""
 
 import json
+import operator
 import re
-from collections.abc import Sequence
-from itertools import zip_longest
-from typing import Any
+from collections.abc import Callable, Sequence
+from functools import lru_cache, partial
+from itertools import chain, repeat, zip_longest
+from typing import Any, TypeVar
 
 import numpy as np
 
 from et_engine.arrays.types import Ints
+from et_engine.arrays.vectors import batched, ranges
 from et_engine.model.arguments import split_types
 from et_engine.model.details import UNTYPED_TENSOR, OpInputs
-from et_engine.model.et_values import EtNode
+from et_engine.model.et_values import EtNode, LazyNode, Operands, Side, schema_in
 from et_engine.model.schema import Kind
-from et_engine.model.side_tables import op_inputs
+from et_engine.model.side_tables import lazy_nodes, op_inputs
 from et_engine.model.trace import RankTrace
 from et_engine.model.whole_numbers import integers
 from et_engine.replay.protocol import (
@@ -26,6 +29,8 @@ from et_engine.replay.protocol import (
     flatten,
     tensors_in,
 )
+
+T = TypeVar("T")
 
 DTYPES = {
     "float": "float32",
@@ -55,6 +60,12 @@ _OVERLOAD = re.compile(r"\w+::\w+(?:\.(\w+))?\(")
 _TENSOR_TYPE = re.compile(r"Tensor\((\w*)")
 _MOST_DIMENSIONS = 64
 _DEEPEST_LIST = 4
+_BATCH = 2048  # Each decoded node keeps its whole piece of text alive.
+_SCALARS = (int, float, str)
+_PLAIN = {"Double": float, "Int": int, "SymInt": int, "Bool": bool, "String": str}
+
+_Reader = Callable[[Any], Any]
+"""Turns a value in an ET into an argument. It knows the value's type, shape and strides."""
 
 
 class _Unusable(Exception):
@@ -63,20 +74,34 @@ class _Unusable(Exception):
 
 def calls_at(trace: RankTrace, ids: Ints | Sequence[int]) -> list[Call]:
     """A call for each op. One whose arguments cannot be rebuilt comes back skipped."""
-    calls = []
-    for node, entry, inputs in zip(ids, trace.et_nodes(ids), op_inputs(trace, ids), strict=True):
-        call = Call(int(node), trace.name(int(node)))
-        try:
-            if entry is not None and entry.schema:
-                _read_et(call, entry, inputs)
-            else:
-                call.args = _event_arguments(inputs)
-        except _Unusable as error:
-            call = Call(call.node, call.name, status="skipped", reason=str(error))
-        except (TypeError, ValueError, LookupError):
-            call = Call(call.node, call.name, status="skipped", reason="its arguments are damaged")
-        calls.append(call)
+    ids = np.asarray(ids, np.int64)
+    return [call for batch in batched(ids, _BATCH) for call in _calls(trace, batch)]
+
+
+def _calls(trace: RankTrace, ids: Ints) -> list[Call]:
+    names = [trace.names[code] for code in trace.col.name[ids].tolist()]
+    calls = list(map(Call, ids.tolist(), names))
+    timed: list[tuple[Call, Callable[[Call, OpInputs], None]]] = []
+    for call, node in zip(calls, lazy_nodes(trace, ids), strict=True):
+        if node is None or not (schema := schema_in(node.attrs())):
+            timed.append((call, _read_event))
+            continue
+        call.overload = _overload(schema)
+        _read_or_skip(_read_et, call, node)
+        if float in map(type, call.args):
+            timed.append((call, _restore_decimals))
+    events = op_inputs(trace, [call.node for call, _ in timed])
+    for (call, read), inputs in zip(timed, events, strict=True):
+        _read_or_skip(read, call, inputs)
     return calls
+
+
+def _read_or_skip(read: Callable[[Call, T], None], call: Call, source: T) -> None:
+    try:
+        read(call, source)
+    except (_Unusable, TypeError, ValueError, LookupError) as error:
+        call.overload, call.args, call.outputs, call.status = None, [], [], "skipped"
+        call.reason = str(error) if isinstance(error, _Unusable) else "its arguments are damaged"
 
 
 def inner_ops(trace: RankTrace, node: int) -> Ints:
@@ -85,59 +110,97 @@ def inner_ops(trace: RankTrace, node: int) -> Ints:
     return np.flatnonzero(below == Kind.OP) + node + 1
 
 
-def storages_in(entry: EtNode, side: str) -> set[int]:
-    """The storage ids among a node's `inputs` or `outputs`, without decoding the rest."""
-
-    def walk(value: Any) -> list[int]:
-        if not isinstance(value, list):
-            return []
-        if len(value) in (5, 6) and type(value[1]) is int:
-            return [value[1]]
-        return [storage for item in value for storage in walk(item)]
-
-    values = (value.value for value in getattr(entry, side) if "Tensor(" in value.type)
-    return {storage for value in values for storage in walk(value)}
+def storages_made_within(trace: RankTrace, ids: Ints) -> dict[int, set[int]]:
+    """For each of these nodes, the storages that an op beneath it returned and was not given."""
+    made: dict[int, set[int]] = {node: set() for node in ids.tolist()}
+    below, owner = ranges(ids + 1, ids + trace.col.size[ids])
+    for rows in batched(np.flatnonzero(trace.col.kind[below] == Kind.OP), _BATCH):
+        owners = ids[owner[rows]].tolist()
+        for node, inner in zip(owners, lazy_nodes(trace, below[rows]), strict=True):
+            if inner and (fresh := _storages(inner.outputs()) - made[node]):
+                made[node] |= fresh - _storages(inner.inputs())
+    return made
 
 
-def _read_et(call: Call, entry: EtNode, timed: OpInputs) -> None:
-    overload = _OVERLOAD.match(entry.schema)
-    call.overload = (overload[1] or "") if overload else None
-    call.args = [_et_value(v.type, v.value, v.shape, v.strides) for v in entry.inputs]
-    outputs = [_et_value(v.type, v.value, v.shape, v.strides) for v in entry.outputs]
-    call.outputs = [item if isinstance(item, Tensor) else None for item in flatten(outputs)]
-    # An ET keeps six decimals, and Kineto all of them.
+def _storages(side: Side) -> set[int]:
+    operands, values = side
+    pending = [values[at] for at in _tensor_positions(operands)]
+    found = set()
+    for value in pending:
+        if isinstance(value, list):
+            if len(value) in (5, 6) and type(value[1]) is int:
+                found.add(value[1])
+            else:
+                pending += value
+    return found
+
+
+@lru_cache(maxsize=8192)
+def _tensor_positions(operands: Operands) -> list[int]:
+    return [at for at, kind in enumerate(operands.types) if "Tensor(" in kind]
+
+
+@lru_cache(maxsize=4096)
+def _overload(schema: str) -> str | None:
+    found = _OVERLOAD.match(schema)
+    return (found[1] or "") if found else None
+
+
+def _read_et(call: Call, node: LazyNode) -> None:
+    call.args = _et_arguments(node.inputs())
+    outputs = flatten(_et_arguments(node.outputs()))
+    call.outputs = [item if isinstance(item, Tensor) else None for item in outputs]
+
+
+def _restore_decimals(call: Call, timed: OpInputs) -> None:
+    """An ET keeps six decimals, and Kineto all of them."""
     for at, text in zip(range(len(call.args)), timed.literals, strict=False):
         if type(call.args[at]) is float and type(exact := _literal(text)) is float:
             call.args[at] = exact if abs(exact - call.args[at]) < 1e-6 else call.args[at]
 
 
-def _et_value(kind: str, value: Any, shape: Any, strides: Any, depth: int = 0) -> Any:
+def _et_arguments(side: Side) -> list[Any]:
+    operands, values = side
+    return list(map(operator.call, _readers(operands), values))
+
+
+@lru_cache(maxsize=8192)
+def _readers(operands: Operands) -> list[_Reader]:
+    return list(map(_reader, operands.types, operands.shapes, operands.strides))
+
+
+def _reader(kind: str, shape: Any, strides: Any, depth: int = 0) -> _Reader:
     if kind == "None" or kind.startswith("Tensor(nullptr"):
-        return None
+        return lambda _: None
     if kind.startswith("Tensor("):
-        identity, storage, offset = _counts(value[:3])
-        tensor = _tensor(_dtype(kind[7:-1]), shape, strides)
-        tensor.identity, tensor.offset = identity, offset
-        tensor.storage = storage if storage and 0 not in tensor.shape else None
-        tensor.place = _place(value[5] if len(value) > 5 else "")
-        return tensor
+        return partial(_et_tensor, _tensor(_dtype(kind[7:-1]), shape, strides))
     if kind.startswith(("GenericList[", "Tuple[")) and depth < _DEEPEST_LIST:
-        items = zip_longest(split_types(kind), value, shape or (), strides or ())
-        return [_et_value(*item, depth + 1) for item in items if item[0]]
+        items = zip_longest(split_types(kind), shape or (), strides or ())
+        return partial(_et_list, [_reader(*item, depth + 1) for item in items if item[0]])
     if kind == "Device":
-        return DeviceArgument(_place(value))
-    plain = {"Double": float, "Int": int, "SymInt": int, "Bool": bool, "String": str}.get(kind)
-    return plain(value) if plain and isinstance(value, int | float | str) else Lost(kind)
+        return lambda value: DeviceArgument(_place(value))
+    plain = _PLAIN.get(kind)
+    return lambda value: plain(value) if plain and isinstance(value, _SCALARS) else Lost(kind)
 
 
-def _event_arguments(inputs: OpInputs) -> list[Any]:
+def _et_tensor(like: Tensor, value: Any) -> Tensor:
+    identity, storage, offset = _counts(value[:3])
+    place = _place(value[5] if len(value) > 5 else "")
+    held = storage if storage and 0 not in like.shape else None
+    return Tensor(like.dtype, like.shape, like.strides, offset, place, identity, held)
+
+
+def _et_list(readers: list[_Reader], values: Any) -> list[Any]:
+    return list(map(operator.call, readers, chain(values, repeat(None))))
+
+
+def _read_event(call: Call, inputs: OpInputs) -> None:
     if inputs.types is None:
         raise _Unusable(NO_ARGUMENTS)
     rows = zip_longest(inputs.types, inputs.shapes, inputs.strides, inputs.literals)
-    values = [_event_value(*row) for row in rows]
+    call.args = [_event_value(*row) for row in rows]
     if UNTYPED_TENSOR in inputs.types:
-        return [Lost(ANYTHING) if isinstance(value, Lost) else value for value in values]
-    return values
+        call.args = [Lost(ANYTHING) if isinstance(value, Lost) else value for value in call.args]
 
 
 def _event_value(kind: str, shape: Any, strides: Any, text: str | None) -> Any:
@@ -193,7 +256,7 @@ def _tensor(dtype: str, shape: Any, strides: Any) -> Tensor:
 
 def _counts(values: Any) -> list[int]:
     counts = integers(values)
-    if counts is None or len(counts) > _MOST_DIMENSIONS or any(n < 0 for n in counts):
+    if counts is None or len(counts) > _MOST_DIMENSIONS or (counts and min(counts) < 0):
         raise ValueError(values)
     return list(counts)
 

@@ -5,8 +5,7 @@ a storage that it was not given, that id starts a new life.
 """
 
 import math
-from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from itertools import accumulate
 from typing import Any
@@ -36,8 +35,8 @@ def wire(calls: list[Call], scratch: Mapping[int, set[int]]) -> Plan:
     """
     wiring = _Wiring()
     for at, call in enumerate(calls):
-        wiring.add(at, call, scratch.get(call.node, set()))
-    return Plan(calls, wiring.buffers, wiring.peak_bytes(calls))
+        wiring.add(at, call, scratch.get(call.node, ()))
+    return Plan(calls, wiring.buffers, wiring.peak_bytes(len(calls)))
 
 
 class _Wiring:
@@ -48,26 +47,35 @@ class _Wiring:
         self._last_use: dict[int, int] = {}
         self._copy_of: dict[int, int] = {}
         self._slots = 0
+        self._read_buffers: set[int] = set()
+        self._most_work = 0
 
-    def add(self, at: int, call: Call, scratch: set[int]) -> None:
-        inputs = list(tensors_in(call.args))
-        seen: Counter[Any] = Counter()
+    def add(self, at: int, call: Call, scratch: Iterable[int]) -> None:
+        inputs, outputs, will_run = tensors_in(call.args), tensors_in(call.outputs), call.will_run
+        seen: dict[Any, int] = {}
         for tensor in inputs:
-            self._read(at, tensor, tensor.storage or _look_alike(call, tensor, seen))
+            life = self._life(at, tensor, tensor.storage or _look_alike(call, tensor, seen))
+            self._read(tensor, life)
         given = {tensor.storage for tensor in inputs}
-        for storage in ({t.storage for t in tensors_in(call.outputs)} | scratch) - given:
-            self._lives.pop(storage, None)
-        if not call.will_run:
+        for storage in (*(tensor.storage for tensor in outputs), *scratch):
+            if storage not in given:
+                self._lives.pop(storage, None)
+        if not will_run:
             return
-        for tensor in tensors_in(call.outputs):
+        for tensor in outputs:
             if tensor.storage is not None:
                 self._write(at, tensor, is_new=tensor.storage not in given)
                 if call.name in _KEEPS_VALUES and inputs and tensor.buffer != inputs[0].buffer:
                     self._copy_of[tensor.buffer] = inputs[0].buffer
+        for tensor in inputs:
+            self._read_buffers.add(tensor.buffer)
+        for tensor in inputs + outputs:
+            size = ITEM_SIZES[tensor.dtype]
+            if (numel := math.prod(tensor.shape)) * size > self._most_work:
+                self._most_work = max(self._most_work, min(numel, tensor.extent) * size)
 
-    def _read(self, at: int, tensor: Tensor, storage: Any) -> None:
-        life = self._life(at, tensor, storage)
-        tensor.slot = life.slots.get(_view(tensor))
+    def _read(self, tensor: Tensor, life: _Life) -> None:
+        tensor.slot = life.slots.get(_view(tensor)) if life.slots else None
         if tensor.slot is None and life.base is not None:
             tensor.slot = life.slots.get((tensor.offset, *tensor.shape))
         tensor.restride = tensor.slot is None and life.base is not None
@@ -89,32 +97,25 @@ class _Wiring:
 
     def _life(self, at: int, tensor: Tensor, storage: Any) -> _Life:
         lives = self._lives.setdefault(storage, {})
-        if tensor.dtype not in lives:
-            lives[tensor.dtype] = _Life(len(self.buffers))
-            fan = min(max(math.prod(tensor.shape[1:]), 1), _MOST_FAN)
+        if (life := lives.get(tensor.dtype)) is None:
+            life = lives[tensor.dtype] = _Life(len(self.buffers))
+            fan = min(math.prod(tensor.shape[1:]) or 1, _MOST_FAN)
             self.buffers.append(Buffer(tensor.dtype, 0, tensor.place, fan))
-        life = lives[tensor.dtype]
         tensor.buffer, self._last_use[life.buffer] = life.buffer, at
-        self.buffers[life.buffer].length = max(self.buffers[life.buffer].length, tensor.extent)
+        if (extent := tensor.extent) > self.buffers[life.buffer].length:
+            self.buffers[life.buffer].length = extent
         return life
 
-    def peak_bytes(self, calls: list[Call]) -> int:
+    def peak_bytes(self, calls: int) -> int:
         """The inputs, the most outputs alive at once, and room for one op's own work."""
-        read = {
-            tensor.buffer for call in calls if call.will_run for tensor in tensors_in(call.args)
-        }
-        inputs = sum(self.buffers[index].nbytes for index in read - self._made_at.keys())
-        changes = [0] * (len(calls) + 1)
+        inputs = sum(
+            self.buffers[index].nbytes for index in self._read_buffers - self._made_at.keys()
+        )
+        changes = [0] * (calls + 1)
         for index, made_at in self._made_at.items():
             changes[made_at] += self.buffers[index].nbytes
             changes[self._last_use[index] + 1] -= self.buffers[index].nbytes
-        work = (
-            min(math.prod(tensor.shape), tensor.extent) * ITEM_SIZES[tensor.dtype]
-            for call in calls
-            if call.will_run
-            for tensor in tensors_in([call.args, call.outputs])
-        )
-        return inputs + max(accumulate(changes)) + 2 * max(work, default=0)
+        return inputs + max(accumulate(changes)) + 2 * self._most_work
 
 
 def _view(tensor: Tensor) -> tuple[Any, ...]:
@@ -123,7 +124,7 @@ def _view(tensor: Tensor) -> tuple[Any, ...]:
     return tensor.offset, tuple(tensor.shape), tuple(tensor.layout) if known else tensor.identity
 
 
-def _look_alike(call: Call, tensor: Tensor, seen: Counter[Any]) -> tuple[Any, ...]:
+def _look_alike(call: Call, tensor: Tensor, seen: dict[Any, int]) -> tuple[Any, ...]:
     """Stands in for a storage id where none was recorded.
 
     Like tensors of different calls share a buffer, since one each would take many times the memory
@@ -132,5 +133,5 @@ def _look_alike(call: Call, tensor: Tensor, seen: Counter[Any]) -> tuple[Any, ..
     """
     message = call.node if call.name in MESSAGES else None
     key = (tensor.extent, tensor.place, str(tensor.indices), call.name.endswith("_"), message)
-    seen[key] += 1
+    seen[key] = seen.get(key, 0) + 1
     return (*key, seen[key])

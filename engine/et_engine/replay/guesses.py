@@ -70,6 +70,8 @@ def _foreach_lists(trace: RankTrace, call: Call) -> dict[int, Any]:
 
 def _infer_list_dtypes(trace: RankTrace, calls: list[Call]) -> None:
     """Take the type of a listed tensor from one of its shape within the op, or else before it."""
+    if not any(t.dtype == UNKNOWN_DTYPE for call in calls for t in tensors_in(call.args)):
+        return
     by_shape: dict[tuple[int, ...], str] = {}
 
     def learn(call: Call) -> None:

@@ -20,7 +20,7 @@ _TARGET = {
 
 
 def place(trace: RankTrace, call: Call, on_gpu: bool) -> None:
-    tensors = list(tensors_in([call.args, call.outputs]))
+    tensors = tensors_in(call.args) + tensors_in(call.outputs)
     if not on_gpu:  # Then the user who asks for a GPU wants all of it there.
         _direct(call, "unknown", "unknown")
         devices = [arg for arg in call.args if isinstance(arg, DeviceArgument)]
@@ -28,24 +28,30 @@ def place(trace: RankTrace, call: Call, on_gpu: bool) -> None:
         for item in placed:
             item.place = "unknown"
         return
-    below = slice(call.node, call.node + int(trace.col.size[call.node]))
-    codes = trace.col.name[below][trace.col.kind[below] == Kind.MEMCPY]
-    copies = " ".join(trace.names[code] for code in set(codes.tolist()))
+    did_work = bool(trace.col.device_total.item(call.node))
+    copies = _copies(trace, call.node) if trace.col.size.item(call.node) > 1 else ""
     if _TO_DEVICE.search(copies):
         _direct(call, "host", "device")
     elif _TO_HOST.search(copies):
         _direct(call, "device", "host")
-    elif trace.col.device_total[call.node]:
+    elif did_work:
         _direct(call, "device", "device")
     else:  # It stayed where it was. Had it copied on a GPU, the trace would show device work.
-        copied = call.name == "aten::copy_" or trace.col.size[call.node] > 1
+        copied = call.name == "aten::copy_" or trace.col.size.item(call.node) > 1
         where: Place = "host" if copied else "device"
         _direct(call, where, where)
     for tensor in tensors:
         if tensor.place == "host" and "Pinned" in copies:
             tensor.place = "pinned"
         elif tensor.place == "unknown" and not tensor.shape:  # Such as an optimizer's step count.
-            tensor.place = "unknown" if trace.col.device_total[call.node] else "host"
+            tensor.place = "unknown" if did_work else "host"
+
+
+def _copies(trace: RankTrace, node: int) -> str:
+    """The names of the device's copies beneath a node."""
+    below = slice(node, node + trace.col.size.item(node))
+    codes = trace.col.name[below][trace.col.kind[below] == Kind.MEMCPY.value]
+    return " ".join(trace.names[code] for code in set(codes.tolist()))
 
 
 def _direct(call: Call, source: Place, target: Place) -> None:

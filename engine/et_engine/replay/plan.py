@@ -1,7 +1,9 @@
 """From the selected ops of one rank to what a worker is sent."""
 
 import copy
+from bisect import bisect_left
 from dataclasses import dataclass, field
+from operator import itemgetter
 from pathlib import Path
 
 import numpy as np
@@ -10,7 +12,7 @@ from et_engine.arrays.types import NONE, Ints
 from et_engine.base import units
 from et_engine.model.schema import GPU_WORK, among
 from et_engine.model.trace import RankTrace
-from et_engine.replay.arguments import calls_at, inner_ops, storages_in
+from et_engine.replay.arguments import calls_at, storages_made_within
 from et_engine.replay.comms_metadata import rebuild_collectives
 from et_engine.replay.dataflow import wire
 from et_engine.replay.guesses import complete
@@ -73,9 +75,9 @@ def draft(
     skip_traced(trace, calls)
     complete(trace, calls)
     _infer_strides(trace, calls)
-    on_gpu = launched_gpu_work(trace)
-    on_gpu |= any(t.place == "device" for c in calls for t in tensors_in([c.args, c.outputs]))
-    result = Draft(share, ops, calls, {call.node: _scratch(trace, call) for call in calls}, on_gpu)
+    tensors = (tensor for call in calls for tensor in tensors_in([call.args, call.outputs]))
+    on_gpu = launched_gpu_work(trace) or any(tensor.place == "device" for tensor in tensors)
+    result = Draft(share, ops, calls, _scratch(trace, calls), on_gpu)
     for call in calls:
         mark_indices(call)
     folders = (file.parent / f"{file.name.split('.json')[0]}_resources" for file in files)
@@ -118,21 +120,18 @@ def launched_gpu_work(trace: RankTrace) -> bool:
     return trace.cached("GPU work", lambda: bool(among(trace.col.kind, GPU_WORK).any()))
 
 
-def _scratch(trace: RankTrace, call: Call) -> set[int]:
+def _scratch(trace: RankTrace, calls: list[Call]) -> dict[int, set[int]]:
     """Autograd keeps some of these, and a backward op then reads what no selected op returned."""
-    if trace.col.et_event[call.node] == NONE or trace.col.size[call.node] == 1:
-        return set()
-    if call.name in MESSAGES:  # What lies beneath one only overlaps it.
-        return set()
-    entries = filter(None, trace.et_nodes(inner_ops(trace, call.node)))
-    return {s for e in entries for s in storages_in(e, "outputs") - storages_in(e, "inputs")}
+    # What lies beneath a message only overlaps it.
+    ids = np.array([call.node for call in calls if call.name not in MESSAGES], np.int64)
+    return storages_made_within(trace, ids[trace.col.et_event[ids] != NONE])
 
 
 def _infer_strides(trace: RankTrace, calls: list[Call]) -> None:
     """Old ETs record no strides, but a view's were passed to the `as_strided` that made it."""
     col = trace.col
     lacking = [
-        (int(col.source_id[call.node]), tensor)
+        (col.source_id.item(call.node), tensor)
         for call in calls
         for tensor in tensors_in(call.args)
         if tensor.strides is None and tensor.storage is not None and tensor.shape
@@ -151,10 +150,14 @@ def _infer_strides(trace: RankTrace, calls: list[Call]) -> None:
                 views.setdefault(_whole_key(made), []).append(
                     (int(col.source_id[view.node]), strides)
                 )
+    for alike in views.values():
+        alike.sort(key=itemgetter(0))
     for reader, tensor in lacking:
-        earlier = [view for view in views.get(_whole_key(tensor), ()) if view[0] < reader]
-        if earlier and all(type(n) is int and n >= 0 for n in max(earlier)[1]):
-            tensor.strides, tensor.inferred = max(earlier)[1], True
+        alike = views.get(_whole_key(tensor), [])
+        if earlier := bisect_left(alike, reader, key=itemgetter(0)):
+            strides = alike[earlier - 1][1]
+            if all(type(n) is int and n >= 0 for n in strides):
+                tensor.strides, tensor.inferred = strides, True
 
 
 def _whole_key(tensor: Tensor) -> tuple[object, ...]:

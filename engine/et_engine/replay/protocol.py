@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import json
 import math
-from collections.abc import Iterator
+import operator
 from dataclasses import dataclass, field
 from typing import Any, Literal, TypeVar
 
@@ -110,8 +110,10 @@ class Tensor:
         """How many elements its storage must have."""
         if 0 in self.shape:
             return 0
-        reach = zip(self.shape, self.layout, strict=True)
-        return self.offset + sum((size - 1) * stride for size, stride in reach) + 1
+        if self.strides is None:
+            return self.offset + math.prod(self.shape)
+        reach: int = sum(map(operator.mul, self.shape, self.strides)) - sum(self.strides)
+        return self.offset + reach + 1
 
 
 @_sendable
@@ -344,13 +346,15 @@ def _rebuild(fields: dict[str, Any]) -> Any:
     return _TYPES[fields.pop("$")](**fields) if "$" in fields else fields
 
 
-def tensors_in(value: Any) -> Iterator[Tensor]:
+def tensors_in(value: Any) -> list[Tensor]:
     """The tensors of an argument or a list of arguments, in order."""
-    if isinstance(value, Tensor):
-        yield value
-    elif isinstance(value, list):
-        for item in value:
-            yield from tensors_in(item)
+    found = []
+    for item in value if isinstance(value, list) else (value,):
+        if type(item) is Tensor:
+            found.append(item)
+        elif type(item) is list and item:
+            found += tensors_in(item)
+    return found
 
 
 def flatten(value: Any) -> list[Any]:

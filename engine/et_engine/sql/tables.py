@@ -1,6 +1,5 @@
 """The tables that a query can name. docs/sql.md describes their columns."""
 
-import json
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import TypeVar
@@ -11,17 +10,18 @@ import polars as pl
 from et_engine.analysis.roofline import op_work, shapes
 from et_engine.analysis.roofline.variants import variants
 from et_engine.arrays.types import Ints
+from et_engine.arrays.vectors import batched
 from et_engine.base.errors import TraceError
 from et_engine.model.phases import work_of_steps
 from et_engine.model.scope import Scope
 from et_engine.model.trace import RankTrace
+from et_engine.sql.arguments import arg_rows
 
 Frame = TypeVar("Frame", pl.DataFrame, pl.LazyFrame)
 
 MOST_WITH_ARGS = 2_000_000  # nodes of one rank
 _NODES_A_BATCH = 1 << 17
 _DECODED_A_BATCH = 1 << 14
-_ARGS = pl.Schema({"id": pl.Int64, "key": pl.String, "value": pl.String})
 
 
 @dataclass(frozen=True)
@@ -51,12 +51,8 @@ def no_table(name: str, why: TraceError) -> TraceError:
     return type(why)(f"There is no table {name!r} here. {why.message}", why.fix)
 
 
-def _batched(ids: Ints, size: int) -> list[Ints]:
-    return np.split(ids, range(size, len(ids), size))
-
-
 def _nodes(trace: RankTrace, scope: Scope) -> Iterator[pl.DataFrame]:
-    return map(trace.frame, _batched(scope.ids(trace), _NODES_A_BATCH))
+    return map(trace.frame, batched(scope.ids(trace), _NODES_A_BATCH))
 
 
 def _steps(trace: RankTrace, scope: Scope) -> Iterator[pl.DataFrame]:
@@ -92,17 +88,7 @@ def _args(trace: RankTrace, scope: Scope) -> Iterator[pl.DataFrame]:
             f"Decoding the arguments of {len(ids):,} nodes of one rank would take too much memory.",
             f"Narrow the scope to {MOST_WITH_ARGS:,} or fewer, as with --step.",
         )
-    return (_arg_rows(trace, batch) for batch in _batched(ids, _DECODED_A_BATCH))
-
-
-def _arg_rows(trace: RankTrace, ids: Ints) -> pl.DataFrame:
-    rows = [
-        (node, key, value if isinstance(value, str) else json.dumps(value))
-        for node, args in zip(ids.tolist(), trace.args(ids), strict=True)
-        for key, value in args.items()
-    ]
-    frame = pl.DataFrame(rows, _ARGS, orient="row")
-    return frame.with_columns(number=pl.col("value").cast(pl.Float64, strict=False))
+    return (arg_rows(trace, batch) for batch in batched(ids, _DECODED_A_BATCH))
 
 
 _NO_IDS = np.zeros(0, np.int64)
@@ -138,7 +124,7 @@ TABLES = {
         SqlTable(
             "args",
             "what the file recorded about each node, one key a row",
-            lambda trace: _arg_rows(trace, _NO_IDS),
+            lambda trace: arg_rows(trace, _NO_IDS),
             _args,
         ),
     )

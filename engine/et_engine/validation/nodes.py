@@ -104,7 +104,7 @@ def _checks(
         yield Check.OPS, _op_faults(node, fields)
     if node.name == PARAMS:
         yield Check.COLLECTIVES, _collective_faults(node, version)
-    elif kind == Kind.OP and is_triton(node):
+    elif kind == Kind.OP and is_triton(node.name, node.attrs):
         yield Check.TRITON, _triton_faults(node)
 
 

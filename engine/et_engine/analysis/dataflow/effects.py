@@ -2,7 +2,7 @@
 
 import re
 from functools import lru_cache
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from et_engine.model.et_values import EtNode
 
@@ -34,11 +34,15 @@ def is_operator(node: EtNode) -> bool:
     """Whether it computes, unlike an annotation or an autograd node, which only holds ops."""
     if (piece := _PIECE.search(node.name)) and piece[1] != "0":
         return False
-    return bool(node.schema) or node.name.startswith(("aten::", "c10d::")) or is_triton(node)
+    return (
+        bool(node.schema)
+        or node.name.startswith(("aten::", "c10d::"))
+        or is_triton(node.name, node.attrs)
+    )
 
 
-def is_triton(node: EtNode) -> bool:
-    return node.attrs.get("kernel_backend") == "triton" or node.name.startswith("triton_")
+def is_triton(name: str, attrs: dict[str, Any]) -> bool:
+    return attrs.get("kernel_backend") == "triton" or name.startswith("triton_")
 
 
 def arguments_in(schema: str) -> list[str]:
@@ -47,9 +51,9 @@ def arguments_in(schema: str) -> list[str]:
     return [text.strip() for text in _ARGUMENT.findall(listed)]
 
 
-def effects_of(node: EtNode) -> Effects:
-    effects, statistics, training = _declared(_PIECE.sub("", node.name), node.schema)
-    if statistics and training < len(node.inputs) and node.inputs[training].value is True:
+def effects_of(name: str, schema: str, inputs: list[Any]) -> Effects:
+    effects, statistics, training = _declared(name, schema)
+    if statistics and training < len(inputs) and inputs[training] is True:
         return effects._replace(updated=effects.updated | statistics)
     return effects
 
@@ -57,6 +61,7 @@ def effects_of(node: EtNode) -> Effects:
 @lru_cache(maxsize=4096)
 def _declared(name: str, schema: str) -> tuple[Effects, frozenset[int], int]:
     """Also the running statistics that a batch norm updates unmarked, and its `training` flag."""
+    name = _PIECE.sub("", name)
     if _METADATA_ONLY.fullmatch(name):
         return Effects(frozenset(), frozenset()), frozenset(), 0
     arguments = arguments_in(schema)

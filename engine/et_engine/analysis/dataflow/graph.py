@@ -4,8 +4,10 @@ import functools
 import threading
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import islice
 from typing import Any
 
+import msgspec
 import numpy as np
 import polars as pl
 
@@ -19,12 +21,12 @@ from et_engine.arrays.vectors import are_outermost, ranges
 from et_engine.base.errors import NotRecorded
 from et_engine.model.arguments import Argument, event_arguments
 from et_engine.model.collective_names import ON_HOST
-from et_engine.model.et_values import EtNode
+from et_engine.model.et_values import LazyNode
 from et_engine.model.schema import Fit, Kind
 from et_engine.model.side_tables import op_inputs
 from et_engine.model.trace import RankTrace
 
-_BATCH = 4096
+_BATCH = 1024
 _ONE_AT_A_TIME = threading.Lock()  # Panes that ask at once would each do all the work.
 _USES = pl.Schema(
     {"turn": pl.Int64, "tensor": pl.Int64, "access": pl.String, "position": pl.Int64}
@@ -84,7 +86,9 @@ def _operators(trace: RankTrace) -> Ints:
     col = trace.col
     ids = np.flatnonzero((col.kind == Kind.OP) & (_positions(trace) != NONE))
     _, firsts, which = np.unique(col.name[ids], return_index=True, return_inverse=True)
-    examples = _nodes(trace, ids[firsts])
+    examples = trace.table.et_details.read(
+        lambda file, at: file.et_nodes(at), _positions(trace)[ids[firsts]]
+    )
     ids = ids[np.array([bool(node and is_operator(node)) for node in examples], np.bool_)[which]]
     ends = ids + col.size[ids]
     if trace.kind != "linked":
@@ -103,8 +107,8 @@ def _positions(trace: RankTrace) -> Ints:
     return trace.col.et_match if trace.table.unlinked else trace.col.et_event
 
 
-def _nodes(trace: RankTrace, ids: Ints) -> list[EtNode | None]:
-    return trace.table.et_details.read(lambda file, at: file.et_nodes(at), _positions(trace)[ids])
+def _nodes(trace: RankTrace, ids: Ints) -> list[LazyNode | None]:
+    return trace.table.et_details.read(lambda file, at: file.lazy_nodes(at), _positions(trace)[ids])
 
 
 def _file_of(trace: RankTrace, ids: Ints) -> Ints:
@@ -119,34 +123,33 @@ def _follow(trace: RankTrace, ops: Ints) -> tuple[pl.DataFrame, pl.DataFrame]:
     restarts = set((np.flatnonzero(np.diff(_file_of(trace, ops))) + 1).tolist())
     for first in range(0, len(ops), _BATCH):
         batch = ops[first : first + _BATCH]
-        inner = _inner_outputs(trace, batch, stops[first : first + _BATCH])
-        for turn, (node, views) in enumerate(zip(_nodes(trace, batch), inner, strict=True), first):
+        ends = stops[first : first + _BATCH]
+        nodes = iter(_nodes(trace, ranges(batch, ends)[0]))
+        for turn, size in enumerate((ends - batch).tolist(), first):
+            op, *inner = islice(nodes, size)
             if turn in restarts:
                 memory.forget()
-            if node:
-                memory.run(turn, node, views)
+            if op:
+                memory.run(turn, op, _outputs(inner) if inner else [])
         turns = np.flatnonzero(trace.col.et_fit[batch] == Fit.OTHER)
         own = map(event_arguments, op_inputs(trace, batch[turns]))
         reshaped.update(zip((turns + first).tolist(), own, strict=True))
     uses, sizes = own_shapes(memory.uses, memory.buffers, reshaped)
     buffers = [
         (
-            *(b.number, b.largest.dtype, size.shape, b.largest.storage[1], size.nbytes),
+            *(b.number, b.largest.dtype, size.shape, b.device, size.nbytes),
             *(b.made, b.first, b.last, b.reads, b.writes),
         )
         for b, size in zip(memory.buffers, sizes, strict=True)
     ]
-    return _frame(uses, _USES).sort("turn", maintain_order=True), _frame(buffers, _BUFFERS)
+    rows = list(map(msgspec.structs.astuple, uses))
+    return _frame(rows, _USES).sort("turn", maintain_order=True), _frame(buffers, _BUFFERS)
 
 
-def _inner_outputs(trace: RankTrace, ops: Ints, stops: Ints) -> list[list[TensorView]]:
-    """For each op, the tensors that the nodes beneath it returned."""
-    ids, owner = ranges(ops + 1, stops)
-    found: list[list[TensorView]] = [[] for _ in ops]
-    outputs = trace.table.et_details.read(lambda file, at: file.outputs(at), _positions(trace)[ids])
-    for at, values in zip(owner.tolist(), outputs, strict=True):
-        found[at] += [view for _, view in views_in(values)]
-    return [list(dict.fromkeys(views)) for views in found]
+def _outputs(nodes: list[LazyNode | None]) -> list[TensorView]:
+    """The tensors that they returned, each once."""
+    views = [view for node in nodes if node for _, view in views_in(node.outputs())]
+    return list(dict.fromkeys(views))
 
 
 def _frame(rows: Sequence[tuple[Any, ...]], schema: pl.Schema) -> pl.DataFrame:

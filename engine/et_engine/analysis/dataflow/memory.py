@@ -1,25 +1,26 @@
 """Follow ops through memory, one after another, noting who last wrote what each one reads."""
 
-from dataclasses import dataclass, field
-from typing import NamedTuple
+from msgspec import Struct, field
 
 from et_engine.analysis.dataflow.effects import Effects, effects_of, is_triton
-from et_engine.analysis.dataflow.regions import Region, region_of, visible
-from et_engine.analysis.dataflow.views import TensorView, views_in
-from et_engine.model.et_values import EtNode
+from et_engine.analysis.dataflow.regions import Region, visible
+from et_engine.analysis.dataflow.views import Layout, TensorView, views_in
+from et_engine.model.et_values import LazyNode, schema_in
+
+_NO_SOURCE = (None,)
 
 
-class Write(NamedTuple):
+class Write(Struct, frozen=True, gc=False):
     turn: int
     """The op's place in the order of running."""
     region: Region
 
 
-@dataclass
-class TrackedBuffer:
+class TrackedBuffer(Struct, gc=False):
     """One allocation: a storage id from when it is handed out until it is handed out again."""
 
-    largest: TensorView
+    largest: Layout
+    device: str
     made: int | None
     """The turn of the op that allocated it; None if that was not recorded."""
     first: int
@@ -32,41 +33,48 @@ class TrackedBuffer:
     has_content: bool = False
     live: list[Write] = field(default_factory=list)
     """The writes that may still be seen, oldest first."""
-    layouts: set[tuple[str, int, int]] = field(default_factory=set)
-    view_makers: dict[TensorView, int] = field(default_factory=dict)
+    spans: set[tuple[str, int, int]] = field(default_factory=set)
+    view_makers: dict[tuple[object, ...], int] = field(default_factory=dict)
 
-    def could_hold(self, view: TensorView) -> bool:
+    def could_hold(self, layout: Layout) -> bool:
         """Memory is also allocated outside any op, so a known storage id may be a new tensor."""
-        if self.made is None:  # Its views may have been made before the trace began.
-            return view.dtype == self.largest.dtype or _layout(view) in self.layouts
-        return _layout(view) in self.layouts
+        if layout.span in self.spans:
+            return True
+        # Its views may have been made before the trace began.
+        return self.made is None and layout.dtype == self.largest.dtype
 
-    def touch(self, view: TensorView, turn: int) -> Region:
-        region = region_of(view)
-        if view.strides is None and self.made is not None and self.nbytes:
-            # With no strides, an expanded view would seem to reach past its allocation.
-            region = region._replace(stop=max(region.start + 1, min(region.stop, self.nbytes)))
+    def touch(self, layout: Layout, turn: int) -> Region:
+        region = layout.region
         if region.stop > self.nbytes:
+            if layout.strides is None and self.made is not None and self.nbytes:
+                # With no strides, an expanded view would seem to reach past its allocation.
+                region = region._replace(stop=max(region.start + 1, self.nbytes))
             self.nbytes = region.stop
-        if view.numel > self.largest.numel and view.strides and 0 not in view.strides:
-            self.largest = view
-        self.layouts.add(_layout(view))
+        if layout.numel > self.largest.numel and layout.strides and 0 not in layout.strides:
+            self.largest = layout
+        self.spans.add(layout.span)
         self.last = turn
         return region
 
     def sources(self, view: TensorView, region: Region) -> list[int]:
         """The op that made this view, if one did, and those that wrote its bytes since."""
-        maker = self.view_makers.get(view, -1)
-        since = [write for write in self.live if write.turn > maker]
-        turns = {since[at].turn for at in visible(region, [write.region for write in since])}
-        return sorted(turns | {maker} - {-1})
+        maker = self.view_makers.get(view.key) if self.view_makers else None
+        since = self.live if maker is None else [w for w in self.live if w.turn > maker]
+        turns = set() if maker is None else {maker}
+        if since:
+            for at in visible(region, [write.region for write in since]):
+                turns.add(since[at].turn)
+        return sorted(turns)
 
     def write(self, region: Region, turn: int) -> None:
-        kept = [Write(old.turn, rest) for old in self.live for rest in old.region.without(region)]
-        self.live = [*kept, Write(turn, region)]
+        if self.live:
+            self.live = [
+                Write(old.turn, rest) for old in self.live for rest in old.region.without(region)
+            ]
+        self.live.append(Write(turn, region))
 
 
-class BufferUse(NamedTuple):
+class BufferUse(Struct, frozen=True, gc=False):
     """One op's use of one buffer. A read with several producers is one `BufferUse` for each."""
 
     turn: int
@@ -91,64 +99,82 @@ class StorageTracker:
         """Begin another recording, whose ids have nothing to do with those so far."""
         self._at.clear()
 
-    def run(self, turn: int, op: EtNode, inner: list[TensorView]) -> None:
+    def run(self, turn: int, op: LazyNode, inner: list[TensorView]) -> None:
         """`inner` has the outputs of the ops that `op` called."""
-        inputs, outputs = views_in(op.inputs), views_in(op.outputs)
-        effects = self._triton_effects(inputs) if is_triton(op) else effects_of(op)
-        written = effects.updated | effects.overwritten
+        side, attrs = op.inputs(), op.attrs()
+        inputs = views_in(side)
+        if is_triton(op.name, attrs):
+            effects = self._triton_effects(inputs)
+        else:
+            effects = effects_of(op.name, schema_in(attrs), side[1])
         given = {view.storage for _, view in inputs}
-        made = [view for _, view in outputs if view.storage not in given]
-        aliases = [view for _, view in outputs if view.storage in given]
-        only_views = bool(aliases) and not made and not written
-        writes = []
-        for position, view in inputs:
-            if position not in written and _is_number_like(view) and not self._known(view):
-                continue
-            buffer = self._buffer_of(view, turn)
-            region = buffer.touch(view, turn)
-            if position in written:
-                writes.append((position, view, buffer, region))
-            if position in effects.overwritten:
-                continue
-            parts = [alias for alias in aliases if alias.storage == view.storage] * only_views
-            # A slice depends on the bytes that it keeps, not on all that it was cut from.
-            needed = [region_of(part) for part in parts] or [region]
-            found = sorted({turn for part in needed for turn in buffer.sources(view, part)})
-            access = "view" if parts else "read"
-            buffer.reads += not parts
-            buffer.has_content |= not parts
-            use = BufferUse(turn, self._number(buffer), access, position, view.label)
-            self.uses += [use._replace(producer=source) for source in found] or [use]
-        for position, view, buffer, region in writes:
-            buffer.write(region, turn)
-            buffer.writes, buffer.has_content = buffer.writes + 1, True
-            self.uses.append(BufferUse(turn, self._number(buffer), "write", position, view.label))
+        made, aliases = list[TensorView](), list[TensorView]()
+        for _, view in views_in(op.outputs()):
+            (aliases if view.storage in given else made).append(view)
+        only_views = not (made or effects.updated or effects.overwritten)
+        self._use(turn, inputs, effects, aliases if only_views else [])
         for view in aliases:
             if known := self._at.get(view.storage):
-                known.touch(view, turn)
+                known.touch(view.layout, turn)
                 # An op that hands its argument back, as `to` may, has not made that tensor.
-                if only_views and all(view != other for _, other in inputs):
-                    known.view_makers[view] = turn
+                if only_views and not _is_among(view, inputs):
+                    known.view_makers[view.key] = turn
         for view in made:
             buffer = self._make(turn, view)
             buffer.has_content = "empty" not in op.name
             self._number(buffer)
+            given.add(view.storage)
         # What an op saves for its backward pass, such as a dropout mask, is not among its outputs.
-        returned = given | {view.storage for view in made}
         for view in inner:
-            if view.storage in returned:
+            if view.storage in given:
                 if known := self._at.get(view.storage):
-                    known.layouts.add(_layout(view))
-            elif _is_number_like(view):
+                    known.spans.add(view.layout.span)
+            elif view.is_number_like:
                 self._at.pop(view.storage, None)
             else:
                 self._make(turn, view).has_content = True
+
+    def _use(
+        self,
+        turn: int,
+        inputs: list[tuple[int, TensorView]],
+        effects: Effects,
+        cuts: list[TensorView],
+    ) -> None:
+        """Read an op's inputs, and then write them. `cuts` are its outputs if it only views."""
+        updated, overwritten = effects
+        writes = []
+        for position, view in inputs:
+            is_written = position in updated or position in overwritten
+            if (buffer := self._known(view)) is None:
+                if view.is_number_like and not is_written:
+                    continue
+                buffer = self._allocate(view, turn, made=None)
+            label, region = view.layout.label, buffer.touch(view.layout, turn)
+            if is_written:
+                writes.append((position, label, buffer, region))
+            if position in overwritten:
+                continue
+            if cuts and (parts := [cut.layout for cut in cuts if cut.storage == view.storage]):
+                # A slice depends on the bytes that it keeps, not on all that it was cut from.
+                access = "view"
+                found = sorted({at for part in parts for at in buffer.sources(view, part.region)})
+            else:
+                access, found = "read", buffer.sources(view, region)
+                buffer.reads, buffer.has_content = buffer.reads + 1, True
+            number = self._number(buffer)
+            for source in found or _NO_SOURCE:
+                self.uses.append(BufferUse(turn, number, access, position, label, source))
+        for position, label, buffer, region in writes:
+            buffer.write(region, turn)
+            buffer.writes, buffer.has_content = buffer.writes + 1, True
+            self.uses.append(BufferUse(turn, self._number(buffer), "write", position, label))
 
     def _make(self, turn: int, view: TensorView) -> TrackedBuffer:
         buffer = self._at.get(view.storage)
         if buffer is None or buffer.made != turn:  # Two outputs can share one allocation.
             buffer = self._allocate(view, turn, made=turn)
-        buffer.write(buffer.touch(view, turn), turn)
+        buffer.write(buffer.touch(view.layout, turn), turn)
         return buffer
 
     def _number(self, buffer: TrackedBuffer) -> int:
@@ -163,13 +189,12 @@ class StorageTracker:
 
     def _known(self, view: TensorView) -> TrackedBuffer | None:
         buffer = self._at.get(view.storage)
-        return buffer if buffer and buffer.could_hold(view) else None
-
-    def _buffer_of(self, view: TensorView, turn: int) -> TrackedBuffer:
-        return self._known(view) or self._allocate(view, turn, made=None)
+        return buffer if buffer and buffer.could_hold(view.layout) else None
 
     def _allocate(self, view: TensorView, turn: int, made: int | None) -> TrackedBuffer:
-        buffer = self._at[view.storage] = TrackedBuffer(view, made, turn, turn)
+        buffer = self._at[view.storage] = TrackedBuffer(
+            view.layout, view.storage[1], made, turn, turn
+        )
         return buffer
 
     def _triton_effects(self, inputs: list[tuple[int, TensorView]]) -> Effects:
@@ -182,10 +207,5 @@ class StorageTracker:
         return Effects(frozenset(), frozenset(outputs))
 
 
-def _is_number_like(view: TensorView) -> bool:
-    """The 2 in `x * 2` is recorded as a tensor that no op made."""
-    return not view.shape and view.dtype in ("f64", "i64") and view.storage[1] == "cpu"
-
-
-def _layout(view: TensorView) -> tuple[str, int, int]:
-    return view.dtype, view.offset, view.numel
+def _is_among(view: TensorView, inputs: list[tuple[int, TensorView]]) -> bool:
+    return any(view.storage == other.storage and view.key == other.key for _, other in inputs)

@@ -6,7 +6,6 @@ from typing import NamedTuple
 
 import numpy as np
 
-from et_engine.analysis.dataflow.views import TensorView
 from et_engine.arrays.types import Ints, Mask
 
 _MOST_WORK = 1 << 20
@@ -36,8 +35,10 @@ class Region(NamedTuple):
 
     def without(self, other: "Region") -> list["Region"]:
         """What is left, or more than that if `other` has gaps."""
+        if self == other:
+            return []
         if other.repeats or not self.may_overlap(other):
-            return [] if self == other else [self]
+            return [self]
         before, after = self._replace(stop=other.start), self._replace(start=other.stop)
         return [part for part in (before, after) if part.start < part.stop]
 
@@ -46,12 +47,12 @@ class Region(NamedTuple):
         return self.run + sum(stride * (count - 1) for stride, count in self.repeats[:-1])
 
 
-def region_of(view: TensorView) -> Region:
-    """Before schema 1.1.1 there are no strides, and a view is taken to be contiguous."""
-    size, start = view.itemsize, view.offset * view.itemsize
-    steps = (
-        [(1, view.numel)] if view.strides is None else zip(view.strides, view.shape, strict=True)
-    )
+def region_of(
+    offset: int, numel: int, size: int, shape: Sequence[int], strides: Sequence[int] | None
+) -> Region:
+    """Of elements of `size` bytes. With no strides, as before schema 1.1.1, they are contiguous."""
+    start = offset * size
+    steps = [(1, numel)] if strides is None else zip(strides, shape, strict=True)
     run, extent, repeats = size, size, list[tuple[int, int]]()
     for stride, count in sorted((stride * size, n) for stride, n in steps if stride and n > 1):
         extent += stride * (count - 1)
@@ -67,6 +68,8 @@ def visible(read: Region, writes: Sequence[Region]) -> list[int]:
 
     Dense writes must already have been cut out of the older ones, with `Region.without`.
     """
+    if len(writes) == 1 and writes[0] == read:
+        return [0]
     found = [at for at, write in enumerate(writes) if write.may_overlap(read)]
     regions = [read, *(writes[at] for at in found)]
     if not any(region.repeats for region in regions) or not found:

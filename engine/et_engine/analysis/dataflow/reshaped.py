@@ -8,6 +8,8 @@ from collections import defaultdict
 from collections.abc import Mapping
 from typing import NamedTuple
 
+from msgspec.structs import replace
+
 from et_engine.analysis.dataflow.memory import BufferUse, TrackedBuffer
 from et_engine.model.arguments import Argument
 
@@ -41,7 +43,7 @@ def own_shapes(
         is_whole = use.label == buffers[use.buffer].largest.label
         dims = sizes[use.buffer].shape if shape is None and is_whole else shape
         text = "?" if dims is None else ",".join(map(str, dims))
-        return use._replace(label=f"{use.label.partition('[')[0]}[{text}]")
+        return replace(use, label=f"{use.label.partition('[')[0]}[{text}]")
 
     pairs = zip(uses, shapes, strict=True)
     return [relabelled(use, shape) if use.turn in inputs else use for use, shape in pairs], sizes

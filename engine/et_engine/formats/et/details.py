@@ -3,13 +3,14 @@
 import string
 from functools import lru_cache
 from itertools import islice
-from typing import Any, TypedDict
+from typing import Any
 
 import msgspec
 import numpy as np
 
 from et_engine.arrays.types import NONE, Ints
 from et_engine.base.lazy import pl
+from et_engine.formats.et.lazy_node import Attr, LazyEtNode
 from et_engine.formats.et.nodes import et_node, values_of
 from et_engine.formats.kineto.details import compiled_kernel, optional_text
 from et_engine.model.arguments import MOST_BYTES
@@ -23,7 +24,7 @@ from et_engine.model.details import (
     InputKey,
 )
 from et_engine.model.entries import list_in, value_in
-from et_engine.model.et_values import EtNode, Value
+from et_engine.model.et_values import EtNode, LazyNode, Value
 from et_engine.model.whole_numbers import identifier, integer
 
 _ABSENT = msgspec.Raw()
@@ -32,11 +33,6 @@ _PIECES = 16
 _TENSOR = r'(?-u)\[(?:\s*"?\d+(?:\.0)?"?,){5}\s*"[A-Za-z"]'
 """A tensor, up to its device. The last two numbers are the element count and size."""
 _NOT_NUMBERS = b'[" \t\r\n' + string.ascii_letters.encode()
-
-
-class _Attr(msgspec.Struct, gc=False):
-    name: str
-    value: object = None
 
 
 class _NodeInputs(msgspec.Struct, gc=False):
@@ -65,7 +61,7 @@ class _WithInputs(msgspec.Struct, gc=False):
 class _WithIds(_WithInputs, gc=False):
     rf_id: int = 0
     seq_id: int = NONE
-    attrs: list[_Attr] = []
+    attrs: list[Attr] = []
 
     def number(self, name: str, default: int) -> int:
         for attr in self.attrs:
@@ -74,10 +70,20 @@ class _WithIds(_WithInputs, gc=False):
         return default
 
 
-class _WithOutputs(TypedDict, total=False):
-    outputs: Any
-    output_types: Any
-    output_shapes: Any
+class _AttrText(msgspec.Struct, gc=False):
+    name: str
+    value: msgspec.Raw = msgspec.Raw(b"null")
+
+
+class _WithListedAttrs(msgspec.Struct, forbid_unknown_fields=True, gc=False):
+    """Fits only a node that has no attribute among its own fields."""
+
+    id: msgspec.Raw = _ABSENT
+    name: msgspec.Raw = _ABSENT
+    ctrl_deps: msgspec.Raw = _ABSENT
+    inputs: msgspec.Raw = _ABSENT
+    outputs: msgspec.Raw = _ABSENT
+    attrs: list[_AttrText] = []
 
 
 class EtDetails(Details):
@@ -87,6 +93,14 @@ class EtDetails(Details):
     def args(self, at: Ints, with_inputs: bool = True) -> list[dict[str, Any]]:
         """A node's attributes. Its inputs and outputs are not among them."""
         return [node.attrs if node else {} for node in self.et_nodes(at)]
+
+    def arg_texts(self, at: Ints) -> list[dict[str, msgspec.Raw]]:
+        nodes = self.text.decode(at, _WithListedAttrs)
+        found = [{attr.name: attr.value for attr in node.attrs} if node else {} for node in nodes]
+        unfit = [row for row in np.flatnonzero(at != NONE).tolist() if nodes[row] is None]
+        for row, texts in zip(unfit, super().arg_texts(at[unfit]), strict=True):
+            found[row] = texts
+        return found
 
     def compiled_kernels(self, at: Ints) -> list[CompiledKernel]:
         return list(map(compiled_kernel, self.args(at)))
@@ -128,9 +142,8 @@ class EtDetails(Details):
             group["strides"] = strides
         return values_of({"inputs": group}, "input")
 
-    def outputs(self, at: Ints) -> list[list[Value]]:
-        entries = self.text.decode(at, _WithOutputs)
-        return [values_of(entry, "output") if entry else [] for entry in entries]
+    def lazy_nodes(self, at: Ints) -> list[LazyNode | None]:
+        return [*self.text.decode(at, LazyEtNode)]
 
     def tensor_bytes(self, at: Ints) -> list[int]:
         """An ET states each tensor's size, so a search of its text spares decoding every node."""

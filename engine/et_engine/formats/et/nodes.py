@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
-from et_engine.model.et_values import EtNode, Value, as_list
+from et_engine.model.et_values import EtNode, Value, as_list, schema_in
 
 _STRUCTURE = {"id", "name", "parent", "ctrl_deps", "attrs", "inputs", "outputs"} | {
     f"{side}_{part}" for side in ("input", "output") for part in ("shapes", "types", "strides")
@@ -13,18 +13,24 @@ _STRUCTURE = {"id", "name", "parent", "ctrl_deps", "attrs", "inputs", "outputs"}
 def et_node(fields: dict[str, Any]) -> EtNode:
     """Normalise a decoded node. Fields differ within a schema version, so each is tested for."""
     attrs = {key: value for key, value in fields.items() if key not in _STRUCTURE}
-    for attr in as_list(fields.get("attrs")):
-        if isinstance(attr, dict):
-            attrs[str(attr.get("name"))] = attr.get("value")
+    attrs |= listed_attrs(fields.get("attrs"))
     return EtNode(
         id=fields.get("id", 0),
         name=fields.get("name", ""),
         parent=fields.get("ctrl_deps", fields.get("parent")),
-        schema=str(attrs.get("op_schema") or ""),
+        schema=schema_in(attrs),
         attrs=attrs,
         inputs=values_of(fields, "input"),
         outputs=values_of(fields, "output"),
     )
+
+
+def listed_attrs(listed: object) -> dict[str, Any]:
+    return {
+        str(attr.get("name")): attr.get("value")
+        for attr in as_list(listed)
+        if isinstance(attr, dict)
+    }
 
 
 def values_of(fields: Mapping[str, Any], side: str) -> list[Value]:

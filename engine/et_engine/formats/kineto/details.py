@@ -44,6 +44,10 @@ class _EventWithArgs(msgspec.Struct, Generic[Args], gc=False):
     args: Args
 
 
+class _EventWithTexts(msgspec.Struct, gc=False):
+    args: dict[str, msgspec.Raw] = {}
+
+
 class _CopiedEvent(RawEvent, frozen=True):
     category: str = field(name="cat", default="")
 
@@ -107,6 +111,9 @@ class KinetoDetails(Details):
         if with_inputs:
             return found
         return [{key: args[key] for key in args if key not in _INPUT_KEYS} for args in found]
+
+    def arg_texts(self, at: Ints) -> list[dict[str, msgspec.Raw]]:
+        return [event.args if event else {} for event in self.text.decode(at, _EventWithTexts)]
 
     def raw_events(self, at: Ints) -> list[RawEvent | None]:
         return [*self.text.decode(at, _CopiedEvent)]

@@ -7,8 +7,7 @@ from hypothesis import strategies as st
 
 from et_engine.analysis.dataflow import consumers, longest_chain, producers
 from et_engine.analysis.dataflow.memory import TrackedBuffer
-from et_engine.analysis.dataflow.regions import region_of
-from et_engine.analysis.dataflow.views import TensorView
+from et_engine.analysis.dataflow.views import Declared, Layout, TensorView
 from et_engine.browse.replayed import ReplayedTimes
 from et_engine.model.scope import WHOLE
 from tests.build import (
@@ -89,15 +88,16 @@ def test_strided_reads_see_the_writers_that_numpy_sees(accesses):
     def view(part):
         offset = (part.ctypes.data - writers.ctypes.data) // 8
         strides = tuple(stride // 8 for stride in part.strides)
-        return TensorView(1, (1, "cpu"), "i64", offset, part.size, 8, part.shape, strides)
+        layout = Layout(Declared("i64", part.shape, strides), offset, part.size, 8)
+        return TensorView(1, (1, "cpu"), layout)
 
-    buffer = TrackedBuffer(view(writers), 0, 0, 0)
-    buffer.write(region_of(view(writers)), 0)
+    buffer = TrackedBuffer(view(writers).layout, "cpu", 0, 0, 0)
+    buffer.write(view(writers).layout.region, 0)
     for turn, (is_transposed, index) in enumerate(accesses, 1):
         part = (writers.T if is_transposed else writers)[index]
-        assert buffer.sources(view(part), region_of(view(part))) == np.unique(part).tolist()
+        assert buffer.sources(view(part), view(part).layout.region) == np.unique(part).tolist()
         part[...] = turn
-        buffer.write(region_of(view(part)), turn)
+        buffer.write(view(part).layout.region, turn)
 
 
 def test_an_op_that_chakra_cut_into_pieces_makes_its_tensor_once():
