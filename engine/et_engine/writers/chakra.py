@@ -4,23 +4,33 @@ import base64
 import json
 import math
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
+from functools import cache, lru_cache
+from itertools import repeat
 from typing import Any
 
 import numpy as np
 
 from et_engine.analysis.ranks.collectives import Collective
 from et_engine.analysis.ranks.collectives.kinds import PAIRED, UNKNOWN
-from et_engine.arrays.types import NONE
+from et_engine.arrays.types import NONE, Ints
 from et_engine.base.privacy import may_hold_home, without_home
 from et_engine.base.units import duration
+from et_engine.formats.chakra import wire
 from et_engine.formats.chakra.kinds import COMM_TYPES, NodeType
-from et_engine.formats.chakra.messages import GlobalMetadata, Node, framed, set_attribute
+from et_engine.formats.chakra.messages import (
+    Attribute,
+    GlobalMetadata,
+    IOInfo,
+    Node,
+    framed,
+    set_attribute,
+)
 from et_engine.formats.chakra.reader import IO_PARTS
-from et_engine.model.et_values import Value
+from et_engine.model.et_values import Operands, Side
 from et_engine.model.scope import Scope
 from et_engine.model.trace import RankTrace
-from et_engine.writers.et_plus import ROOT, basic_attrs
+from et_engine.writers.et_plus import ROOT, basic_attrs, default_scopes
 from et_engine.writers.files import Export, OutputFile
 from et_engine.writers.header import exported, marked
 from et_engine.writers.workload import Workload
@@ -39,7 +49,12 @@ _BATCH = 4096
 def write_chakra(work: Workload, file: OutputFile, export: Export) -> int:
     """Return how many nodes were written. What had to be changed is added to `work.notes`."""
     changes: Counter[str] = Counter()
-    count = _write(file, export, work.header(export.keep_header), _nodes(work, changes))
+    file.write(_metadata(work.header(export.keep_header)))
+    markers = [_framed(node, export) for node in _markers(work)]
+    file.write(b"".join(markers))
+    encoder = _TaskEncoder(work, export, changes)
+    for rows in work.batches():
+        file.write(b"".join(wire.framed(encoder.nodes(rows))))
     work.notes += [f"{text} ({times:,} in all)." for text, times in changes.items()]
     planned, recorded = work.lengths()
     if abs(planned - recorded) > _TOLERANCE * recorded:
@@ -47,7 +62,7 @@ def write_chakra(work: Workload, file: OutputFile, export: Export) -> int:
             f"Its longest path takes {duration(planned)} and the recording {duration(recorded)}:"
             " waits are inferred, and a thread other than the main one is idle between its ops."
         )
-    return count
+    return len(markers) + len(work.tasks)
 
 
 def copy_chakra(trace: RankTrace, scope: Scope, file: OutputFile, export: Export) -> int:
@@ -58,27 +73,26 @@ def copy_chakra(trace: RankTrace, scope: Scope, file: OutputFile, export: Export
     positions = np.sort(trace.col.et_event[ids])
     batches = (positions[first : first + _BATCH] for first in range(0, len(ids), _BATCH))
     entries = (entry for batch in batches for entry in trace.table.et_text.fields(batch))
-    header = exported(trace.header(), export.keep_header)
-    return _write(file, export, header, (_restored(entry, kept) for entry in entries))
+    file.write(_metadata(exported(trace.header(), export.keep_header)))
+    for entry in entries:
+        file.write(_framed(_restored(entry, kept), export))
+    return len(ids)
 
 
-def _write(file: OutputFile, export: Export, header: dict[str, Any], nodes: Iterable[Any]) -> int:
-    metadata, count = GlobalMetadata(version=str(header.pop("version", ""))), 0
+def _metadata(header: dict[str, Any]) -> bytes:
+    metadata = GlobalMetadata(version=str(header.pop("version", "")))
     for key, value in marked(header, "chakra").items():
         if type(value) is int and 0 <= value < 1 << 64:
             set_attribute(metadata, key, "uint64", value)
         else:
             text = value if isinstance(value, str) else json.dumps(value)
             set_attribute(metadata, key, "string", text)
-    file.write(framed(metadata))
-    for node in nodes:
-        file.write(framed(node) if export.keep_header else _framed_without_home(node))
-        count += 1
-    return count
+    return framed(metadata)
 
 
-def _framed_without_home(node: Any) -> bytes:
-    if not may_hold_home(data := framed(node)):
+def _framed(node: Any, export: Export) -> bytes:
+    data = framed(node)
+    if export.keep_header or not may_hold_home(data):
         return data
     node.name = without_home(node.name)
     for side in (node.inputs, node.outputs):
@@ -92,55 +106,123 @@ def _framed_without_home(node: Any) -> bytes:
     return framed(node)
 
 
-def _nodes(work: Workload, changes: Counter[str]) -> Iterator[Any]:
-    trace, col = work.trace, work.trace.col
-    origin = min(col.start.item(task.node) for task in work.tasks)
+def _markers(work: Workload) -> Iterator[Any]:
+    origin = work.origin_ns
     if work.groups:
         node = _marker(_GROUPS_ID, GROUPS_NODE, NodeType.METADATA, 1, origin)
         # ASTRA-sim cuts the JSON out of Python's quotes, and undoes no escapes.
         listed = json.dumps(list(work.groups.values())).replace("'", r"\u0027")
-        _set_side(node.inputs, [Value("String", listed, [], None)])
+        node.inputs.MergeFrom(IOInfo(values=str([listed]), shapes="[[]]", types="['String']"))
         yield node
     for tid, root in enumerate(work.roots, 1):
         yield _marker(root, ROOT.format("thread"), NodeType.COMPUTE, tid, origin)
-    for task, entry in work.entries():
-        node = Node(id=task.id, name=trace.name(task.node), type=NodeType.COMPUTE)
-        node.ctrl_deps.append(task.parent)
-        node.data_deps.extend(sorted(task.after))
-        node.duration_micros = (task.busy_ns + 500) // 1000
-        _set_side(node.inputs, entry.inputs if entry else [])
-        _set_side(node.outputs, entry.outputs if entry else [])
-        for key, value in basic_attrs(work, task, entry).items():
-            set_attribute(node, key, "string" if isinstance(value, str) else "int64", value)
-        if task.collective:
-            _set_communication(node, task.collective, work, changes)
-        is_host = task.stream is None and node.type == NodeType.COMPUTE
-        set_attribute(node, "is_cpu_op", "bool", is_host)
-        if task.stream is not None:
-            set_attribute(node, "cat", "string", trace.categories[col.category[task.node]])
-            set_attribute(node, "stream", "int64", task.stream_number)
-        _set_times(node, col.start.item(task.node), col.dur.item(task.node))
-        yield node
 
 
 def _marker(id: int, name: str, node_type: NodeType, tid: int, moment: int) -> Any:
-    node = Node(id=id, name=name, type=node_type)
+    node = Node(id=id, name=name, type=node_type, start_time_micros=max(0, moment // 1000))
     set_attribute(node, "tid", "int64", tid)
     set_attribute(node, "is_cpu_op", "bool", True)
-    _set_times(node, moment, 0)
+    set_attribute(node, "start_ns", "int64", moment)
+    set_attribute(node, "inclusive_ns", "int64", 0)
     return node
 
 
-def _set_times(node: Any, start: int, dur: int) -> None:
-    node.start_time_micros = max(0, start // 1000)
-    set_attribute(node, "start_ns", "int64", start)
-    set_attribute(node, "inclusive_ns", "int64", dur)
+class _TaskEncoder:
+    """Encodes tasks a field at a time. What repeats from node to node is encoded once."""
+
+    def __init__(self, work: Workload, export: Export, changes: Counter[str]) -> None:
+        self._work, self._export, self._changes = work, export, changes
+        self._name = cache(lambda code: _fields(name=export.text(work.trace.names[code])))
+        self._attribute = lru_cache(maxsize=8192)(self._encode_attribute)
+        self._bare_attrs = cache(lambda scope, tid: self._attrs(basic_attrs(scope, tid, {})))
+        self._place = cache(self._encode_place)
+
+    def nodes(self, rows: slice) -> wire.Column:
+        work, tasks, col = self._work, self._work.tasks, self._work.trace.col
+        ids = tasks.node[rows]
+        types = [_fields(type=NodeType.COMPUTE)] * len(ids)
+        communication = [b""] * len(ids)
+        is_host = ~tasks.on_device[rows]
+        for at, call in work.collectives(rows).items():
+            _set_communication(node := Node(type=NodeType.COMPUTE), call, work, self._changes)
+            types[at], communication[at] = _fields(type=node.type), _fields(attr=node.attr)
+            is_host[at] &= node.type == NodeType.COMPUTE
+        streams = np.where(tasks.on_device[rows], col.track[ids], NONE)
+        places = is_host, streams, col.category[ids]
+        return wire.joined(
+            wire.numbers(Node, "id", tasks.id[rows]),
+            map(self._name, col.name[ids].tolist()),
+            types,
+            wire.lists(Node, "ctrl_deps", np.arange(len(ids)), tasks.parent[rows], len(ids)),
+            wire.lists(Node, "data_deps", *work.after.of_rows(rows), len(ids)),
+            wire.numbers(Node, "start_time_micros", np.maximum(0, col.start[ids] // 1000)),
+            wire.numbers(Node, "duration_micros", (tasks.busy_ns(rows) + 500) // 1000),
+            *self._as_recorded(rows),
+            communication,
+            map(self._place, *(column.tolist() for column in places)),
+            _int64_attributes("start_ns", col.start[ids]),
+            _int64_attributes("inclusive_ns", col.dur[ids]),
+        )
+
+    def _as_recorded(self, rows: slice) -> tuple[wire.Column, wire.Column]:
+        """The inputs and outputs, and the attributes that every node has."""
+        scopes, tids = default_scopes(self._work, rows), self._work.tasks.tid[rows].tolist()
+        empty = IOInfo(values="[]", shapes="[]", types="[]")
+        sides = [_fields(inputs=empty, outputs=empty)] * len(tids)
+        attrs = list(map(self._bare_attrs, scopes, tids))
+        entries = self._work.entries(rows)
+        both = wire.joined(
+            self._sides("inputs", [entry.inputs() for entry in entries.values()]),
+            self._sides("outputs", [entry.outputs() for entry in entries.values()]),
+        )
+        for (at, entry), encoded in zip(entries.items(), both, strict=True):
+            sides[at] = encoded
+            attrs[at] = self._attrs(basic_attrs(scopes[at], tids[at], entry.attrs()))
+        return sides, attrs
+
+    def _sides(self, field: str, sides: list[Side]) -> wire.Column:
+        texts = [self._export.text(str(values)).encode() for _, values in sides]
+        rest = [_shapes_and_types(operands) for operands, _ in sides]
+        return wire.delimited(
+            Node, field, wire.joined(wire.delimited(IOInfo, "values", texts), rest)
+        )
+
+    def _attrs(self, attrs: dict[str, Any]) -> bytes:
+        return b"".join(map(self._attribute, attrs, attrs.values()))
+
+    def _encode_attribute(self, name: str, value: str | int) -> bytes:
+        if isinstance(value, str):
+            return _fields(attr=[{"name": name, "string_val": self._export.text(value)}])
+        return _fields(attr=[{"name": name, "int64_val": value}])
+
+    def _encode_place(self, is_host: bool, stream: int, category: int) -> bytes:
+        """`stream` is a device event's track, or NONE."""
+        encoded = _fields(attr=[{"name": "is_cpu_op", "bool_val": is_host}])
+        if stream == NONE:
+            return encoded
+        number = self._work.stream_numbers.item(stream)
+        return encoded + self._attrs(
+            {"cat": self._work.trace.categories[category], "stream": number}
+        )
 
 
-def _set_side(side: Any, values: list[Value]) -> None:
-    side.values = str([each.value for each in values])
-    side.shapes = str([each.shape for each in values])
-    side.types = str([each.type for each in values])
+def _fields(**fields: Any) -> bytes:
+    encoded: bytes = Node(**fields).SerializeToString()
+    return encoded
+
+
+@lru_cache(maxsize=8192)
+def _shapes_and_types(operands: Operands) -> bytes:
+    side = IOInfo(shapes=str(operands.shapes), types=str(operands.types))
+    encoded: bytes = side.SerializeToString()
+    return encoded
+
+
+def _int64_attributes(name: str, values: Ints) -> wire.Column:
+    named = repeat(Attribute(name=name).SerializeToString())
+    return wire.delimited(
+        Node, "attr", wire.joined(named, wire.numbers(Attribute, "int64_val", values))
+    )
 
 
 def _set_communication(node: Any, call: Collective, work: Workload, changes: Counter[str]) -> None:

@@ -27,6 +27,14 @@ def microseconds(ns: int) -> msgspec.Raw:
     return msgspec.Raw(f"{'-' if ns < 0 else ''}{whole}.{part:03}")
 
 
+def all_microseconds(ns: Ints) -> list[msgspec.Raw]:
+    """As `microseconds`, for a column."""
+    if ns.min(initial=0) < 0:
+        return list(map(microseconds, ns.tolist()))
+    parts = zip(*(part.tolist() for part in np.divmod(ns, 1000)), strict=True)
+    return list(map(msgspec.Raw, map(b"%d.%03d".__mod__, parts)))
+
+
 def write_chrome(ranks: ScopedRanks, export: Export) -> int:
     """Write the scope's spans, launch arrows and allocations, and return how many spans."""
     count = 0

@@ -1,19 +1,25 @@
 """Write a workload as Chakra's ET+: an Execution Trace with times and device events."""
 
 import json
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
+from functools import lru_cache
 from typing import Any
 
-from et_engine.model.et_values import EtNode, Value
-from et_engine.model.schema import ANNOTATIONS
-from et_engine.writers.chrome import microseconds
+import numpy as np
+from msgspec import UNSET, Raw, Struct, UnsetType
+from msgspec.json import encode
+
+from et_engine.analysis.ranks.collectives import Collective
+from et_engine.arrays.types import NONE
+from et_engine.model.et_values import Operands, Side, Value, schema_in
+from et_engine.model.schema import ANNOTATIONS, among
+from et_engine.writers.chrome import all_microseconds, microseconds
 from et_engine.writers.files import Export, OutputFile
 from et_engine.writers.header import marked
 from et_engine.writers.workload import Workload
 from et_engine.writers.workload.cast import GROUPS_NODE
-from et_engine.writers.workload.graph import PROCESS_ID
-from et_engine.writers.workload.inputs import byte_buffer
-from et_engine.writers.workload.task import WorkloadNode
+from et_engine.writers.workload.inputs import NO_SIDE, byte_buffer, side_of
+from et_engine.writers.workload.tasks import PROCESS_ID
 
 ROOT = "[pytorch|profiler|execution_trace|{}]"
 ANNOTATION_SCOPE = 7
@@ -33,6 +39,41 @@ _NEAREST_SCHEMA = {
 }
 
 
+class _WrittenSide(Struct, gc=False):
+    values: list[Any]
+    shapes: Raw
+    types: Raw
+    strides: Raw | UnsetType
+
+
+class _WrittenAttr(Struct, gc=False):
+    name: str
+    type: str
+    value: Any
+
+
+class _WrittenNode(Struct, gc=False):
+    """A field that is unset is left out."""
+
+    id: int
+    name: str
+    ctrl_deps: int
+    inputs: _WrittenSide | Raw
+    outputs: _WrittenSide | Raw
+    attrs: list[_WrittenAttr] | Raw
+    ts: Raw | UnsetType = UNSET
+    inclusive_dur: Raw | UnsetType = UNSET
+    exclusive_dur: Raw | UnsetType = UNSET
+    inter_thread_dep: int | UnsetType | None = UNSET
+    sync_dep: list[int] | UnsetType = UNSET
+    sync_wait_dur: Raw | UnsetType = UNSET
+    cat: str | UnsetType = UNSET
+    ph: str | UnsetType = UNSET
+    stream: int | UnsetType = UNSET
+    pg_name: str | UnsetType = UNSET
+    comm_size: int | UnsetType = UNSET
+
+
 def write_et_plus(work: Workload, file: OutputFile, export: Export) -> int:
     """Return how many nodes were written."""
     header = work.header(export.keep_header)
@@ -42,83 +83,116 @@ def write_et_plus(work: Workload, file: OutputFile, export: Export) -> int:
         for group in work.groups.values()
     ]
     header["distributedInfo"] = {"rank": work.trace.rank, "pg_config": groups}
-    count = 0
-    file.write(export.json(marked(header, "et_plus"))[:-1] + b',"nodes":[')
-    for count, node in enumerate(_nodes(work), 1):
-        file.write((b",\n" if count > 1 else b"\n") + export.json(node))
+    file.write(export.json(marked(header, "et_plus"))[:-1] + b',"nodes":[\n')
+    markers = list(_markers(work))
+    file.write(b",\n".join(export.json_texts(markers)))
+    for rows in work.batches():
+        file.write(b",\n" + b",\n".join(export.json_texts(_nodes(work, rows))))
     file.write(b"\n]}\n")
-    return count
+    return len(markers) + len(work.tasks)
 
 
-def basic_attrs(work: Workload, task: WorkloadNode, entry: EtNode | None) -> dict[str, Any]:
+def default_scopes(work: Workload, rows: slice) -> list[int]:
+    """The `scope` of each task, unless its ET node has one."""
+    is_annotation = among(work.trace.col.kind[work.tasks.node[rows]], ANNOTATIONS)
+    scopes: list[int] = np.where(is_annotation, ANNOTATION_SCOPE, 0).tolist()
+    return scopes
+
+
+def basic_attrs(scope: int, tid: int, recorded: dict[str, Any]) -> dict[str, Any]:
     """`BASIC_ATTRS` and `op_schema` as recorded, with the workload's own thread number."""
-    recorded = entry.attrs if entry else {}
-    attrs: dict[str, Any] = dict(BASIC_ATTRS)
-    if work.trace.kind_of(task.node) in ANNOTATIONS:
-        attrs["scope"] = ANNOTATION_SCOPE
-    attrs |= {key: value for key in attrs if _is_int64(value := recorded.get(key))}
-    return attrs | {"tid": task.tid, "op_schema": entry.schema if entry else ""}
+    attrs: dict[str, Any] = {**BASIC_ATTRS, "scope": scope}
+    for key in BASIC_ATTRS:
+        if type(value := recorded.get(key)) is int and abs(value) < 1 << 63:
+            attrs[key] = value
+    attrs["tid"], attrs["op_schema"] = tid, schema_in(recorded)
+    return attrs
 
 
-def _is_int64(value: Any) -> bool:
-    return type(value) is int and abs(value) < 1 << 63
+def _markers(work: Workload) -> Iterator[_WrittenNode]:
+    def marker(id: int, name: str, parent: int, tid: int, inputs: Side = NO_SIDE) -> _WrittenNode:
+        attrs = _bare_attrs(ANNOTATION_SCOPE, tid)
+        return _WrittenNode(id, name, parent, _side(inputs), _side(NO_SIDE), attrs)
 
-
-def _nodes(work: Workload) -> Iterator[dict[str, Any]]:
-    plain = BASIC_ATTRS | {"scope": ANNOTATION_SCOPE, "op_schema": ""}
-    yield _node(PROCESS_ID, ROOT.format("process"), PROCESS_ID, plain)
+    yield marker(PROCESS_ID, ROOT.format("process"), PROCESS_ID, 0)
     for tid, root in enumerate(work.roots, 1):
-        yield _node(root, ROOT.format("thread"), PROCESS_ID, plain | {"tid": tid})
-    trace, col = work.trace, work.trace.col
+        yield marker(root, ROOT.format("thread"), PROCESS_ID, tid)
     if work.groups:
-        listed = Value("String", json.dumps(list(work.groups.values())), [], None)
-        node = _node(work.groups_id, GROUPS_NODE, work.roots[0], plain | {"tid": 1}, [listed])
-        yield node | _times(min(col.start.item(task.node) for task in work.tasks), 0, 0)
-    for task, entry in work.entries():
-        attrs = basic_attrs(work, task, entry)
-        attrs |= {key: entry.attrs[key] for key in _FURTHER_ATTRS if entry and key in entry.attrs}
-        added = _times(col.start.item(task.node), col.dur.item(task.node), task.self_ns)
-        added["inter_thread_dep"] = task.after_thread
-        if task.after_device:
-            added["sync_dep"] = sorted(set(task.after_device))
-        if task.device_wait_ns:
-            added["sync_wait_dur"] = microseconds(task.device_wait_ns)
-        if task.stream is not None:
-            category = trace.categories[col.category[task.node]]
-            added |= {"cat": category, "ph": "X", "stream": task.stream_number}
-        sides = (entry.inputs, entry.outputs) if entry else ()
-        if call := task.collective:
-            peer = "dst_rank" if call.kind == "send" else "src_rank"
-            facts = {"collective_name": call.kind, peer: call.peer}
-            attrs = {key: value for key, value in facts.items() if value is not None} | attrs
-            if call.group:
-                added["pg_name"] = work.written_name(call.group)
-            # Chakra's converter fails on an attribute `comm_size`. It adds up a kernel's inputs.
-            if call.input_bytes:
-                added["comm_size"] = call.input_bytes
-                if task.stream is not None:
-                    sides = [byte_buffer(call.input_bytes)], []
+        listed = side_of([Value("String", json.dumps(list(work.groups.values())), [], None)])
+        node = marker(work.groups_id, GROUPS_NODE, work.roots[0], 1, listed)
+        node.ts = microseconds(work.origin_ns)
+        node.inclusive_dur = node.exclusive_dur = microseconds(0)
+        yield node
+
+
+def _nodes(work: Workload, rows: slice) -> list[_WrittenNode]:
+    """All are made from the columns at once. Then those with more to them are filled in."""
+    trace, tasks, col = work.trace, work.tasks, work.trace.col
+    ids, scopes, tids = tasks.node[rows], default_scopes(work, rows), tasks.tid[rows].tolist()
+    no_sides = [Raw(encode(_side(NO_SIDE)))] * len(ids)
+    columns = (
+        tasks.id[rows].tolist(),
+        [trace.names[code] for code in col.name[ids].tolist()],
+        tasks.parent[rows].tolist(),
+        *(no_sides, no_sides, map(_bare_attrs, scopes, tids)),
+        *map(all_microseconds, (col.start[ids], col.dur[ids], tasks.self_ns[rows])),
+        [None if each == NONE else each for each in tasks.after_thread[rows].tolist()],
+    )
+    nodes = list(map(_WrittenNode, *columns))
+    _add_device_facts(nodes, work, rows)
+    entries, calls = work.entries(rows), work.collectives(rows)
+    for at in entries.keys() | calls.keys():
+        node, recorded = nodes[at], {}
+        if entry := entries.get(at):
+            recorded = entry.attrs()
+            node.inputs, node.outputs = _side(entry.inputs()), _side(entry.outputs())
+        attrs = basic_attrs(scopes[at], tids[at], recorded)
+        attrs |= {key: recorded[key] for key in _FURTHER_ATTRS if key in recorded}
+        if call := calls.get(at):
+            attrs = _add_collective(node, call, work) | attrs
         if "pg_name" in attrs:
             attrs["pg_name"] = work.written_name(str(attrs["pg_name"]))
-        yield _node(task.id, trace.name(task.node), task.parent, attrs, *sides) | added
+        node.attrs = _listed(attrs)
+    return nodes
 
 
-def _times(start: int, dur: int, own: int) -> dict[str, Any]:
-    keys = ("ts", "inclusive_dur", "exclusive_dur")
-    return dict(zip(keys, map(microseconds, (start, dur, own)), strict=True))
+def _add_device_facts(nodes: list[_WrittenNode], work: Workload, rows: slice) -> None:
+    """Where a device event ran, and what each node waited for on a device."""
+    trace, wait_ns = work.trace, work.tasks.device_wait_ns[rows]
+    for at, earlier in zip(
+        *(each.tolist() for each in work.after_device.of_rows(rows)), strict=True
+    ):
+        nodes[at].sync_dep = [*(nodes[at].sync_dep or ()), earlier]
+    for at in np.flatnonzero(wait_ns).tolist():
+        nodes[at].sync_wait_dur = microseconds(wait_ns.item(at))
+    places = np.flatnonzero(work.tasks.on_device[rows])
+    ids = work.tasks.node[rows][places]
+    columns = places, trace.col.category[ids], work.stream_numbers[trace.col.track[ids]]
+    for at, category, stream in zip(*(each.tolist() for each in columns), strict=True):
+        nodes[at].cat, nodes[at].ph, nodes[at].stream = trace.categories[category], "X", stream
 
 
-def _node(
-    id: int,
-    name: str,
-    parent: int,
-    attrs: dict[str, Any],
-    inputs: Sequence[Value] = (),
-    outputs: Sequence[Value] = (),
-) -> dict[str, Any]:
-    listed = [{"name": k, "type": _attr_type(k, v), "value": v} for k, v in attrs.items()]
-    sides = {"inputs": _side(inputs), "outputs": _side(outputs)}
-    return {"id": id, "name": name, "ctrl_deps": parent, **sides, "attrs": listed}
+def _add_collective(node: _WrittenNode, call: Collective, work: Workload) -> dict[str, Any]:
+    """Return what it adds to the attributes."""
+    if call.group:
+        node.pg_name = work.written_name(call.group)
+    # Chakra's converter fails on an attribute `comm_size`. It adds up a kernel's inputs.
+    if call.input_bytes:
+        node.comm_size = call.input_bytes
+        if node.stream is not UNSET:
+            node.inputs, node.outputs = _side(byte_buffer(call.input_bytes)), _side(NO_SIDE)
+    peer = "dst_rank" if call.kind == "send" else "src_rank"
+    facts = {"collective_name": call.kind, peer: call.peer}
+    return {key: value for key, value in facts.items() if value is not None}
+
+
+@lru_cache(maxsize=4096)
+def _bare_attrs(scope: int, tid: int) -> Raw:
+    return Raw(encode(_listed(basic_attrs(scope, tid, {}))))
+
+
+def _listed(attrs: dict[str, Any]) -> list[_WrittenAttr]:
+    return list(map(_WrittenAttr, attrs, map(_attr_type, attrs, attrs.values()), attrs.values()))
 
 
 def _attr_type(name: str, value: Any) -> str:
@@ -127,12 +201,14 @@ def _attr_type(name: str, value: Any) -> str:
     return "int64" if name == "seq_id" or value < 0 else "uint64"
 
 
-def _side(values: Sequence[Value]) -> dict[str, list[Any]]:
-    side = {
-        "values": [each.value for each in values],
-        "shapes": [each.shape for each in values],
-        "types": [each.type for each in values],
-    }
-    if any(each.strides is not None for each in values):
-        side["strides"] = [[] if each.strides is None else each.strides for each in values]
-    return side
+def _side(side: Side) -> _WrittenSide:
+    operands, values = side
+    return _WrittenSide(values, *_encoded(operands))
+
+
+@lru_cache(maxsize=8192)
+def _encoded(operands: Operands) -> tuple[Raw, Raw, Raw | UnsetType]:
+    strides: Raw | UnsetType = UNSET
+    if any(each is not None for each in operands.strides):
+        strides = Raw(encode([[] if each is None else each for each in operands.strides]))
+    return Raw(encode(operands.shapes)), Raw(encode(operands.types)), strides

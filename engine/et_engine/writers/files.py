@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import gzip
 import io
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -13,7 +13,12 @@ import msgspec
 
 from et_engine.base.files import whole_file
 from et_engine.base.lazy import pl
-from et_engine.base.privacy import frame_without_home, json_without_home, without_home
+from et_engine.base.privacy import (
+    frame_without_home,
+    json_without_home,
+    may_hold_home,
+    without_home,
+)
 
 
 @dataclass(frozen=True)
@@ -38,6 +43,13 @@ class Export:
         """A value from the trace, as this file may hold it."""
         text = msgspec.json.encode(value)
         return text if self.keep_header else json_without_home(text)
+
+    def json_texts(self, values: Iterable[object]) -> list[bytes]:
+        """As `json`, for each of many."""
+        texts = list(map(msgspec.json.encode, values))
+        if self.keep_header or not may_hold_home(b"".join(texts)):
+            return texts
+        return list(map(json_without_home, texts))
 
 
 OutputFile = io.BufferedWriter | gzip.GzipFile

@@ -8,7 +8,16 @@ from typing import Any
 from google.protobuf import descriptor_pb2, descriptor_pool, message_factory
 from google.protobuf.message import DecodeError
 
-__all__ = ["DecodeError", "GlobalMetadata", "Node", "attributes", "framed", "set_attribute"]
+__all__ = [
+    "Attribute",
+    "DecodeError",
+    "GlobalMetadata",
+    "IOInfo",
+    "Node",
+    "attributes",
+    "framed",
+    "set_attribute",
+]
 
 _PACKAGE = "ChakraProtoMsg"
 _SLOTS = (
@@ -64,6 +73,8 @@ def _classes() -> dict[str, Any]:
 
 _CLASSES = _classes()
 GlobalMetadata: Any = _CLASSES[f"{_PACKAGE}.GlobalMetadata"]
+Attribute: Any = _CLASSES[f"{_PACKAGE}.AttributeProto"]
+IOInfo: Any = _CLASSES[f"{_PACKAGE}.IOInfo"]
 Node: Any = _CLASSES[f"{_PACKAGE}.Node"]
 
 

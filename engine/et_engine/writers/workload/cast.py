@@ -52,32 +52,33 @@ class Cast:
         """The last of `hosts` in each one's subtree: once it has run, all of the subtree has."""
         return self.hosts[np.searchsorted(self.hosts, ids + self.trace.col.size[ids]) - 1]
 
-    def gaps(self) -> list[tuple[int, int]]:
+    def gaps(self) -> tuple[Ints, Ints]:
         """The main thread's outermost nodes, each with the time since the one before it ended.
 
         That time is Python's, or a wait. Between its ops, any other thread is taken to be idle.
         """
-        col, outermost = self.trace.col, self.hosts[self.holders(self.hosts) == NONE]
+        col, outermost = self.trace.col, self.hosts[self.parent[self.hosts] == NONE]
         threads = np.split(outermost, np.flatnonzero(np.diff(col.track[outermost])) + 1)
 
         def claim(ids: Ints) -> tuple[bool, int]:
             return Kind.STEP in col.kind[ids], int(self.end(ids).max() - col.start[ids[0]])
 
         if not len(outermost):
-            return []
+            return outermost, outermost
         main = max(threads, key=claim)
         gaps = col.start[main[1:]] - np.maximum.accumulate(self.end(main))[:-1]
-        return list(zip(main[1:].tolist(), gaps.clip(min=0).tolist(), strict=True))
+        return main[1:], gaps.clip(min=0)
 
     @cached_property
-    def parent(self) -> dict[int, int]:
-        ids = np.concatenate((self.hosts, self.devices))
-        return dict(zip(ids.tolist(), self.holders(ids).tolist(), strict=True))
+    def parent(self) -> Ints:
+        """By id, the holder of each of `hosts` and `devices`; else NONE."""
+        ids, parent = np.append(self.hosts, self.devices), np.full(len(self.trace), NONE)
+        parent[ids] = self.holders(ids)
+        return parent
 
-    @cached_property
-    def self_time(self) -> dict[int, int]:
-        dur, above = self.trace.col.dur, self.holders(self.hosts)
+    def self_times(self) -> Ints:
+        """Of `hosts`, and then of `devices`."""
+        dur, above = self.trace.col.dur, self.parent[self.hosts]
         own, nested = dur[self.hosts].astype(np.int64), above != NONE
         np.subtract.at(own, np.searchsorted(self.hosts, above[nested]), dur[self.hosts[nested]])
-        ids, times = np.append(self.hosts, self.devices), np.append(own, dur[self.devices])
-        return dict(zip(ids.tolist(), times.clip(min=0).tolist(), strict=True))
+        return np.append(own, dur[self.devices]).clip(min=0)

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -9,19 +10,18 @@ import numpy as np
 from et_engine.analysis.critical_path.schedule import Schedule
 from et_engine.analysis.dataflow import has_tensors
 from et_engine.analysis.ranks.collectives import Collective, collective_ids, describe
-from et_engine.arrays.types import NONE
+from et_engine.arrays.types import NONE, Ints
 from et_engine.base.errors import TraceError
-from et_engine.model.et_values import EtNode
+from et_engine.model.et_values import LazyNode
 from et_engine.model.scope import Scope, require_times
 from et_engine.model.trace import RankTrace
 from et_engine.writers.workload import waits
 from et_engine.writers.workload.cast import Cast
 from et_engine.writers.workload.groups import Group, process_groups
 from et_engine.writers.workload.inputs import own_nodes
-from et_engine.writers.workload.links import Links
-from et_engine.writers.workload.task import WorkloadNode
+from et_engine.writers.workload.links import Dependencies, Links
+from et_engine.writers.workload.tasks import PROCESS_ID, Tasks, stream_number, tasks_of
 
-PROCESS_ID = 1
 _BATCH = 4096
 
 
@@ -34,32 +34,57 @@ class Workload:
     """Kept free for the node that declares the process groups in an ET+ file."""
     groups: dict[str, Group]
     """By recorded name. The `pg_name` in each is the number that it is written with."""
-    tasks: list[WorkloadNode]
+    tasks: Tasks
+    after: Dependencies
+    """All that must end before a task starts. Each has some."""
+    after_device: Dependencies
+    """Of those, the device events that its thread or stream waited for."""
     notes: list[str]
 
-    def entries(self) -> Iterator[tuple[WorkloadNode, EtNode | None]]:
-        """Each task with its ET node; a device event with none of its own has its op's."""
-        col, node_of = self.trace.col, {task.id: task.node for task in self.tasks}
-        for first in range(0, len(self.tasks), _BATCH):
-            batch = self.tasks[first : first + _BATCH]
-            ids = [
-                node_of.get(task.parent, task.node)
-                if task.stream is not None and col.et_event[task.node] == NONE
-                else task.node
-                for task in batch
-            ]
-            yield from zip(batch, own_nodes(self.trace, np.array(ids, np.int64)), strict=True)
+    def batches(self) -> Iterator[slice]:
+        """Runs of the tasks' rows, each few enough to hold decoded."""
+        count = len(self.tasks)
+        return (slice(first, min(first + _BATCH, count)) for first in range(0, count, _BATCH))
+
+    def entries(self, rows: slice) -> dict[int, LazyNode]:
+        """The ET nodes, by place among `rows`. A device event with none of its own has its op's."""
+        if not self.trace.has_et:
+            return {}
+        tasks = self.tasks
+        ids, above = tasks.node[rows].copy(), tasks.parent[rows] - tasks.id[0]
+        borrows = tasks.on_device[rows] & (self.trace.col.et_event[ids] == NONE) & (above >= 0)
+        ids[borrows] = tasks.node[above[borrows]]
+        return {at: node for at, node in enumerate(own_nodes(self.trace, ids)) if node}
+
+    def collectives(self, rows: slice) -> dict[int, Collective]:
+        """By place among `rows`."""
+        calls = self.tasks.collectives
+        own = sorted(calls.keys() & range(rows.start, rows.stop)) if calls else []
+        return {row - rows.start: calls[row] for row in own}
+
+    @cached_property
+    def stream_numbers(self) -> Ints:
+        """By track."""
+        return np.array([stream_number(track.tid) for track in self.trace.table.tracks])
+
+    @property
+    def origin_ns(self) -> int:
+        return int(self.trace.col.start[self.tasks.node].min())
 
     def written_name(self, group: str) -> str:
         return str(self.groups[group]["pg_name"]) if group in self.groups else group
 
     def lengths(self) -> tuple[int, int]:
         """The time along the longest path of dependencies, and that which the recording took."""
-        ends: dict[int, int] = {}
-        for task in self.tasks:
-            ends[task.id] = task.busy_ns + max(ends.get(each, 0) for each in task.after)
-        col, ids = self.trace.col, [task.node for task in self.tasks]
-        return max(ends.values()), int((col.start[ids] + col.dur[ids]).max() - col.start[ids].min())
+        tasks, col = self.tasks, self.trace.col
+        ends = [0] * (tasks.id.item(-1) + 1)
+        for rows in self.batches():
+            at, earlier = self.after.of_rows(rows)
+            columns = tasks.id[rows][at], earlier, tasks.busy_ns(rows)[at]
+            for task, source, busy in zip(*(each.tolist() for each in columns), strict=True):
+                if ends[source] + busy > ends[task]:
+                    ends[task] = ends[source] + busy
+        return max(ends), int((col.start[tasks.node] + col.dur[tasks.node]).max()) - self.origin_ns
 
     def header(self, keep_all: bool) -> dict[str, Any]:
         """The keys that every ET has; with `keep_all`, also whatever else the headers held."""
@@ -88,11 +113,11 @@ def workload(trace: RankTrace, scope: Scope, group_id: Callable[[str], str]) -> 
     collectives = dict(zip(moving.tolist(), describe(trace, moving), strict=True))
     launchers = waits.launchers(cast, moving[np.isin(moving, cast.hosts)])
 
-    threads = np.unique(trace.col.track[cast.hosts]).tolist()
+    threads = np.unique(trace.col.track[cast.hosts])
     roots = [PROCESS_ID + tid for tid in range(1, max(1, len(threads)) + 1)]
-    tasks = _tasks(cast, threads, collectives, launchers, first_id=roots[-1] + 2)
+    tasks = tasks_of(cast, threads, collectives, launchers, first_id=roots[-1] + 2)
     links = Links(tasks)
-    links.in_order(cast, roots)
+    links.in_order(cast)
     if len(cast.devices):
         links.by_device_waits(cast, Schedule(trace, scope))
     links.by_thread_waits(cast, launchers)
@@ -107,36 +132,6 @@ def workload(trace: RankTrace, scope: Scope, group_id: Callable[[str], str]) -> 
     groups = process_groups(trace, collectives.values())
     for name, group in groups.items():
         group["pg_name"] = group_id(name)
-    return Workload(trace, roots, roots[-1] + 1, groups, list(tasks.values()), notes)
-
-
-def _tasks(
-    cast: Cast,
-    threads: list[int],
-    collectives: dict[int, Collective],
-    launchers: dict[int, int],
-    first_id: int,
-) -> dict[int, WorkloadNode]:
-    """By the trace's id, in order of start."""
-    col, streams = cast.trace.col, cast.trace.tracks["tid"].to_list()
-    on_device = set(cast.devices.tolist())
-
-    def moment(node: int) -> tuple[int, bool, int]:
-        # Every rank queues its collectives in one order, though workers may start them in another.
-        start, above = col.start.item(launchers.get(node, node)), cast.parent[node]
-        if node in on_device and above != NONE:  # A device's clock can be behind the host's.
-            start = max(start, col.start.item(above))
-        return start, node in launchers, node
-
-    tid_of = {track: tid for tid, track in enumerate(threads, 1)}
-    tasks: dict[int, WorkloadNode] = {}
-    for number, node in enumerate(sorted(cast.parent, key=moment), first_id):
-        above, track = tasks.get(cast.parent[node]), col.track.item(node)
-        tid = above.tid if above else tid_of.get(track, 1)
-        stream = streams[track] if node in on_device else None
-        parent = above.id if above else PROCESS_ID + tid
-        own = cast.self_time[node]
-        tasks[node] = WorkloadNode(number, node, parent, tid, stream, own, collectives.get(node))
-    for node, gap in cast.gaps():
-        tasks[node].gap_ns = gap
-    return tasks
+    return Workload(
+        trace, roots, roots[-1] + 1, groups, tasks, links.after(), links.after_device(), notes
+    )

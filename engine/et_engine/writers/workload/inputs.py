@@ -6,40 +6,69 @@ Which tensor is which is not known here, so each has the id and the storage 0, w
 import json
 import math
 from collections.abc import Iterator
-from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
 from et_engine.arrays.types import NONE, Ints
-from et_engine.formats.et.nodes import et_node
 from et_engine.model.arguments import DTYPES, Argument, signatures
-from et_engine.model.et_values import EtNode, Value
+from et_engine.model.et_values import LazyNode, Operands, Side, Value
+from et_engine.model.side_tables import lazy_nodes
 from et_engine.model.trace import RankTrace
+
+NO_SIDE: Side = (Operands([], [], []), [])
 
 _CPP_TYPES = {short: (name, size) for name, (short, size) in DTYPES.items()}
 _SCALAR_TYPES = {bool: "Bool", int: "Int", float: "Double", str: "String"}
 
 
-def own_nodes(trace: RankTrace, ids: Ints) -> list[EtNode | None]:
+class _Rebuilt(LazyNode, kw_only=True):
+    """A node that ran with other arguments than its counterpart in the ET."""
+
+    given: Side
+    kept: dict[str, Any]
+
+    def inputs(self) -> Side:
+        return self.given
+
+    def outputs(self) -> Side:
+        return NO_SIDE
+
+    def attrs(self) -> dict[str, Any]:
+        return self.kept
+
+
+def own_nodes(trace: RankTrace, ids: Ints) -> list[LazyNode | None]:
     """Each one's ET node. One that ran with other arguments than its counterpart has its own."""
-    col, nodes = trace.col, trace.et_nodes(ids)
+    col, nodes = trace.col, lazy_nodes(trace, ids)
     rows = np.flatnonzero((col.et_event[ids] == NONE) & (col.et_match[ids] != NONE))
     for row, node in zip(rows.tolist(), _with_own_inputs(trace, ids[rows]), strict=True):
         nodes[row] = node
     return nodes
 
 
-def byte_buffer(size: int) -> Value:
-    return _value(Argument("u8", (size,)))
+def byte_buffer(size: int) -> Side:
+    return side_of([_value(Argument("u8", (size,)))])
 
 
-def _with_own_inputs(trace: RankTrace, ids: Ints) -> Iterator[EtNode]:
-    counterparts = map(et_node, trace.table.et_text.fields(trace.col.et_match[ids]))
+def side_of(values: list[Value]) -> Side:
+    operands = Operands(
+        [each.type for each in values],
+        [each.shape for each in values],
+        [each.strides for each in values],
+    )
+    return operands, [each.value for each in values]
+
+
+def _with_own_inputs(trace: RankTrace, ids: Ints) -> Iterator[LazyNode]:
+    positions = trace.col.et_match[ids]
+    counterparts = trace.table.et_details.read(lambda file, at: file.lazy_nodes(at), positions)
     for other, signature in zip(counterparts, signatures(trace, ids), strict=True):
-        inputs = list(map(_value, signature.inputs))
-        schema = other.schema if len(inputs) == len(other.inputs) else ""
-        attrs = {"scope": other.attrs["scope"]} if "scope" in other.attrs else {}
-        yield replace(other, schema=schema, attrs=attrs, inputs=inputs, outputs=[])
+        recorded = other.attrs() if other else {}
+        kept = {"scope": recorded.get("scope")}
+        if other and len(signature.inputs) == len(other.inputs()[1]):
+            kept["op_schema"] = recorded.get("op_schema")
+        yield _Rebuilt(given=side_of(list(map(_value, signature.inputs))), kept=kept)
 
 
 def _value(argument: Argument) -> Value:

@@ -1,127 +1,154 @@
 """Work out what each task of a workload must wait for."""
 
-import itertools
 from collections import defaultdict
+from collections.abc import Sequence
+from typing import NamedTuple
 
 import msgspec
 import numpy as np
 
 from et_engine.analysis.critical_path.schedule import Schedule
 from et_engine.analysis.dataflow import dataflow
-from et_engine.arrays.types import NONE, Ints
+from et_engine.arrays.types import NONE, Ints, Mask
+from et_engine.arrays.vectors import joined
 from et_engine.model.trace import RankTrace
 from et_engine.writers.workload import waits
 from et_engine.writers.workload.cast import Cast
-from et_engine.writers.workload.task import WorkloadNode
+from et_engine.writers.workload.tasks import PROCESS_ID, Tasks
+
+_Nodes = Ints | Sequence[int]
+
+
+class Dependencies(NamedTuple):
+    """Pairs of a task's row and the id that must end before it starts, ascending and distinct."""
+
+    row: Ints
+    earlier: Ints
+
+    def of_rows(self, rows: slice) -> "Dependencies":
+        """Those of a run of rows, which are then counted from its start."""
+        part = slice(*np.searchsorted(self.row, (rows.start, rows.stop)))
+        return Dependencies(self.row[part] - rows.start, self.earlier[part])
 
 
 class Links:
     """Adds dependencies. Only one on an earlier task is taken, so there can be no cycle."""
 
-    def __init__(self, tasks: dict[int, WorkloadNode]) -> None:
+    def __init__(self, tasks: Tasks) -> None:
         self._tasks = tasks
+        self._after: list[tuple[Ints, Ints]] = []
+        self._after_device: list[tuple[Ints, Ints]] = []
 
-    def _add(self, node: int, earlier: int) -> bool:
-        task, source = self._tasks.get(node), self._tasks.get(earlier)
-        if not task or not source or source.id >= task.id:
-            return False
-        task.after.add(source.id)
-        return True
+    def after(self) -> Dependencies:
+        return _sorted(self._after)
 
-    def in_order(self, cast: Cast, roots: list[int]) -> None:
+    def after_device(self) -> Dependencies:
+        """Those on the device events that a thread or a stream waited for."""
+        return _sorted(self._after_device)
+
+    def _add(self, nodes: _Nodes, earlier: _Nodes) -> Mask:
+        """Return which of these pairs were taken."""
+        rows, sources = self._rows(nodes), self._rows(earlier)
+        is_taken: Mask = (sources != NONE) & (sources < rows)
+        self._after.append((rows[is_taken], self._tasks.id[sources[is_taken]]))
+        return is_taken
+
+    def _add_device(self, nodes: _Nodes, earlier: _Nodes) -> None:
+        self._add(nodes, earlier)
+        self._after_device.append(self._after[-1])
+
+    def _add_thread(self, nodes: _Nodes, earlier: _Nodes) -> Mask:
+        is_taken = self._add(nodes, earlier)
+        rows, ids = self._after[-1]
+        self._tasks.after_thread[rows] = ids
+        return is_taken
+
+    def _rows(self, nodes: _Nodes) -> Ints:
+        return self._tasks.row_of[np.asarray(nodes, np.int64)]
+
+    def in_order(self, cast: Cast) -> None:
         """A thread, a stream and a process group each do one thing at a time."""
-        col = cast.trace.col
+        col, tasks = cast.trace.col, self._tasks
+        is_first = np.ones(len(tasks), np.bool_)
         for lane in (cast.hosts, cast.devices):
-            for before, node in itertools.pairwise(lane.tolist()):
-                if col.track[before] == col.track[node]:
-                    self._add(node, before)
+            at = np.flatnonzero(np.diff(col.track[lane]) == 0)
+            is_taken = self._add(lane[at + 1], lane[at])
+            is_first[self._rows(lane[at + 1][is_taken])] = False
+        rows = np.flatnonzero(is_first | tasks.on_device)
+        starters = np.where(tasks.on_device, tasks.parent, PROCESS_ID + tasks.tid)
+        self._after.append((rows, starters[rows]))
+
         latest: dict[str | None, int] = {}
-        for task in self._tasks.values():
-            if task.stream is not None or not task.after:
-                task.after.add(task.parent if task.stream is not None else roots[task.tid - 1])
-            call = task.collective
-            if call and (call.group or task.stream is None) and call.kind not in ("send", "recv"):
-                before = latest.get(call.group, NONE)
-                if self._add(task.node, before):  # Their overlap must not be simulated twice.
-                    overlap = col.start[before] + col.dur[before] - col.start[task.node]
-                    task.thread_wait_ns += max(0, int(overlap))
-                latest[call.group] = task.node
+        pairs = []
+        for row, call in tasks.collectives.items():
+            if (call.group or not tasks.on_device[row]) and call.kind not in ("send", "recv"):
+                if call.group in latest:
+                    pairs.append((tasks.node.item(row), latest[call.group]))
+                latest[call.group] = tasks.node.item(row)
+        nodes, before = _columns(pairs)
+        self._add(nodes, before)
+        overlaps = cast.end(before) - col.start[nodes]  # They must not be simulated twice.
+        tasks.thread_wait_ns[self._rows(nodes)] += overlaps.clip(min=0)
 
     def by_device_waits(self, cast: Cast, schedule: Schedule) -> None:
-        for node, awaited in waits.stream_waits(schedule):
-            self._add_device(node, awaited)
-        for wait in waits.device_waits(cast, schedule):
-            self._add_device(wait.follower, wait.awaited)
-            if waiter := self._waiter(wait):
-                waiter.device_wait_ns += wait.length_ns
+        self._add_device(*waits.stream_waits(schedule))
+        if len(cast.hosts):
+            found = waits.device_waits(cast, schedule)
+            self._add_device(found.follower, found.awaited)
+            self._charge(found, self._tasks.device_wait_ns)
 
     def by_thread_waits(self, cast: Cast, launchers: dict[int, int]) -> None:
         tasks = self._tasks
-        for span, op in launchers.items():
-            if self._add(span, op):
-                tasks[span].after_thread = tasks[op].id
-        for wait in waits.thread_waits(cast, {n for n, task in tasks.items() if task.collective}):
-            if self._add(wait.follower, wait.awaited):
-                tasks[wait.follower].after_thread = tasks[wait.awaited].id
-                if waiter := self._waiter(wait):
-                    waiter.thread_wait_ns += wait.length_ns
+        self._add_thread(list(launchers), list(launchers.values()))
+        found = waits.thread_waits(cast, set(tasks.node[list(tasks.collectives)].tolist()))
+        is_taken = self._add_thread(found.follower, found.awaited)
+        self._charge(waits.Waits(*(column[is_taken] for column in found)), tasks.thread_wait_ns)
 
-    def _add_device(self, node: int, earlier: int) -> None:
-        if self._add(node, earlier):
-            self._tasks[node].after_device.append(self._tasks[earlier].id)
-
-    def _waiter(self, wait: waits.Wait) -> WorkloadNode | None:
-        """The task whose time includes a wait: in its self time, or in the gap before it."""
-        if wait.waiter != NONE:
-            return self._tasks[wait.waiter]
-        follower = self._tasks.get(wait.follower)
-        return follower if follower and follower.gap_ns else None
+    def _charge(self, found: waits.Waits, wait_ns: Ints) -> None:
+        """Add each wait to the task whose time includes it: in its self time, or in its gap."""
+        followers = self._rows(found.follower)
+        followers[self._tasks.gap_ns[followers] == 0] = NONE
+        rows = np.where(found.waiter != NONE, self._rows(found.waiter), followers)
+        np.add.at(wait_ns, rows[rows != NONE], found.length_ns[rows != NONE])
 
     def by_tensors(self, cast: Cast, launchers: dict[int, int]) -> None:
         """An op follows those that wrote its inputs, and its kernels follow theirs."""
-        col, flow = cast.trace.col, dataflow(cast.trace)
-        sources = defaultdict(list)
-        for node, producer in flow.edges.select("node", "producer").iter_rows():
-            if node in self._tasks and producer in self._tasks:
-                sources[node].append(producer)
-        ops = flow.ops[np.isin(flow.ops, cast.hosts)]
-        last_of = dict(zip(ops.tolist(), cast.last_within(ops).tolist(), strict=True))
-        work, span_of = np.sort(cast.devices), {op: span for span, op in launchers.items()}
-        # For each op, the last work on each stream behind its outputs. A view passes that on.
-        behind: dict[int, dict[int, int]] = {}
-        for op in last_of:
-            pending: dict[int, int] = {}
-            for producer in sources[op]:
-                self._add(op, last_of[producer])
-                if producer in span_of and _ended_before(cast, span_of[producer], op):
-                    self._add(op, span_of[producer])
-                for track, node in behind.get(producer, {}).items():
-                    pending[track] = max(node, pending.get(track, node), key=col.start.item)
-            own = work[slice(*np.searchsorted(work, (op, op + col.size[op])))].tolist()
-            for node in pending.values() if own else ():
-                if _ended_before(cast, node, own[0]):
-                    self._add(own[0], node)
-            behind[op] = {col.track.item(node): node for node in own} or pending
+        flow = dataflow(cast.trace)
+        readers, producers = (flow.edges[key].to_numpy() for key in ("node", "producer"))
+        are_tasks = (self._rows(readers) != NONE) & (self._rows(producers) != NONE)
+        readers, producers = readers[are_tasks], producers[are_tasks]
+        self._add(readers, cast.last_within(producers))
+        span_of = np.full(len(cast.trace), NONE)
+        span_of[list(launchers.values())] = list(launchers)
+        self._add_if_ended(cast, readers, span_of[producers])
+        if len(cast.devices):
+            ops = flow.ops[self._rows(flow.ops) != NONE]
+            self._add_if_ended(cast, *_work_behind(cast, ops, readers, producers))
+
+    def _add_if_ended(self, cast: Cast, nodes: Ints, earlier: Ints) -> None:
+        has_ended = cast.end(earlier) <= cast.trace.col.start[nodes]
+        self._add(nodes[has_ended], earlier[has_ended])
 
     def as_stated(self, trace: RankTrace) -> None:
         """An ET+ or Chakra file has no runtime calls to tell waits from, but it lists them."""
         if trace.execution_traces():
             return
-        ids: Ints = np.fromiter(self._tasks, np.int64)
-        node_of = dict(zip(trace.col.source_id[ids].tolist(), ids.tolist(), strict=True))
-        entries = trace.table.et_text.decode(trace.col.et_event[ids], _Stated)
-        for task, stated in zip(self._tasks.values(), entries, strict=True):
+        tasks = self._tasks
+        nodes = tasks.node.tolist()
+        node_of = dict(zip(trace.col.source_id[tasks.node].tolist(), nodes, strict=True))
+        entries = trace.table.et_text.decode(trace.col.et_event[tasks.node], _Stated)
+        on_data, on_thread, on_device = [], [], []
+        for row, (node, stated) in enumerate(zip(nodes, entries, strict=True)):
             if not stated:
                 continue
-            for each in stated.data_deps:
-                self._add(task.node, node_of.get(each, NONE))
-            thread = node_of.get(stated.inter_thread_dep or NONE, NONE)
-            if self._add(task.node, thread):
-                task.after_thread = self._tasks[thread].id
-            for each in stated.sync_dep or ():
-                self._add_device(task.node, node_of.get(each, NONE))
-            wait_ns = max(0, stated.sync_wait_dur * 1000)
-            task.device_wait_ns = round(min(wait_ns, task.gap_ns + task.self_ns))
+            on_data += [(node, node_of.get(each, NONE)) for each in stated.data_deps]
+            on_thread.append((node, node_of.get(stated.inter_thread_dep or NONE, NONE)))
+            on_device += [(node, node_of.get(each, NONE)) for each in stated.sync_dep or ()]
+            most = tasks.gap_ns.item(row) + tasks.self_ns.item(row)
+            tasks.device_wait_ns[row] = round(min(max(0, stated.sync_wait_dur * 1000), most))
+        self._add(*_columns(on_data))
+        self._add_thread(*_columns(on_thread))
+        self._add_device(*_columns(on_device))
 
 
 class _Stated(msgspec.Struct):
@@ -131,6 +158,33 @@ class _Stated(msgspec.Struct):
     data_deps: list[int] = []
 
 
-def _ended_before(cast: Cast, earlier: int, node: int) -> bool:
-    col = cast.trace.col
-    return bool(col.start[earlier] + col.dur[earlier] <= col.start[node])
+def _work_behind(cast: Cast, ops: Ints, readers: Ints, producers: Ints) -> tuple[Ints, Ints]:
+    """Pairs of an op's first device event and the last work, on each stream, behind its inputs."""
+    col, work = cast.trace.col, np.sort(cast.devices)
+    sources = defaultdict(list)
+    for reader, producer in zip(readers.tolist(), producers.tolist(), strict=True):
+        sources[reader].append(producer)
+    firsts, stops = np.searchsorted(work, (ops, ops + col.size[ops])).tolist()
+    # For each op, the last work on each stream behind its outputs. A view passes that on.
+    behind: dict[int, dict[int, int]] = {}
+    pairs = []
+    for op, first, stop in zip(ops.tolist(), firsts, stops, strict=True):
+        pending: dict[int, int] = {}
+        for producer in sources[op]:
+            for track, node in behind.get(producer, {}).items():
+                pending[track] = max(node, pending.get(track, node), key=col.start.item)
+        if own := work[first:stop].tolist():
+            pairs += [(own[0], node) for node in pending.values()]
+        behind[op] = {col.track.item(node): node for node in own} or pending
+    return _columns(pairs)
+
+
+def _columns(pairs: list[tuple[int, int]]) -> tuple[Ints, Ints]:
+    table = np.array(pairs, np.int64).reshape(-1, 2)
+    return table[:, 0], table[:, 1]
+
+
+def _sorted(parts: list[tuple[Ints, Ints]]) -> Dependencies:
+    pairs = np.sort(joined(rows << 32 | ids for rows, ids in parts), kind="stable")
+    pairs = pairs[np.diff(pairs, prepend=NONE) != 0]
+    return Dependencies(pairs >> 32, pairs & 0xFFFFFFFF)

@@ -21,16 +21,18 @@ QUIET_NS = 200_000
 _FAR = 1 << 64
 
 
-class Wait(NamedTuple):
-    follower: int
+class Waits(NamedTuple):
+    """Parallel columns."""
+
+    follower: Ints
     """The host node that came next, or NONE."""
-    awaited: int
-    waiter: int
+    awaited: Ints
+    waiter: Ints
     """The node whose self time holds the wait, or NONE."""
-    length_ns: int
+    length_ns: Ints
 
 
-def stream_waits(schedule: Schedule) -> Iterator[tuple[int, int]]:
+def stream_waits(schedule: Schedule) -> tuple[Ints, Ints]:
     """A device event and one on another stream that it waited for, as the critical path has them.
 
     Kineto records these only when asked to. Otherwise an event that was queued in good time, and
@@ -39,30 +41,33 @@ def stream_waits(schedule: Schedule) -> Iterator[tuple[int, int]]:
     ids, recorded, releases = schedule.work.id, schedule.stream_waits, schedule.releases
     waiters = np.append(recorded.waiter, np.flatnonzero(releases.inferred))
     awaited = np.append(recorded.awaited, releases.cause[releases.inferred])
-    return zip(ids[waiters].tolist(), ids[awaited].tolist(), strict=True)
+    return ids[waiters], ids[awaited]
 
 
-def device_waits(cast: Cast, schedule: Schedule) -> Iterator[Wait]:
+def device_waits(cast: Cast, schedule: Schedule) -> Waits:
     """A call that synchronises, or that outlasts its own copy, and each event that it awaited."""
     col, hosts, found = cast.trace.col, cast.hosts, schedule.waits
-    if not len(hosts):
-        return
     is_own = np.isin(found.call, cast.in_scope)
     calls, awaited = found.call[is_own], schedule.work.id[found.awaited[is_own]]
     after = hosts[np.searchsorted(hosts, calls).clip(max=len(hosts) - 1)]
     followers = np.where((after > calls) & (col.track[after] == col.track[calls]), after, NONE)
     ends = np.minimum(cast.end(awaited), cast.end(calls))
     lengths = np.where(found.blocks[is_own], ends - col.start[calls], 0)
-    columns = (followers, awaited, cast.holders(calls), lengths)
-    yield from map(Wait, *(column.tolist() for column in columns))
+    return Waits(followers, awaited, cast.holders(calls), lengths)
 
 
-def thread_waits(cast: Cast, collectives: set[int]) -> Iterator[Wait]:
+def thread_waits(cast: Cast, collectives: set[int]) -> Waits:
     """A thread that wakes soon after another's node has ended is taken to have waited for it."""
+    rows = list(_thread_waits(cast, collectives))
+    found = Waits(*np.array(rows, np.int64).reshape(-1, len(Waits._fields)).T)
+    return found._replace(awaited=cast.last_within(found.awaited))
+
+
+def _thread_waits(cast: Cast, collectives: set[int]) -> Iterator[tuple[int, int, int, int]]:
     trace, col, hosts = cast.trace, cast.trace.col, cast.hosts
     before = np.roll(hosts, 1)
     is_first = col.track[before] != col.track[hosts]
-    is_open = (cast.holders(hosts) == before) | among(col.kind[before], ANNOTATIONS)
+    is_open = (cast.parent[hosts] == before) | among(col.kind[before], ANNOTATIONS)
     is_open &= ~np.isin(before, list(collectives))
     quiet_from = np.where(is_open, col.start[before], cast.end(before))
     is_candidate = is_first | (col.start[hosts] - quiet_from > QUIET_NS)
@@ -79,16 +84,15 @@ def thread_waits(cast: Cast, collectives: set[int]) -> Iterator[Wait]:
                 awaited, end = span, start
             if awaited == NONE or node in collectives:
                 continue
-            awaited = int(cast.last_within(np.array([awaited]))[0])
             if is_first[at]:
-                yield Wait(node, awaited, NONE, 0)
+                yield node, awaited, NONE, 0
             elif end - since > start - end:
                 waiter = int(before[at])
                 while waiter != NONE and col.start[waiter] + col.dur[waiter] < end:
                     since = max(since, int(col.start[waiter] + col.dur[waiter]))
-                    waiter = cast.parent[waiter]
+                    waiter = cast.parent.item(waiter)
                 if waiter == NONE or not trace.name(waiter).startswith("aten::"):
-                    yield Wait(node, awaited, waiter, end - since)
+                    yield node, awaited, waiter, end - since
 
 
 class _Ends:
