@@ -22,14 +22,20 @@ from et_engine.model.schema import Kind, among
 # These are searched for in a function's name, as `_words` gives it. \d+ is for mangled names.
 _KERNELS = {
     "NCCL, RCCL, MSCCL, oneCCL, HCCL": r"nccl|rccl|msccl|one_?ccl|xccl|hccl|^hcom_",
-    "NVSHMEM, rocSHMEM": r"nvshmem|rocshmem",
+    "HCCL on the vector cores": r"^\w*aiv_kernel$",
+    "NVSHMEM, rocSHMEM": r"nvshmem|rocshmem"
+    r"|(barrier|sync|broadcast|collect|rdxn|reduce|reducescatter)(_all)?_on_stream_kernel",
     "DeepEP": r"(deep_ep|intranode|internode|internode_ll)(::|\d+)(\w+::)*"
-    r"(cached_)?(notify|dispatch|combine|barrier|clean_low_latency)(?!\w*(layout|epilogue))",
+    r"(cached_|hybrid_)?(notify|dispatch|combine|barrier|clean_low_latency)"
+    r"(?!\w*(layout|epilogue|prologue))",
+    "HybridEP": r"hybrid_ep(::|\d+)(dispatch|combine|device_sync)_kernel",
+    "MoRI": r"(?<![a-z])ep_(dispatch|combine)_(intra_node|inter_node|low_latency)",
+    "Ascend's expert parallelism": r"moe_distribute_(dispatch|combine)",
     "symmetric memory": r"multimem_|symmetric_memory::\w*(barrier|signal)",
     "vLLM, SGLang, AITER": r"cross_device_reduce|quickreduce(::|\d)",
     "TensorRT-LLM, FlashInfer": r"moe_a2_?a_?(dispatch|combine)",
     "Transformer Engine": r"userbuffers_",
-    "any library": r"(?<![a-z])all_?(reduce|gather|to_?all)|(^|::|shot_)reduce_?scatter",
+    "any library": r"(?<![a-z])all_?(reduce|gather|to_?all)|(^|::|\d|shot_)reduce_?scatter",
 }
 _KERNEL = re.compile("|".join(_KERNELS.values()))
 _ONLY_NAMED_AFTER = re.compile(

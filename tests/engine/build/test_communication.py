@@ -34,6 +34,27 @@ COMMUNICATING = [
     "void vllm::cross_device_reduce_2stage<half, 8>(vllm::RankData*)",
     "void quickreduce::allreduce_prototype_twoshot<Q4>(half const*)",
     "nvshmemi_proxy_rma_entrypoint(void*)",
+    "void barrier_on_stream_kernel_threadgroup<(threadgroup_t)1>(int, int)",
+    "barrier_all_on_stream_kernel_warp()",
+    "void sync_on_stream_kernel_threadgroup<(threadgroup_t)2>(int, int)",
+    "void rdxn_on_stream_kernel<float, (rdxn_ops)5>(int, float*)",
+    "void fcollect_on_stream_kernel<char>(int, char*)",
+    "void broadcast_on_stream_kernel<char>(int, char*)",
+    "void alltoall_on_stream_kernel<char>(int, char*)",
+    "c10d::nvshmem_extension::allToAllV(void*, void*)",
+    "void deep_ep::elastic::hybrid_dispatch_impl<true>(void*)",
+    "void hybrid_ep::combine_kernel<2>(hybrid_ep::combine_kernel_param_t)",
+    "hybrid_ep::device_sync_kernel(unsigned int*)",
+    "EpDispatchIntraNodeKernel_bf16",
+    "void mori::moe::EpCombineIntraNodeKernel<hip_bfloat16>(Args)",
+    "_ZN5aiter33reduce_scatter_cross_device_storeIDF16bLi8EEEvPNS_8RankDataE",
+    "void flashinfer::trtllm_mnnvl_allreduce::twoshotAllreduceKernel<2, half>(Params)",
+    "void sglang::allreduce_LL_1node<half>(mscclpp::MemoryChannelDeviceHandle*)",
+    "oneccl_gather_small<float, 4, true, false>",
+    "Allreduce_small_kernel<float, 4>",
+    "hcom_batchSendRecv__128_4_1",
+    "AivKernel",
+    "MoeDistributeDispatchV2",
 ]
 COMPUTING = [
     "void flash::flash_fwd_splitkv_combine_kernel<Traits>(Params)",
@@ -41,6 +62,11 @@ COMPUTING = [
     "void deep_ep::internode::get_dispatch_layout<256, 32, 8>(long const*)",
     "triton_poi_fused_all_reduce_mul_3",
     "moe_combine_kernel",
+    "void hybrid_ep::permute_kernel<512>(int)",
+    "void deep_ep::elastic::dispatch_copy_epilogue_impl<true>(void*)",
+    "deepep_post_reorder_triton_kernel",
+    "_fwd_kernel_ep_gather",
+    "scale_on_stream_kernel(float*)",
     "small_gather_rows",
     "block_all_reduce_sum_f32_kernel",
     "void rms_kernel<AllReduceParams>(AllReduceParams)",
@@ -132,3 +158,17 @@ def test_a_glob_that_fits_nothing_is_named(own_kernel):
 def test_diff_reads_both_sides_with_the_options(own_kernel):
     result = run("diff", own_kernel, saved(own_kernel.read_text()), "--comm", "swop_*", "--text")
     assert "A and B: --comm 'swop_*' fits no kernel" in result.stderr
+
+
+@pytest.mark.parametrize(
+    ("name", "kind"),
+    [
+        ("void rdxn_on_stream_kernel<float, (rdxn_ops)5>(int)", "all_reduce"),
+        ("void fcollect_on_stream_kernel<char>(int)", "all_gather"),
+        ("void sync_on_stream_kernel_threadgroup<(threadgroup_t)2>(int)", "barrier"),
+        ("hcom_receive__101_0_1", "recv"),
+    ],
+)
+def test_a_librarys_own_word_for_a_collective(name, kind):
+    rows = run_json("collectives", saved(kineto_text(*launched(name))))["rows"]
+    assert [row["kind"] for row in rows] == [kind]

@@ -58,11 +58,14 @@ def translate(events: Events, text: Entries, titles: Titles) -> None:
     written = list(events.labels)
     host = next((each.pid for each in written if each.category == OP_CATEGORY), None)
     tasks = {each.name for each in written if process.get(each.pid) == _HARDWARE}
+    has_collectives = any(each.name.startswith("hcom_") for each in written)
     for code, label in enumerate(written):
         if label.phase != "X":
             continue
         title = process.get(label.pid, "")
-        if title == _HARDWARE:
+        if title == _HARDWARE and has_collectives and label.name.endswith("AivKernel"):
+            label = label._replace(phase=_LEFT_OUT)  # A second record of a collective.
+        elif title == _HARDWARE:
             label = _task(label)
         elif title in _COLLECTIVES and label.name.startswith("hcom_") and label.name not in tasks:
             tid = f"{title} {label.tid}"

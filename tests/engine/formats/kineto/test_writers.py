@@ -142,6 +142,7 @@ def test_ascend(tmp_path):
         *(product, *flow(1, 1_000, product)),
         *(op("HcclAllreduce", 20_000, 9_000), reduction, *flow(2, 20_000, reduction)),
         span("", "Notify_Wait", 121_000, 9_000, pid=9, tid=1),
+        span("", "AivKernel", 120_000, 50_000, pid=8, tid=3),
         span("", "EVENT_WAIT", 140_000, 30_000, pid=8, tid=2),
         span("", "Node@launch", 40_000, 1_000, pid=7, connection_id=4),
         span("", "MEMCPY_ASYNC", 170_000, 2_000, pid=8, tid=2, connection_id=4),

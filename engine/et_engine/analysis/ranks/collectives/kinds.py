@@ -24,10 +24,10 @@ IN_STEP = ("all_reduce", "all_gather", "reduce_scatter", "barrier")
 """No rank is done with these before all have begun, whichever library runs them."""
 
 _BACKENDS = {
-    "deepep": re.compile(r"deep_?ep|\b(intranode|internode(_ll)?)::"),
+    "deepep": re.compile(r"deep_?ep|hybrid_ep|\b(intranode|internode(_ll)?)::"),
     "flashinfer": re.compile(r"flashinfer|allreduce_fusion"),
     "quickreduce": re.compile(r"quick_?reduce"),
-    "nvshmem": re.compile(r"nvshmem|rocshmem"),
+    "nvshmem": re.compile(r"nvshmem|rocshmem|_on_stream_kernel"),
     "symm_mem": re.compile(r"symm_?mem|multimem|(one|two)_shot_"),
     "nccl": re.compile(r"[nrx]ccl|msccl|one_?ccl|hccl|^hcom_"),
 }
@@ -35,6 +35,9 @@ _WORDS = {  # The first that fits wins, so longer words come before those that t
     "reducescatter": "reduce_scatter",
     "allreduce": "all_reduce",
     "crossdevicereduce": "all_reduce",
+    "rdxn": "all_reduce",  # This and the next two are NVSHMEM's words.
+    "fcollect": "all_gather",
+    "synconstream": "barrier",
     "allgather": "all_gather",
     "alltoall": "all_to_all",
     "broadcast": "broadcast",
@@ -45,6 +48,7 @@ _WORDS = {  # The first that fits wins, so longer words come before those that t
     "sendrecv": "send_recv",
     "send": "send",
     "recv": "recv",
+    "receive": "recv",
     "gather": "gather",
     "scatter": "scatter",
     "reduce": "reduce",
