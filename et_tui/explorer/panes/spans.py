@@ -159,9 +159,9 @@ def _drawn(
             elif solid:
                 name = trace.name(node) if size > 2 else ""
                 block = block_of(name, size, kind, is_second, glyphs[at])
-                if kind in _PHASES:
-                    block = _open_ended(block, trace, node, edges[at : at + size + 1])
-                pieces += block
+                start = trace.col.start.item(node)
+                end = start + trace.col.dur.item(node)
+                pieces += open_ended(block, start, end, edges[at : at + size + 1])
                 is_second = is_second != (size > 1)
             else:
                 text, style = "".join(map(bars.level, busy[at : at + size])), _style_of(kind)
@@ -172,13 +172,13 @@ def _drawn(
     return joined(piece for piece in pieces if piece[0])
 
 
-def _open_ended(block: list[Span], trace: RankTrace, node: int, edges: Sequence[int]) -> list[Span]:
+def open_ended(block: list[Span], start: int, end: int, edges: Sequence[int]) -> list[Span]:
     """A phase has no bracket at a side where it goes on, out of sight or under its children."""
-    start, cell = trace.col.start.item(node), edges[1] - edges[0]
-    if start < edges[0] - cell:
+    cell = edges[1] - edges[0]
+    if block[0][0] == "├" and start < edges[0] - cell:
         block[0] = "─", block[0][1]
-    if start + trace.col.dur.item(node) > edges[-1] + cell:
-        block[-1] = block[-1][0].replace("┤", "─"), block[-1][1]
+    if block[-1][0].endswith("┤") and end > edges[-1] + cell:
+        block[-1] = block[-1][0][:-1] + "─", block[-1][1]
     return block
 
 

@@ -33,6 +33,8 @@ class Board:
     route: Route | None
     on_path: list[Coverage]
     """For each lane, and then for the folded ranks."""
+    unsure: frozenset[int]
+    """Ranks whose waits are not all known: partners are missing, or no call was matched."""
     note: str
 
     @property
@@ -53,7 +55,7 @@ def board_of(job: Job, step: int | None, path: Routed | None, pinned: tuple[int,
     route = path.route if path else None
     offsets = ranks.offsets | (path.offsets if path else {})
     present = [r for r, files in job.files.items() if step is None or step in files.steps]
-    met = meetings_of(job, present).calls
+    met, unlinked, _ = meetings_of(job, present)
     # Where all of a call's partners are here, the path's own reading of the wait stands.
     held = waits_of(met).rename({"since_ns": "start_ns", "start_ns": "called_ns"})
     held = held.with_columns(end_ns="ready_ns")
@@ -82,9 +84,12 @@ def board_of(job: Job, step: int | None, path: Routed | None, pinned: tuple[int,
         groups.append(rest)
     on_path = [route.on(group) for group in groups] if route else []
     matched = set(ranks.calls.drop_nulls("match")["rank"].unique())
-    note = ""
+    alone = unlinked.filter(pl.col("end_ns") > start, pl.col("start_ns") < end)["rank"]
+    unsure, note = frozenset({*alone.unique(), *(set(shown) - matched)}), ""
     if loose := [rank for rank in shown if rank not in matched]:
         note = f"No matched call aligns {spell('rank', loose)}: the times are as recorded."
     elif lacking := sorted(job.files.keys() - set(present)):
         note = f"Step {step} was not recorded on {spell('rank', lacking)}."
-    return Board(step, start, max(end, start + 1), lanes, folded, route, on_path, note)
+    elif unsure:
+        note = "Some calls lack partners in these files, so their time can hide a wait."
+    return Board(step, start, max(end, start + 1), lanes, folded, route, on_path, unsure, note)

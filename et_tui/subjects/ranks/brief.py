@@ -45,9 +45,10 @@ class Brief:
         task = self._mended
         if task is None or not task.done:
             return "Working out what mending that would buy…" if self.slow else ""
-        if task.error:
-            return f"What mending that would buy is unknown. {task.error}"
-        return ranks_text.outlook(task.value) if task.value else ""
+        if task.value is None:
+            why = task.error or "No whole collective ties the ranks in these files."
+            return f"What mending that would buy is unknown. {why}"
+        return ranks_text.outlook(task.value)
 
     def _extra_work(self) -> str:
         """What the straggler does while the others wait."""

@@ -10,7 +10,7 @@ from et_engine.analysis.ranks.lanes import FoldedLanes, LaneCells, RankLane, Tim
 from et_engine.arrays.types import NONE, Ints
 from et_engine.base import units
 from et_engine.browse.window import Window
-from et_tui.explorer.panes.spans import block_of, label_of
+from et_tui.explorer.panes.spans import block_of, label_of, open_ended
 from et_tui.subjects.ranks.board import Board
 from et_tui.toolkit import theme
 from et_tui.toolkit.widgets import bars
@@ -61,14 +61,17 @@ def rows_of(board: Board, window: Window) -> LaneRows:
 def host_row(lane: RankLane, window: Window) -> list[Span]:
     """The host's outermost events, drawn as in the timeline of one rank."""
     activity, drawn, is_second = lane.activity, [], False
-    cells = activity.host.cut(window.edges - lane.offset)
+    edges, at = window.edges - lane.offset, 0
+    cells, times = activity.host.cut(edges), edges.tolist()
     for node, run in groupby(np.where(cells.busy >= 0.5, cells.owner, NONE).tolist()):
         size = len(list(run))
         if node == NONE:
             drawn.append((" " * size, theme.PLAIN))
         else:
-            drawn += block_of(activity.name(node), size, activity.kind(node), is_second)
+            block = block_of(activity.name(node), size, activity.kind(node), is_second)
+            drawn += open_ended(block, *activity.extent(node), times[at : at + size + 1])
             is_second = is_second != (size > 1)
+        at += size
     return drawn
 
 
@@ -82,17 +85,20 @@ def axis(board: Board, window: Window, stressed: range) -> Line:
 def lane_line(board: Board, row: int, drawn: list[Span], is_here: bool) -> Line:
     """A row between its name and the share of its step that it stands waiting."""
     if row < len(board.lanes):
-        lane = board.lanes[row]
-        start, end = lane.window(board.step)
-        name, figure = (
-            f"rank {lane.rank}",
-            units.share(lane.waited(start, end) / max(1, end - start)),
-        )
+        name, figure = f"rank {board.lanes[row].rank}", _stalled(board, board.lanes[row])
     else:
         name, figure = f"{len(board.folded.ranks if board.folded else ()):,} more", ""
     style = theme.CURSOR if is_here else theme.PLAIN
     label = fit([(f"{'▸' if is_here else ' '}{name} ", style)], LABEL)
     return [*label, *joined(drawn), f"{figure} ".rjust(FIGURE)]
+
+
+def _stalled(board: Board, lane: RankLane) -> str:
+    start, end = lane.window(board.step)
+    share = lane.waited(start, end) / max(1, end - start)
+    if lane.rank in board.unsure:
+        return f"≥{units.share(share)}" if share else units.UNKNOWN
+    return units.share(share)
 
 
 def legend(rows: LaneRows, width: int) -> list[Line]:

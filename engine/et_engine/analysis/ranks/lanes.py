@@ -68,11 +68,16 @@ class Activity:
         """The host's outermost annotations and ops, such as a microbatch's forward pass."""
         self._known = known = np.union1d(work, outer)
         self._codes, self._kinds, self._names = col.name[known], col.kind[known], trace.names
+        self._starts, self._lengths = col.start[known], col.dur[known]
 
     def name(self, node: int) -> str:
         """Of one of `spans` or `host`."""
         name: str = self._names[self._codes[self._known.searchsorted(node)]]
         return name
+
+    def extent(self, node: int) -> tuple[int, int]:
+        at = self._known.searchsorted(node)
+        return self._starts.item(at), self._starts.item(at) + self._lengths.item(at)
 
     def kind(self, node: int) -> Kind:
         return Kind(self._kinds.item(self._known.searchsorted(node)))

@@ -117,6 +117,15 @@ def test_ranks_that_nothing_ties_show_as_recorded_with_no_path():
     assert "No path runs through" in app.press("c").lines[-1]
 
 
+def test_with_a_rank_missing_a_wait_is_a_lower_bound_and_none_is_unknown():
+    """Ranks 0 and 1 of three: 1 is 4 ms later than 0, and both wait 4 ms more for the absent 2."""
+    job = data_parallel(3, extra=lambda rank, step: 4 * MS * rank)
+    app = App.open(folder_of({f"rank-{r}.json": job.text(r) for r in (0, 1)}), size=SIZE)
+    assert "What mending that would buy is unknown" in app.text
+    assert "can hide a wait" in app.press("t").text
+    assert [lane(app, f"rank {r}")[100:].strip() for r in (0, 1)] == ["≥20%", "-"]
+
+
 def test_a_step_that_a_rank_lacks_is_shown_without_it():
     job = data_parallel(3, extra=slow(1))
     del job.events[0][len(job.events[0]) // 2 :]
