@@ -24,6 +24,8 @@ _TILED = {
     "1m": ("hta/ns_resolution.json.gz", 15),
     "10m": ("hta/ns_resolution.json.gz", 150),
     "et": ("param/1.1.0-chakra.0.0.4/resnet_2gpu_et.json.gz", 22),
+    "pair-kineto": ("../recorded/transformer.kineto.json.gz", 114),
+    "pair-et": ("../recorded/transformer.et.json.gz", 114),
 }
 
 os.environ.pop("PYTHONDONTWRITEBYTECODE", None)  # An installed package has its bytecode.
@@ -39,6 +41,8 @@ class Measure:
     output: str = ""
     child_megabytes: float = 0
     """The peak of the largest process that it started."""
+    cpu_seconds: float = 0
+    """Its own, and those of the processes that it started and waited for."""
 
 
 def public_trace(name: str) -> Path:
@@ -49,7 +53,7 @@ def public_trace(name: str) -> Path:
 
 
 def workload(name: str) -> Path:
-    """`1m`, `10m`, `et` or `stacks`, made on first use."""
+    """`stacks` or one of `_TILED`, made on first use."""
     path = WORK / f"{name}.json.gz"
     if not path.exists():
         WORK.mkdir(parents=True, exist_ok=True)
@@ -103,7 +107,8 @@ def measure(command: Command, env: Mapping[str, str] | None = None) -> Measure:
             raise RuntimeError(f"{command} exited {process.returncode}:\n{errors.read()[-2000:]}")
         largest_child = max(peaks.values(), default=0)
         peaks[process.pid] = usage.ru_maxrss * 1024 / 1e6
-        return Measure(seconds, sum(peaks.values()), out.read(), largest_child)
+        cpu_seconds = usage.ru_utime + usage.ru_stime
+        return Measure(seconds, sum(peaks.values()), out.read(), largest_child, cpu_seconds)
 
 
 def interleave(runs: Mapping[str, Callable[[], Measure]], rounds: int) -> dict[str, Measure]:
@@ -117,6 +122,7 @@ def interleave(runs: Mapping[str, Callable[[], Measure]], rounds: int) -> dict[s
             statistics.median(one.seconds for one in each),
             statistics.median(one.megabytes for one in each),
             each[-1].output,
+            cpu_seconds=statistics.median(one.cpu_seconds for one in each),
         )
         for name, each in taken.items()
     }

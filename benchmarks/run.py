@@ -14,6 +14,7 @@ ALL = (
     "what_if",
     "replay",
     "formats",
+    "commands",
     "snapshot",
     "nsight",
 )

@@ -86,7 +86,7 @@ class Replayer:
         if settings.imports:
             custom_ops = self._probe(settings, 1, Recorded(), progress)[0].custom_ops
         progress("Planning", 0, 0)
-        drafts = _drafts(selection, settings, custom_ops)
+        drafts = drafts_of(selection, settings, custom_ops)
         recorded = how_recorded(drafts)
         environments = self._probe(settings, len(drafts), recorded, progress)
         free = int(min(each.free_bytes for each in environments) * _SHARE_OF_FREE_MEMORY)
@@ -222,7 +222,7 @@ def check(settings: Settings) -> None:
             raise TraceError(f"The value of {rule}.")
 
 
-def _drafts(selection: ReplaySelection, settings: Settings, custom_ops: list[str]) -> list[Draft]:
+def drafts_of(selection: ReplaySelection, settings: Settings, custom_ops: list[str]) -> list[Draft]:
     drafts = [
         draft(share, settings, custom_ops, selection.files.get(share.rank, []))
         for share in selection.shares
