@@ -35,12 +35,15 @@ def load(
         nodes = []
         if own.is_whole and len(job.sources) == 1 and (event := previewed()) != NONE:
             nodes = np.flatnonzero(trace.col.event == event).tolist()
-        return explore(shell, job, trace, replace(own, node=nodes[0]) if nodes else own)
+        first = replace(own, node=nodes[0]) if nodes else own
+        return explore(shell, job, trace, first, scope.rank is not None)
 
     return build
 
 
-def explore(shell: Shell, job: Job, trace: RankTrace, scope: Scope) -> Explorer:
+def explore(
+    shell: Shell, job: Job, trace: RankTrace, scope: Scope, is_rank_chosen: bool = False
+) -> Explorer:
     """The main screen: on the node or the part that `scope` names, else on a typical step.
 
     A rank that ran out of memory opens whole, so that the verdict says so.
@@ -48,15 +51,18 @@ def explore(shell: Shell, job: Job, trace: RankTrace, scope: Scope) -> Explorer:
     """
     scope = replace(scope, rank=trace.rank)
     state = State(shell, job, trace, Scope(rank=trace.rank))
+    state.is_rank_chosen = is_rank_chosen
     if scope.node is not None and scope.annotation is None:
         state.select(scope.node)
         step = int(trace.col.step[scope.node])
         state.scope = Scope(rank=trace.rank, step=None if step == NONE else step)
         state.reach(scope.node)
     else:
-        if scope == state.scope and OUT_OF_MEMORY_EVENT not in trace.names:
+        is_chosen = scope != state.scope
+        if not is_chosen and OUT_OF_MEMORY_EVENT not in trace.names:
             scope = replace(scope, step=_typical_step(trace))
         state.set_scope(scope, remember=False)
+        state.is_scope_chosen = is_chosen
     return Explorer(state)
 
 

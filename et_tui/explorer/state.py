@@ -57,6 +57,10 @@ class State:
         """The one rank that is looked at."""
         self.scope = scope
         """Always has its rank filled in."""
+        self.is_scope_chosen = True
+        """False while the scope is the typical step that the app chose by itself."""
+        self.is_rank_chosen = False
+        """Whether the app was asked for one rank, and not for the job."""
         self.selection: int | None = None
         self.fold: Ints | None = None
         """If the tree's cursor is on a folded row, all of its nodes. `selection` is the first."""
@@ -205,7 +209,7 @@ class State:
         scope.rows(self.trace)  # Refuses a scope that does not exist, before anything changes.
         if remember:
             self._remember(self._place())
-        self.scope = scope
+        self.scope, self.is_scope_chosen = scope, True
         if self.selection is not None and not self.holds(self.selection):
             self.selection = self.fold = None
 
@@ -216,6 +220,7 @@ class State:
 
         def arrive(trace: RankTrace) -> None:
             wanted = self.scope.step if step is None else step
+            self.is_scope_chosen |= step is not None
             self._remember(self._place())
             scope = self._at_step(rank, wanted)
             if wanted is None and self.scope.phase and self.scope.phase in time_by_phase(trace):

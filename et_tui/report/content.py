@@ -35,6 +35,7 @@ from et_tui.report.blocks import Block, Facts, Heading, Paragraph, reworded, tab
 from et_tui.report.pictures import BarPart
 from et_tui.report.steps import step_blocks
 from et_tui.subjects.critical_path import text as path_text
+from et_tui.subjects.findings.text import evidence, figures, outlook_text, promise
 from et_tui.subjects.memory import text as memory_text
 from et_tui.subjects.ranks import text as ranks_text
 from et_tui.subjects.roofline import text as roofline_text
@@ -75,6 +76,8 @@ class Report:
     """Within one rank."""
     top: int
     keep_header: bool
+    covers_job: bool = False
+    """Whether no rank was asked for, so that the verdict and the findings are those of all."""
 
     def blocks(self) -> list[Block]:
         """The whole report. A section that the trace cannot fill is named, with the reason."""
@@ -115,11 +118,17 @@ class Report:
 
     @cached_property
     def _diagnosis(self) -> Diagnosis:
-        return job_diagnosis(self.job, self._asked)
+        scope = replace(self._asked, rank=None) if self.covers_job else self._asked
+        return job_diagnosis(self.job, self._asked if self.scope.annotation else scope)
 
     def _verdict(self) -> Iterator[Block]:
         verdict = self._diagnosis.verdict
         yield Paragraph(verdict.advice, verdict.headline)
+        if verdict.ranks:
+            yield Paragraph(
+                "The verdict and the findings are from the path through all ranks. The timeline "
+                f"and the tables of ops are of rank {self.trace.rank}."
+            )
         if verdict.parts:
             parts = [
                 BarPart(part, ns, _VERDICT_COLOURS[part]) for part, ns in verdict.parts.items()
@@ -128,11 +137,13 @@ class Report:
         yield Facts(overview(summary(self.job, self._asked), self.trace))
 
     def _findings(self) -> Iterator[Block]:
-        found = self._diagnosis.findings
-        for row in found.iter_rows(named=True):
-            cost = f"{units.duration(row['cost_ns'])}, {units.share(row['share'])}"
-            yield Heading(f"{row['title']} ({cost})", 3)
-            yield Paragraph(f"{row['evidence']} (Node {row['node']}.)")
+        if text := outlook_text(self._diagnosis.outlook):
+            yield Paragraph(text)
+        rows = self._diagnosis.findings.rows(named=True)
+        for row, (time, share) in zip(rows, figures(rows), strict=True):
+            gain = "" if row["gain_ns"] is None else f" (gains {time}, {share})"
+            yield Heading(row["title"] + gain, 3)
+            yield Paragraph(f"{promise(row)} {evidence(row)} (Node {row['node']}.)".lstrip())
             yield Paragraph(row["suggestion"].replace("`", ""), "Try:")
 
     def _ranks(self) -> Iterator[Block]:

@@ -8,5 +8,5 @@ from et_tui.report.content import Report
 
 
 def render(job: Job) -> str:
-    report = Report(job, *one_rank(job, WHOLE), DEFAULT_ROWS, keep_header=False)
+    report = Report(job, *one_rank(job, WHOLE), DEFAULT_ROWS, keep_header=False, covers_job=True)
     return html.fragment(report.blocks())

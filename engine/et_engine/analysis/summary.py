@@ -37,7 +37,7 @@ class _RankFacts(NamedTuple):
 def summary(job: Job, scope: Scope) -> dict[str, Any]:
     """The keys of `et-tui summary --json`, with frames for its lists of rows.
 
-    Counts and times are summed over the ranks. The verdict and the findings are of one.
+    Counts and times are summed over the ranks. The verdict and the findings are from their path.
     """
     rank_by = checked_ranking("op", None, job.has_times)
     facts = reduce(_added, (each for _, each in across(job, scope, _facts, rank_by)))
@@ -60,6 +60,7 @@ def summary(job: Job, scope: Scope) -> dict[str, Any]:
         "warnings": job.warnings,
         "verdict": diagnosis.verdict._asdict(),
         "findings": diagnosis.findings,
+        "outlook": diagnosis.outlook and diagnosis.outlook._asdict(),
         "top_ops": ranked(facts.ops, "op", rank_by).head(TOP),
         "top_kernels": ranked(facts.kernels, "kernel", rank_by).head(TOP // 2),
     }

@@ -58,7 +58,8 @@ def command(
     with request.opened() as job:
         if output:
             check_outputs([output], request.inputs(job), force)
-        blocks = Report(job, *one_rank(job, request.scope), top, keep_header).blocks()
+        covers_job = request.scope.rank is None
+        blocks = Report(job, *one_rank(job, request.scope), top, keep_header, covers_job).blocks()
     text = html.write(blocks) if to == "html" else markdown.write(blocks)
     if output:
         with whole_file(output, force=force) as scratch:

@@ -1,20 +1,19 @@
 """The verdict under the header, and the Findings tab."""
 
 from collections.abc import Sequence
-from pathlib import Path
+from dataclasses import replace
 from typing import Any
 
-from et_engine.analysis.findings import Diagnosis, Verdict, diagnose
+from et_engine.analysis.findings import Diagnosis, Verdict
 from et_engine.analysis.findings.across import job_diagnosis
 from et_engine.base import units
 from et_engine.base.words import counted
 from et_engine.job.across import scope_in_job
 from et_engine.model.scope import Scope
-from et_engine.model.trace import RankTrace
 from et_tui.explorer.extend import Feature, Group
 from et_tui.explorer.pane import AnalysisPane
-from et_tui.explorer.state import State, has_ranks, has_times
-from et_tui.explorer.survey import Survey
+from et_tui.explorer.state import State, has_times
+from et_tui.subjects.findings.text import evidence, figures, outlook_text, promise
 from et_tui.toolkit import theme
 from et_tui.toolkit.keys import key
 from et_tui.toolkit.tasks import Task
@@ -47,8 +46,10 @@ class _List(Rows):
     def __init__(self, state: State, diagnosis: Diagnosis) -> None:
         super().__init__()
         self._state, self._verdict = state, diagnosis.verdict
-        self.scope = state.scope
+        self._outlook = diagnosis.outlook
+        self.scope = _asked(state)
         self.findings = diagnosis.findings.rows(named=True)
+        self._figures = figures(self.findings)
         self.cursor = min(1, len(self.findings))
         self.visited = False
 
@@ -63,14 +64,17 @@ class _List(Rows):
     def take_cursor(self, earlier: "_List") -> None:
         """Stay on the row that the user moved to in an earlier list of the same scope."""
         if earlier.visited and earlier.scope == self.scope:
-            rows = [None, *self.findings]
-            if earlier.finding in rows:
-                self.cursor, self.visited = rows.index(earlier.finding), True
+            rows = [_identity(row) for row in (None, *self.findings)]
+            if (wanted := _identity(earlier.finding)) in rows:
+                self.cursor, self.visited = rows.index(wanted), True
 
     def moved(self) -> None:
         self.visited = True
         if self.finding and (node := self._state.own_id(self.finding["node"])) is not None:
-            self._state.select(node)
+            if _is_overall(self._state) and not self._state.holds(node):
+                self._state.reach(node)
+            else:
+                self._state.select(node)
 
     @key("enter", "Go to the worst instance", hint="go there", when=lambda self: self.finding)
     def activate(self) -> None:
@@ -83,7 +87,8 @@ class _List(Rows):
 
     def copy_text(self) -> str:
         if finding := self.finding:
-            return f"{finding['title']}. {finding['evidence']} {finding['suggestion']}"
+            parts = promise(finding), evidence(finding), finding["suggestion"]
+            return " ".join([f"{finding['title']}.", *filter(None, parts)])
         return f"{self._verdict.headline} {self._verdict.advice}"
 
     def draw(self, width: int, height: int) -> Sequence[Line]:
@@ -96,13 +101,17 @@ class _List(Rows):
 
     def _text(self, at: int, width: int) -> str:
         if not at:
-            return f" {(self._verdict.bound or 'no verdict').capitalize()}: what would help"
+            bound, outlook = self._verdict.headline.partition(":")[0], self._outlook
+            if outlook and outlook.before_ns and outlook.after_ns is not None:
+                gain = units.share(1 - outlook.after_ns / outlook.before_ns)
+                return f" {bound}: the first {outlook.findings} gain {gain}"
+            return f" {bound}: what would help"
         finding = self.findings[at - 1]
-        cost = f"{units.duration(finding['cost_ns']):>8} "
-        if width >= _ROOM_FOR_SHARE:
-            cost += f"{units.share(finding['share']):>4} "
-        cost = cost if finding["cost_ns"] else "memory ".rjust(len(cost))
-        return f"{cost} {finding['title']}"
+        time, share = self._figures[at - 1]
+        if self._outlook is None and finding["cost_ns"]:
+            time, share = units.duration(finding["cost_ns"]), units.share(finding["share"])
+        lead = f"{time:>8} {share:>4}" if width >= _ROOM_FOR_SHARE else f"{time:>8}"
+        return f"{lead}  {finding['title']}"
 
     def _row(self, at: int, width: int) -> Line:
         text = self._text(at, width)
@@ -117,14 +126,20 @@ class _List(Rows):
             is_cut = width_of([self._text(self.cursor, width + 2)]) > width + 2
             return [
                 *([(line, theme.BOLD)] for line in wrap(finding["title"], width) if is_cut),
-                *([line] for line in wrap(finding["evidence"], width)),
+                *([(line, theme.BOLD)] for line in wrap(promise(finding), width) if line),
+                *([line] for line in wrap(evidence(finding), width)),
                 *([(line, theme.GOOD)] for line in suggestion),
             ]
         verdict = self._verdict
-        words = f"{verdict.headline} {verdict.advice}"
+        words = f"{verdict.headline} {verdict.advice} {outlook_text(self._outlook)}".rstrip()
         if verdict.window_ns and not self.findings:
             words += " No rule found anything that costs 1% of this scope."
         return [*([line] for line in wrap(words, width)), *_picture(verdict, width)]
+
+
+def _identity(finding: dict[str, Any] | None) -> tuple[str, int] | None:
+    """What stays the same when the gains arrive."""
+    return None if finding is None else (finding["rule"], finding["node"])
 
 
 def _picture(verdict: Verdict, width: int) -> list[Line]:
@@ -150,14 +165,16 @@ class FindingsPane(AnalysisPane[Diagnosis]):
     _latest: Diagnosis | None = None
 
     def task(self) -> Task[Diagnosis]:
-        """The rank's own findings come first, and the straggler once the ranks are compared."""
-        state = self.state
-        own = state.analysis(_rank_diagnosis, state.job.source_folders(state.rank))
-        if own.value is None or not has_ranks(state) or state.own(Survey).task.value is None:
-            return own
-        whole = self.shell.compute(job_diagnosis, state.job, scope_in_job(state.trace, state.scope))
-        is_awaited = not whole.done and self.result is not None  # The last answer fills the gap.
-        return whole if whole.value is not None or is_awaited else own
+        """The verdict and the findings come first, and their gains afterwards."""
+        state, scope = self.state, _asked(self.state)
+        first = self.shell.compute(job_diagnosis, state.job, scope, False)
+        if first.value and not first.value.verdict.ranks and first.value.verdict.rank != state.rank:
+            scope = replace(scope, rank=state.rank)  # No path ties the ranks together.
+            first = self.shell.compute(job_diagnosis, state.job, scope, False)
+        if first.value is None:
+            return first
+        ranked = self.shell.compute(job_diagnosis, state.job, scope, True)
+        return first if ranked.value is None else ranked
 
     def show(self, result: Diagnosis) -> None:
         self._latest = result
@@ -166,7 +183,10 @@ class FindingsPane(AnalysisPane[Diagnosis]):
             self.body.take_cursor(earlier)
 
     def status(self) -> str:
-        return "by cost on the path" if self.result and len(self.result.findings) else ""
+        if not (self.result and len(self.result.findings)):
+            return ""
+        order = "by gain" if self.result.outlook else "by cost, until the gains are known"
+        return f"all steps, {order}" if _is_overall(self.state) else order
 
     def latest(self) -> Diagnosis | None:
         """The present scope's answer or, until that is there, the last one's."""
@@ -174,9 +194,18 @@ class FindingsPane(AnalysisPane[Diagnosis]):
         return self._latest if self._working else self.result
 
 
-def _rank_diagnosis(trace: RankTrace, scope: Scope, folders: Sequence[Path]) -> Diagnosis:
-    found = diagnose(trace, scope, folders)
-    return found._replace(findings=trace.place.in_job(found.findings))
+def _asked(state: State) -> Scope:
+    """The scope that `et-tui summary` would be given, with the job's ids."""
+    scope = scope_in_job(state.trace, state.scope)
+    if not state.is_scope_chosen:
+        scope = Scope(rank=state.rank)
+    is_in_rank = state.is_rank_chosen or scope.node is not None or scope.annotation is not None
+    return scope if is_in_rank else replace(scope, rank=None)
+
+
+def _is_overall(state: State) -> bool:
+    """Whether the findings are of all steps, while the other panes show one."""
+    return not (state.is_scope_chosen or state.scope.is_whole)
 
 
 @feature.verdict
@@ -187,6 +216,10 @@ def verdict_line(state: State, width: int) -> Line | None:
         return []
     verdict, findings = diagnosis.verdict, diagnosis.findings
     bound, _, reason = verdict.headline.partition(":")
+    if _is_overall(state):
+        bound += " overall"
+    if verdict.ranks and len(findings):  # The first finding says where, in fewer words.
+        reason = reason.partition(" Of the path's ")[0]
     line: list[str | Span] = [(f" {bound}:", theme.BOLD + theme.WARNING), reason]
     if findings.is_empty():
         return line

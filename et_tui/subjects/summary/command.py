@@ -30,7 +30,7 @@ def command(request: Request, out: Output) -> None:
 
 def summarise(request: Request, out: Output) -> None:
     with request.opened() as job:
-        from et_engine.analysis.findings import Verdict
+        from et_engine.analysis.findings import Outlook, Verdict
         from et_engine.analysis.hotspots.across import job_hotspots
         from et_engine.analysis.summary import TOP, summary
         from et_engine.job.across import one_rank
@@ -60,7 +60,7 @@ def summarise(request: Request, out: Output) -> None:
         out.line(on_ranks, bold=late is not None)
     for doubt in doubts:
         out.line(f"On the straggler: {doubt}" if "straggler" in shown["rule"] else doubt)
-    print_findings(out, shown)
+    print_findings(out, shown, facts["outlook"] and Outlook(**facts["outlook"]))
     if (more := len(facts["findings"]) - _MOST_FINDINGS) > 0:
         out.line()
         out.line(f"`et-tui findings` lists {more} more.")

@@ -56,6 +56,12 @@ class TracedPath(CriticalPath):
     def by_node(self) -> pl.DataFrame:
         return self._totals[1]
 
+    @cached_property
+    def held(self) -> Coverage:
+        """When the path is in this rank. Only a part of a job's path is ever elsewhere."""
+        stays, runs = self._stays, self._runs
+        return Coverage(np.append(stays.start, runs.start), np.append(stays.end, runs.end))
+
     def outside(self, left_out: Coverage) -> tuple[dict[str, int], pl.DataFrame]:
         """`by_kind` and `by_node`, without the path's time in these stretches."""
         by_part, by_node = self._add_up(left_out) if left_out.length else self._totals

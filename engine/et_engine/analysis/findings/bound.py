@@ -1,12 +1,18 @@
 """The verdict: which resource holds most of the critical path."""
 
+import re
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
 import numpy as np
 
 from et_engine.analysis.compiles.frames import steps_of
 from et_engine.analysis.compiles.history import compilations
-from et_engine.analysis.findings.case import LEAST_SHARE
+from et_engine.analysis.findings.case import LEAST_SHARE, SATURATED_SHARE
 from et_engine.analysis.findings.causes import LONG_NS, Causes
+from et_engine.analysis.findings.culprit import Culprit, culprit
 from et_engine.analysis.findings.finding import Verdict
+from et_engine.analysis.findings.practice import either
 from et_engine.analysis.findings.rules.recording import RECORD_AGAIN
 from et_engine.analysis.findings.serving import other_phases, phase_of, serving_advice
 from et_engine.analysis.gpu.missing import missing_records
@@ -15,21 +21,24 @@ from et_engine.model.schema import CALLS, Kind
 
 _LAUNCH_SHARE = 1 / 3  # Of the host's side. In eager code, launching takes less than this.
 _RUNNER_UP_SHARE = 0.25
+_TIE = 0.85  # Of the largest part. Another step or run could put these two the other way round.
+_CULPRIT_SHARE = 0.1
+_ON_ITS_OWN = re.compile(r"\bGPU\b")
 
-_ADVICE = {
-    "compute": "Less work or faster kernels would help: lower precision, fusion, better shapes.",
-    "communication": "Look for a slow rank first, then overlap or shrink the collectives.",
-    "input": "Feed it faster: more loader workers, pinned memory, prefetching.",
-    "host": "Fewer launches would help (CUDA graphs, torch.compile, a larger batch), as would less "
-    "Python between them.",
-    "launch": "Fewer, larger kernels would help (CUDA graphs, fusion, a larger batch).",
-}
 _ADVICE_WITHOUT_GPU = {
     "compute": "Less work or faster ops would help: start from the costliest.",
     "host": "Look at what runs between the ops.",
     "communication": "Look for a slow rank first, then send less or less often.",
     "input": "Feed it faster: more loader workers, or less work for each batch.",
 }
+_FOR_COLLECTIVES = "Look for a slow rank first, then overlap or shrink the collectives."
+_FOR_TRANSFERS = (
+    "That is transfer, not waiting for a rank: send less, less often, or beside compute."
+)
+_FOR_COPIES = "Feed it faster: copy less, from pinned memory, and a step ahead."
+_FOR_PAUSES = (
+    "Most of that is in long stretches, not in launching: look at what the host does there."
+)
 _ONE_OFF = "Most of that is paid once, in start-up or compilation. Profile again after a warm-up."
 _RECOMPILING = (
     "Most of that is compiling the same code again, which recurs with each new shape or value. "
@@ -45,6 +54,7 @@ _UNREAD = "The time of the host alone would pass for the whole. The warnings nam
 _CAPTURE = "This captures a CUDA graph, so its kernels do not run here. Profile the replay."
 _COUNTERS = "The trace collects CUPTI counters, which slow kernels many times over."
 _NO_GPU = "The trace has no GPU events: if the job uses a GPU, add ProfilerActivity.CUDA."
+_UNLINKED = "Some collectives lack their other ranks here, so their time may be a wait for those."
 _STACKS = "The trace records Python stacks, which add host time of their own."
 
 
@@ -80,62 +90,139 @@ def _has_whole_part(case: Causes) -> bool:
     return host_lead <= 0 or host_lead > case.missing.length
 
 
-def judge(case: Causes) -> Verdict:
-    parts = _parts(case)
-    chief, reason, advice = _decide(case, parts)
-    bound = chief and f"{chief}-bound"
-    if case.matters(case.missing.length):
-        reason += f"; another {duration(case.missing.length)} lacks GPU records"
+class _Path:
+    """All of a path: one rank's, or what a job's spends in each rank, the longest first."""
+
+    def __init__(self, cases: Sequence[Causes]) -> None:
+        self.cases, self.on_gpu = cases, cases[0].on_gpu
+        self.by_case = [_parts(case) for case in cases]
+        self.parts: dict[str, int] = {}
+        for part, ns in (item for own in self.by_case for item in own.items()):
+            self.parts[part] = self.parts.get(part, 0) + ns
+        self.length = sum(self.parts.values())
+        self.sides = _sides(self.parts)
+
+    def total(self, of: Callable[[Causes], int]) -> int:
+        return sum(map(of, self.cases))
+
+    def share(self, ns: int) -> str:
+        return share(ns / self.length)
+
+    def matters(self, ns: int) -> bool:
+        return ns > 0 and ns >= LEAST_SHARE * self.length
+
+    def name_of(self, side: str) -> str:
+        """The host's side is called `launch` if much of it is that."""
+        is_launch = side == "host" and self.parts["launch"] > _LAUNCH_SHARE * self.sides["host"]
+        return "launch" if is_launch else side
+
+    def most_of(self, part: str) -> tuple[Causes, dict[str, int]]:
+        """The case with the most of a part's side, and its own sides."""
+        pairs = zip(self.cases, map(_sides, self.by_case), strict=True)
+        return max(pairs, key=lambda pair: pair[1][_side_of(part)])
+
+
+class _Ruling(NamedTuple):
+    chief: str | None
+    reason: str
+    advice: str
+    tied: str | None = None
+
+
+def judge(cases: Sequence[Causes]) -> Verdict:
+    """On one rank's path, or on the parts of a job's, the longest first."""
+    path = _Path(cases)
+    chief, reason, advice, tied = _decide(path)
+    case = path.most_of(chief)[0] if chief else cases[0]
+    worst = culprit(case, chief) if chief else None
+    if path.matters(missing := path.total(lambda each: each.missing.length)):
+        reason += f"; another {duration(missing)} lacks GPU records"
     if phase := phase_of(case.trace, case.scope):
         reason = f"in {phase}, {reason}"
-    headline = f"{(bound or 'no verdict').capitalize()}: {reason}."
-    advice = " ".join([advice, *_caveats(case, chief)])
-    if case.on_gpu and (case.col.kind[case.work.ids] == Kind.ACCEL).any():
-        headline, advice = (text.replace("GPU", "device") for text in (headline, advice))
-    return Verdict(bound, headline, advice, case.scope.rank, case.length, parts)
+    bound = chief and f"{chief}-bound"
+    lead = f"{chief}- and {tied}-bound" if tied else bound or "no verdict"
+    headline = f"{lead.capitalize()}: {reason}."
+    if chief and case.part:
+        headline += f" {_where(path, chief, worst)}"
+    advice = " ".join([advice, *_caveats(path, case, chief)])
+    if case.on_gpu and not case.practice.is_gpu:
+        headline, advice = (_ON_ITS_OWN.sub("device", text) for text in (headline, advice))
+    return Verdict(
+        bound,
+        headline,
+        advice,
+        case.scope.rank,
+        path.length,
+        path.parts,
+        tied and f"{tied}-bound",
+        worst.node if worst else None,
+        worst.line if worst else None,
+        sorted(each.trace.rank for each in cases) if case.part else None,
+    )
 
 
-def _decide(case: Causes, parts: dict[str, int]) -> tuple[str | None, str, str]:
+def _decide(path: _Path) -> _Ruling:
     """The part that limits the scope, the figures that say so, and what would help."""
-    sides = parts | {"host": parts["host"] + parts["launch"], "launch": 0}
-    unexplained, stalled = sides.pop("unexplained"), sides.pop("profiler", 0)
+    sides, length = path.sides, duration(path.length)
+    unexplained, stalled = path.parts["unexplained"], path.parts.get("profiler", 0)
     first, second = sorted(sides, key=lambda side: -sides[side])[:2]
-    is_launch = first == "host" and parts["launch"] > _LAUNCH_SHARE * sides["host"]
-    chief = "launch" if is_launch else first
-    advice = _advice(case, chief, sides)
-    subject, length = _subject(chief, case.on_gpu), duration(case.length)
-
-    def of_window(ns: int) -> str:
-        return share(ns / case.length)
-
-    if stalled and not case.matters(case.length - stalled):
-        return None, f"the profiler's own stalls take nearly all of {length}", ""
+    chief = path.name_of(first)
+    advice, subject = _advice(path, chief), _subject(chief, path.on_gpu)
+    if stalled and not path.matters(path.length - stalled):
+        return _Ruling(None, f"the profiler's own stalls take nearly all of {length}", "")
     if unexplained > sides[first]:
-        shown = case.length - unexplained
-        if not case.matters(shown):
-            return None, f"gaps with no recorded cause take nearly all of {length}", _MISSING
+        shown = path.length - unexplained
+        if not path.matters(shown):
+            reason = f"gaps with no recorded cause take nearly all of {length}"
+            return _Ruling(None, reason, _MISSING)
         reason = f"{subject} {share(sides[first] / shown)} of the {duration(shown)} that is "
-        return chief, f"{reason}explained, out of {length}", f"{_MISSING} {advice}"
-    if first == "host" and case.is_saturated:
-        reason = f"the GPU computes for {of_window(case.computing_ns)} of {length}"
-        return "compute", reason, _SATURATED
-    reason = f"{subject} {of_window(sides[first])} of {length}"
-    if first == "host" and 2 * case.compiling.total > sides["host"]:
-        reason = f"compiling takes {of_window(case.compiling.total)} of {length}"
-    if case.on_gpu and first in ("host", "input"):
-        return (
-            chief,
-            f"{reason}; the {'busiest ' if len(case.gpus.work) > 1 else ''}GPU is busy "
-            f"for {of_window(case.busy_ns)}",
-            advice,
-        )
-    if stalled >= max(unexplained, sides[second], _RUNNER_UP_SHARE * case.length):
-        reason += f"; the profiler's own stalls take {of_window(stalled)}"
-    elif unexplained >= max(sides[second], _RUNNER_UP_SHARE * case.length):
-        reason += f"; {of_window(unexplained)} is unexplained"
-    elif sides[second] >= _RUNNER_UP_SHARE * case.length:
-        reason += f"; {_subject(second, case.on_gpu)} {of_window(sides[second])}"
-    return chief, reason, advice
+        return _Ruling(chief, f"{reason}explained, out of {length}", f"{_MISSING} {advice}")
+    computing = path.total(lambda case: case.computing_ns)
+    if first == "host" and computing >= SATURATED_SHARE * path.length:
+        reason = f"the GPU computes for {path.share(computing)} of {length}"
+        return _Ruling("compute", reason, _SATURATED)
+    reason = f"{subject} {path.share(sides[first])} of {length}"
+    compiling = path.total(lambda case: case.compiling.total)
+    if first == "host" and 2 * compiling > sides["host"]:
+        reason = f"compiling takes {path.share(compiling)} of {length}"
+    other = path.name_of(second)
+    runner_up = f"{_subject(other, path.on_gpu)} {path.share(sides[second])}"
+    if sides[second] >= max(_TIE * sides[first], _RUNNER_UP_SHARE * path.length):
+        both = f"{advice} {_advice(path, other)}"
+        return _Ruling(chief, f"{reason}; {runner_up}", both, other)
+    if path.on_gpu and first in ("host", "input"):
+        busiest = "busiest " if len(path.cases[0].gpus.work) > 1 else ""
+        busy = path.share(path.total(lambda case: case.busy_ns))
+        reason += f"; the {busiest}GPU is busy for {busy}"
+    elif stalled >= max(unexplained, sides[second], _RUNNER_UP_SHARE * path.length):
+        reason += f"; the profiler's own stalls take {path.share(stalled)}"
+    elif unexplained >= max(sides[second], _RUNNER_UP_SHARE * path.length):
+        reason += f"; {path.share(unexplained)} is unexplained"
+    elif sides[second] >= _RUNNER_UP_SHARE * path.length:
+        reason += f"; {runner_up}"
+    return _Ruling(chief, reason, advice)
+
+
+def _where(path: _Path, chief: str, worst: Culprit | None) -> str:
+    """The rank, the op and the line behind a job's verdict."""
+    case, own = path.most_of(chief)
+    side = _side_of(chief)
+    held = share(own[side] / max(1, path.sides[side]))
+    where = f"Of the path's {side} time, {held} is in rank {case.trace.rank}"
+    if worst is None or worst.ns < _CULPRIT_SHARE * own[side]:
+        return f"{where}."
+    line = f" at {worst.line}" if worst.line and worst.line.split(":")[0] not in worst.name else ""
+    return f"{where}, the most in {worst.name}{line}."
+
+
+def _side_of(part: str) -> str:
+    return "host" if part == "launch" else part
+
+
+def _sides(parts: dict[str, int]) -> dict[str, int]:
+    """The parts that compete for the verdict."""
+    sides = {part: parts[part] for part in ("compute", "communication", "input")}
+    return sides | {"host": parts["host"] + parts["launch"]}
 
 
 def _parts(case: Causes) -> dict[str, int]:
@@ -169,12 +256,16 @@ def _subject(part: str, on_gpu: bool) -> str:
     }[part]
 
 
-def _advice(case: Causes, chief: str, sides: dict[str, int]) -> str:
-    advice, host_ns = (_ADVICE if case.on_gpu else _ADVICE_WITHOUT_GPU)[chief], sides["host"]
+def _advice(path: _Path, chief: str) -> str:
+    case, own = path.most_of(chief)
+    host_ns = own["host"]
+    advice = _with_gpu(case, chief, host_ns) if case.on_gpu else _ADVICE_WITHOUT_GPU[chief]
     if phase := phase_of(case.trace, case.scope):
         advice = serving_advice(phase, chief, case.on_gpu) or advice
+    if chief == "communication" and all(each.knows_waits for each in path.cases):
+        advice = _FOR_TRANSFERS
     other = "host" if chief == "compute" else "compute"
-    if sides[other] < _RUNNER_UP_SHARE * case.length and (case.on_gpu or chief == "host"):
+    if path.sides[other] < _RUNNER_UP_SHARE * path.length and (case.on_gpu or chief == "host"):
         faster = "Faster kernels" if case.on_gpu else "Faster ops"
         advice += f" {'A faster host' if other == 'host' else faster} would help little."
     if chief not in ("host", "launch"):
@@ -189,6 +280,29 @@ def _advice(case: Causes, chief: str, sides: dict[str, int]) -> str:
     return advice
 
 
+def _with_gpu(case: Causes, chief: str, host_ns: int) -> str:
+    practice = case.practice
+    if chief == "compute":
+        remedies = either(
+            practice.lower_precision(practice.usual_bits), "fusion", "tuning the heaviest"
+        )
+        return f"Less work or faster kernels would help: {remedies}."
+    if chief == "communication":
+        return _FOR_COLLECTIVES
+    if chief == "input":
+        return (
+            _FOR_COPIES if case.uploading.total > case.loading.total else _ADVICE_WITHOUT_GPU[chief]
+        )
+    if chief == "launch":
+        return f"Fewer, larger kernels would help, by {practice.fewer_launches}."
+    ops = case.own_time(CALLS | {Kind.OP})
+    starts, ends = case.host_pauses(ops.ids[case.col.self_time[ops.ids] < LONG_NS], LONG_NS)
+    fetching = case.loading.total + case.on_workers.total + case.inline_comm.total
+    if 2 * ((ends - starts).sum() - fetching) > host_ns:
+        return _FOR_PAUSES
+    return f"Fewer launches would help, by {practice.fewer_launches}, as would less Python."
+
+
 def _on_compiling(case: Causes) -> str:
     """The advice where start-up and compilation are most of the host's time."""
     if 2 * case.recompiling.total > case.starting_up.total + case.compiling.total:
@@ -200,9 +314,11 @@ def _on_compiling(case: Causes) -> str:
     return _MAY_RECUR if len(steps) > 1 else _ONE_OFF
 
 
-def _caveats(case: Causes, chief: str | None) -> list[str]:
+def _caveats(path: _Path, case: Causes, chief: str | None) -> list[str]:
     """How the way that the trace was recorded bends the verdict."""
-    left_out = f"The {duration(case.unrecorded.length)} between this rank's files is left out."
+    unrecorded = path.total(lambda each: each.unrecorded.length)
+    when = "in which a rank was not recording" if case.part else "between this rank's files"
+    left_out = f"The {duration(unrecorded)} {when} is left out."
     lacking = (
         f"Only the {duration(case.length)} with whole records is judged: "
         f"{missing_records(case.trace).cause}."
@@ -212,7 +328,9 @@ def _caveats(case: Causes, chief: str | None) -> list[str]:
     applies = {
         lacking: case.missing.length,
         f"Each GPU is judged alone; they are busy for {', '.join(busy)}.": len(busy) > 1,
-        left_out: case.unrecorded.length and case.scope.phase is None,
+        left_out: (path.matters(unrecorded) if case.part else unrecorded)
+        and case.scope.phase is None,
+        _UNLINKED: case.part and not all(each.knows_waits for each in path.cases),
         others: others,
         _STACKS: chief in ("host", "launch") and "python_function" in case.trace.categories,
         _COUNTERS: (case.col.kind[case.running.ids] == Kind.RANGE).any(),

@@ -1,6 +1,6 @@
 """One scope's critical path, in the forms that the rules ask for."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from functools import cached_property
 from typing import NamedTuple
 
@@ -10,6 +10,7 @@ import polars as pl
 from et_engine.analysis.compiles.generated import shown_name
 from et_engine.analysis.critical_path import critical_path
 from et_engine.analysis.critical_path.overhead import PROFILER, overheads, time_in
+from et_engine.analysis.critical_path.traced import TracedPath
 from et_engine.analysis.findings.gpus import Gpus
 from et_engine.analysis.gpu.missing import missing_records
 from et_engine.analysis.gpu.steps import step_times
@@ -31,7 +32,9 @@ LEAST_SHARE = 0.01
 """Of the window. What costs less is no finding."""
 HEAVY_SHARE = 0.1
 """The least for a finding that only says where the time is, and is no fault."""
-_SATURATED_SHARE = 0.9
+SATURATED_SHARE = 0.9
+UNNUMBERED = pl.col("name").str.replace(r"[ _#]\d+$", "")
+"""A name less its count: `Forward 1` and `Forward 2` are one place in a program."""
 _LONGEST_NAME = 60
 
 
@@ -52,6 +55,11 @@ class Costs(NamedTuple):
     def only(self, wanted: Mask) -> "Costs":
         return Costs(self.ids[wanted], self.ns[wanted])
 
+    def merged(self) -> "Costs":
+        """With each id once, ascending."""
+        ids, which = np.unique(self.ids, return_inverse=True)
+        return Costs(ids, np.bincount(which, self.ns).astype(np.int64))
+
 
 def label(trace: RankTrace, node: int) -> str:
     """A node's name, short enough for a sentence."""
@@ -59,19 +67,42 @@ def label(trace: RankTrace, node: int) -> str:
     return name if len(name) <= _LONGEST_NAME else name[: _LONGEST_NAME - 3] + "..."
 
 
-class Case:
-    """The facts about one scope of one rank. Each is worked out when a rule first asks."""
+def place_name(trace: RankTrace, node: int) -> str:
+    """As `label`, for the place in which a node's own time passes."""
+    return "the step itself" if trace.kind_of(node) == Kind.STEP else label(trace, node)
 
-    def __init__(self, trace: RankTrace, scope: Scope) -> None:
+
+class JobPart(NamedTuple):
+    """What a job's path spends in one rank. The ids are that rank's own."""
+
+    path: TracedPath
+    unlinked: Ints
+    """The calls whose partners are not all here, so that their time may hold a wait."""
+    overstaying: Ints
+    """The calls that were left open long after their partner was done."""
+
+
+class Case:
+    """The facts about one scope of one rank. Each is worked out when a rule first asks.
+
+    With `part`, they are about that alone.
+    """
+
+    def __init__(self, trace: RankTrace, scope: Scope, part: JobPart | None = None) -> None:
         self.trace, self.scope, self.col = trace, scope, trace.col
         self.on_gpu = has_device(trace)
-        self.path = path = critical_path(trace, scope)
-        self.start, self.end, self.unrecorded = path.start_ns, path.end_ns, path.unrecorded
+        self.part = part
+        self.path = path = part.path if part else critical_path(trace, scope)
+        self.start, self.end = path.start_ns, path.end_ns
         self.window = np.array([self.start]), np.array([self.end])
-        self.missing = missing_records(trace).within(self.start, self.end) - self.unrecorded
+        lost = missing_records(trace).within(self.start, self.end)
+        self.unrecorded_or_missing = path.unrecorded | lost
+        away = Coverage(*self.window) - (path.held if part else Coverage(*self.window))
+        self.unrecorded = path.unrecorded - away
+        self.missing = lost - self.unrecorded - away
         """When the device's records are missing."""
-        self.unknown = self.unrecorded | self.missing
-        """That, and the time between the rank's files. It counts toward nothing."""
+        self.unknown = self.unrecorded | self.missing | away
+        """That, the time between its files, and the path's in other ranks: none of it counts."""
         self.length = path.length_ns - self.unknown.length
         self.stalls = overheads(trace, PROFILER)
         self.stalled = self._stalled()
@@ -80,6 +111,8 @@ class Case:
         self.by_kind["untraced"] -= self.unrecorded.length
         self.host_ns = sum(self.by_kind[kind] for kind in ("cpu", "cpu_comm", "untraced"))
         """The path's time on host threads."""
+        if part:  # The thread was at something that left no event.
+            frame = frame.filter(~np.isin(frame["node"].to_numpy(), part.overstaying))
         self._on_path = Costs(frame["node"].to_numpy(), frame["critical_ns"].to_numpy())
         self._kinds = self.col.kind[self._on_path.ids]
         rows = np.flatnonzero(among(self._kinds, DEVICE_WORK))
@@ -126,7 +159,7 @@ class Case:
     @property
     def is_saturated(self) -> bool:
         """Whether the GPU computes so constantly that the host, on the path or not, is no limit."""
-        return self.computing_ns >= _SATURATED_SHARE * self.length
+        return self.computing_ns >= SATURATED_SHARE * self.length
 
     @cached_property
     def on_device(self) -> Coverage:
@@ -143,7 +176,24 @@ class Case:
         """For each device event on the whole path: its start, the delay before, and its run."""
         node, critical, delay = (column.to_numpy() for column in self.path.by_node)
         rows = np.flatnonzero(among(self.col.kind[node], DEVICE_WORK))
-        return self.began(node[rows]), delay[rows], critical[rows] - delay[rows]
+        running = Costs(node[rows], critical[rows] - delay[rows])
+        return self.joined_at(running), delay[rows], running.ns
+
+    def joined_at(self, running: Costs) -> Ints:
+        """When the path comes to each device event: a job's, to a collective only for its end."""
+        began = self.began(running.ids)
+        if self.part is None:
+            return began
+        is_comm = self.col.kind[running.ids] == Kind.COMM
+        return np.where(is_comm, self.ended(running.ids) - running.ns, began)
+
+    @cached_property
+    def knows_waits(self) -> bool:
+        """Whether the path has left for the last rank at its collectives, and holds no wait."""
+        if self.part is None:
+            return False
+        calls = self.part.unlinked
+        return not self.matters(self.beneath(self.outermost(calls), self._on_path).total)
 
     def _stalled(self) -> Coverage:
         """A stall costs nothing while the path is in a kernel."""
@@ -200,6 +250,15 @@ class Case:
         stops = np.append(0, roots + self.col.size[roots])
         found: Mask = ids < stops[np.searchsorted(roots, ids, side="right")]
         return found
+
+    def inside(self, roots: Ints) -> Callable[[Ints], Mask]:
+        """For a change: the host events of these subtrees, which ascend and are apart."""
+        return lambda ids: self.is_within(ids, roots) & among(self.col.kind[ids], HOST)
+
+    def named_like(self, nodes: Ints) -> Callable[[Ints], Mask]:
+        """For a change: the events that have the name of one of these."""
+        codes = np.unique(self.col.name[nodes])
+        return lambda ids: np.isin(self.col.name[ids], codes)
 
     def costliest_name(self, costs: Costs) -> Costs:
         """The nodes of the name that costs most in all."""

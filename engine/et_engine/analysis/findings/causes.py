@@ -8,6 +8,8 @@ from et_engine.analysis.blocking.names import is_span_name, is_wait_name
 from et_engine.analysis.compiler_spans import compiler_spans
 from et_engine.analysis.compiles.history import compilations
 from et_engine.analysis.findings.case import Case, Costs
+from et_engine.analysis.findings.practice import Practice
+from et_engine.analysis.source.origins import owners
 from et_engine.analysis.steps.names import LOADER
 from et_engine.arrays.coverage import Coverage
 from et_engine.arrays.forest import nearest
@@ -29,9 +31,22 @@ class Causes(Case):
     """A case, with the time that is lost to each cause."""
 
     @cached_property
+    def practice(self) -> Practice:
+        return Practice(self)
+
+    @cached_property
     def loading(self) -> Costs:
         """The calls that fetch a batch."""
         return self.host_time(self.outermost(self.find(LOADER)))
+
+    @cached_property
+    def users_loading(self) -> Costs:
+        """The user's function that costs most within those, with the library code that it calls."""
+        own = self.own_time(HOST)
+        own = own.only(self.is_within(own.ids, self.loading.ids))
+        frames = Costs(owners(self.trace, "source").charge(own.ids).frame, own.ns)
+        frames = frames.only((frames.ids != NONE) & self.is_within(frames.ids, self.loading.ids))
+        return self.costliest_name(frames.merged())
 
     @cached_property
     def compiling(self) -> Costs:
@@ -63,7 +78,7 @@ class Causes(Case):
         comm = self.running.only(self.col.kind[self.running.ids] == Kind.COMM)
         if not len(comm.ids):
             return comm
-        start = self.began(comm.ids)
+        start = self.joined_at(comm)
         hidden = self.gpus.beside(comm.ids, self.gpus.computing, start, start + comm.ns)
         return Costs(comm.ids, comm.ns - hidden)
 
@@ -97,8 +112,7 @@ class Causes(Case):
         both = both.only(both.ns > 0)
         if not len(both.ids):
             return both
-        spans, which = np.unique(self._span_around(both.ids), return_inverse=True)
-        return Costs(spans, np.bincount(which, both.ns).astype(np.int64))
+        return Costs(self._span_around(both.ids), both.ns).merged()
 
     def _span_around(self, ids: Ints) -> Ints:
         is_comm = is_span_name(self.trace) | is_wait_name(self.trace)
@@ -132,6 +146,9 @@ class Causes(Case):
         if len(self.inline_comm.ids):
             costs = costs.only(~np.isin(costs.ids, self.inline_comm.ids))
         return costs
+
+    def is_unclaimed(self, ids: Ints) -> Mask:
+        return np.isin(ids, self.unclaimed(Costs(ids, ids)).ids)
 
     def host_pauses(self, ids: Ints, least_ns: int) -> tuple[Ints, Ints]:
         """The stretches this long in which the path is on the host and none of `ids` runs."""

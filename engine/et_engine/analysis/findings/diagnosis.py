@@ -1,29 +1,17 @@
 """A scope's verdict and findings, cached beside the index."""
 
-from collections.abc import Sequence
+import json
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import NamedTuple
 
 import polars as pl
 
-from et_engine.analysis.findings.finding import Verdict
+from et_engine.analysis.findings.finding import FINDINGS, Diagnosis, Outlook, Verdict
 from et_engine.model.details import ALLOCATION_EVENT, OUT_OF_MEMORY_EVENT
 from et_engine.model.scope import Scope
 from et_engine.model.trace import RankTrace
 
-FINDINGS = pl.Schema(
-    {
-        "rule": pl.String(),
-        "title": pl.String(),
-        "cost_ns": pl.Int64(),
-        "node": pl.Int64(),
-        "evidence": pl.String(),
-        "suggestion": pl.String(),
-        "share": pl.Float64(),
-        "source": pl.String(),
-    }
-)
 _NO_TIMES = Verdict(
     None,
     "No verdict: this Execution Trace has no times.",
@@ -34,58 +22,74 @@ _NO_TIMES = Verdict(
 )
 
 
-class Diagnosis(NamedTuple):
-    verdict: Verdict
-    findings: pl.DataFrame
-    waiting_ns: int = 0
-    """The path's time in collectives that nothing hides."""
-
-
 def findings(trace: RankTrace, scope: Scope) -> pl.DataFrame:
-    """What slows the rank; costliest first. Empty with no times.
+    """What slows the rank; the greatest gain first. Empty with no times.
 
     Columns: `rule`, `title`, `cost_ns`, `node` (the worst instance), `evidence`, `suggestion`,
-    `share` (of the window) and `source` (`train.py:88`, or null). Costs can overlap.
+    `share` (of the window), `source` (`train.py:88`, or null) and `rank`. Then `gain_ns` and
+    `gain_share`, if `change` were made; and what that takes `of` (such as the step) from
+    `before_ns` to `after_ns`. Those are null where no change can be modelled. Costs overlap, and
+    so do gains.
     """
     return diagnose(trace, scope).findings
 
 
 def verdict(trace: RankTrace, scope: Scope) -> Verdict:
     """What limits the rank; or why that cannot be told."""
-    return diagnose(trace, scope).verdict
+    return diagnose(trace, scope, gains=False).verdict
 
 
-def diagnose(trace: RankTrace, scope: Scope, folders: Sequence[Path] = ()) -> Diagnosis:
-    """The verdict and the findings, which share most of their work.
+def diagnose(
+    trace: RankTrace, scope: Scope, folders: Sequence[Path] = (), gains: bool = True
+) -> Diagnosis:
+    """The verdict and the findings, which share most of their work. Without `gains`, by cost.
 
     Those about memory are not cached, since their lines depend on the source in `folders`.
     """
-    found = _of_time(trace, scope)
+    return add_memory(trace, scope, _of_time(trace, scope, gains), folders)
+
+
+def add_memory(
+    trace: RankTrace, scope: Scope, found: Diagnosis, folders: Sequence[Path]
+) -> Diagnosis:
     if not (trace.has_times and {ALLOCATION_EVENT, OUT_OF_MEMORY_EVENT}.intersection(trace.names)):
         return found
     from et_engine.analysis.findings.memory import with_memory  # Slow to import.
 
     judged, rows = with_memory(trace, scope, found.verdict, found.findings, folders)
-    return found._replace(verdict=judged, findings=rows)
+    if rows["gain_ns"].is_null().all() and found.outlook:
+        return Diagnosis(judged, rows, Outlook())
+    return Diagnosis(judged, rows, found.outlook)
 
 
-def _of_time(trace: RankTrace, scope: Scope) -> Diagnosis:
-    if not trace.has_times:
-        return Diagnosis(_NO_TIMES, FINDINGS.to_frame())
+def kept(
+    cached: Callable[[str, Callable[[], pl.DataFrame]], pl.DataFrame],
+    key: str,
+    compute: Callable[[], Diagnosis | None],
+) -> Diagnosis | None:
+    """`compute()`, through a cache of frames."""
+
+    def packed() -> pl.DataFrame:
+        found = compute()
+        fields = found and (found.verdict, found.findings.rows(), found.outlook)
+        return pl.DataFrame({"json": [json.dumps(fields)]})
+
+    if (fields := json.loads(cached(key, packed).item())) is None:
+        return None
+    judged, rows, outlook = fields
+    frame = pl.DataFrame(rows, FINDINGS, orient="row")
+    return Diagnosis(Verdict(*judged), frame, outlook and Outlook(*outlook))
+
+
+def _of_time(trace: RankTrace, scope: Scope, gains: bool) -> Diagnosis:
     scope = replace(scope, rank=trace.rank)
-    cached = (
-        trace.cached_on_disk if scope.node is None and scope.annotation is None else trace.cached
-    )
-    row = cached(f"diagnosis {scope}", lambda: _as_row(trace, scope)).row(0, named=True)
-    found = pl.DataFrame(row.pop("findings"), FINDINGS)
-    waiting_ns = row.pop("waiting_ns")
-    return Diagnosis(Verdict(**row), found, waiting_ns)
 
+    def examined() -> Diagnosis | None:
+        from et_engine.analysis.findings.examine import examine  # A cached answer needs none of it.
 
-def _as_row(trace: RankTrace, scope: Scope) -> pl.DataFrame:
-    from et_engine.analysis.findings.examine import examine  # A cached answer needs none of it.
+        return examine(trace, scope, gains) if trace.has_times else None
 
-    judged, rows, waiting_ns = examine(trace, scope)
-    return pl.DataFrame([judged._asdict() | {"waiting_ns": waiting_ns}]).with_columns(
-        pl.Series("findings", [rows], pl.List(pl.Struct(FINDINGS)))
-    )
+    is_common = scope.node is None and scope.annotation is None
+    key = f"diagnosis {scope} {gains} {trace.place.job_size > 1}"
+    found = kept(trace.cached_on_disk if is_common else trace.cached, key, examined)
+    return found or Diagnosis(_NO_TIMES, FINDINGS.to_frame(), Outlook() if gains else None)

@@ -1,13 +1,16 @@
-"""Run the rules, and rank what they find."""
+"""Run the rules on one rank, and rank what they find."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
+import polars as pl
 
 from et_engine.analysis.findings.bound import judge, without_verdict
 from et_engine.analysis.findings.case import label
 from et_engine.analysis.findings.causes import Causes
-from et_engine.analysis.findings.finding import Finding, Verdict
+from et_engine.analysis.findings.finding import FINDINGS, Diagnosis, Gain, Outlook, Verdict
+from et_engine.analysis.findings.gains import Gains, Placed, rank_graphs
 from et_engine.analysis.findings.rules import RULES
 from et_engine.analysis.findings.rules.recording import lost_records
 from et_engine.analysis.findings.serving import chief_phase
@@ -16,42 +19,68 @@ from et_engine.arrays.types import NONE
 from et_engine.model.scope import Scope
 from et_engine.model.trace import RankTrace
 
+OF_STEPS = ("warm_up", "slow_step")
+"""The rules that are about whole steps, and so about no one place."""
 
-def examine(trace: RankTrace, scope: Scope) -> tuple[Verdict, list[dict[str, object]], int]:
-    """The verdict on a scope of one rank, the rows of its findings, and its exposed collectives."""
+
+def examine(trace: RankTrace, scope: Scope, gains: bool) -> Diagnosis:
+    """With the rank's own ids."""
     case = Causes(trace, scope)
-    if unjudged := without_verdict(case):  # Any other finding would rest on the same lack.
-        return unjudged, _rows(case, list(lost_records(case))), 0
-    found = sorted((each for rule in RULES for each in rule(case)), key=lambda f: -f.cost_ns)
-    waiting_ns = case.exposed_comm.total + case.exposed_host_comm.total
-    phase = chief_phase(trace) if scope.is_whole else None
-    judged = Causes(trace, replace(scope, phase=phase)) if phase else case
-    return without_verdict(judged) or judge(judged), _rows(case, found), waiting_ns
+    if unjudged := without_verdict(case):
+        return only_what_is_lost(case, unjudged, gains)
+    worked = Gains(case, case.length, rank_graphs(case)) if gains else None
+    return Diagnosis(rank_verdict(case), *ranked(found_in(case), case.length, worked))
 
 
-def _rows(case: Causes, found: list[Finding]) -> list[dict[str, object]]:
-    rows = located(case.trace, found, case.length or case.missing.length)
-    for row in rows:
-        if row["rule"] == "missing_records":  # That time is outside the window that is judged.
-            row["share"] = case.missing.length / (case.length + case.missing.length)
-    return rows
+def rank_verdict(case: Causes) -> Verdict:
+    """A server's is on the phase that takes longest."""
+    if case.scope.is_whole and (phase := chief_phase(case.trace)):
+        case = Causes(case.trace, replace(case.scope, phase=phase))
+    return without_verdict(case) or judge([case])
 
 
-def located(trace: RankTrace, found: list[Finding], window_ns: int) -> list[dict[str, object]]:
-    """Add each finding's share, and the user's function that its worst instance is in."""
-    if not found:
-        return []
-    nodes = np.array([finding.node for finding in found])
-    lines = origins(trace, nodes)["line", "source_frame_id"]
-    lines = lines.with_columns(library=library_frames(trace, nodes))
+def only_what_is_lost(case: Causes, verdict: Verdict, gains: bool) -> Diagnosis:
+    """Where there is no verdict, any other finding would rest on the same lack."""
+    lost = [Placed.in_rank(case.trace, each) for each in lost_records(case)]
+    rows, _ = ranked(lost, case.length, None)
+    return Diagnosis(verdict, rows, Outlook() if gains else None)
+
+
+def found_in(case: Causes) -> list[Placed]:
+    return [Placed.in_rank(case.trace, each) for rule in RULES for each in rule(case)]
+
+
+def ranked(
+    found: Sequence[Placed], length: int, gains: Gains | None
+) -> tuple[pl.DataFrame, Outlook | None]:
+    """The rows, by gain and then by cost, each with its own rank's id; and their outlook."""
+    pairs = [(each, gains.of(each) if gains else None) for each in found]
+    pairs.sort(key=lambda pair: (-pair[1].gain_ns if pair[1] else 1, -pair[0].finding.cost_ns))
     rows = []
-    for finding, (line, frame, library) in zip(found, lines.rows(), strict=True):
-        if finding.rule in ("warm_up", "slow_step"):  # A step is in no one place.
-            line = None
-        place = label(trace, frame) if line and frame != finding.node else ""
-        if place and library not in (NONE, finding.node):
-            place = f"{label(trace, library)}, called from {place}"
-        where = f" The worst is in {place.removesuffix('...')}." if place else ""
-        more = {"share": finding.cost_ns / window_ns, "source": line}
-        rows.append(finding._asdict() | more | {"evidence": finding.evidence + where})
-    return rows
+    for each, gain in pairs:
+        # Missing records are outside the window that is judged.
+        is_outside = each.finding.rule == "missing_records"
+        window = length + each.finding.cost_ns if is_outside else length
+        rows.append(_row(each, gain, window))
+    return pl.DataFrame(rows, FINDINGS), gains.outlook(pairs) if gains else None
+
+
+def _row(placed: Placed, gain: Gain | None, window_ns: int) -> dict[str, object]:
+    """With the user's function that the finding's worst instance is in."""
+    trace, finding, _ = placed
+    line, frame = origins(trace, [finding.node])["line", "source_frame_id"].row(0)
+    if finding.rule in OF_STEPS:
+        line = None
+    evidence = finding.evidence
+    place = label(trace, frame) if line and frame != finding.node else ""
+    library = int(library_frames(trace, np.array([finding.node]))[0])
+    if place and library not in (NONE, finding.node):
+        place = f"{label(trace, library)}, called from {place}"
+    if place not in finding.title + evidence:
+        evidence += f" The worst is in {place.removesuffix('...')}."
+    row = finding._asdict() | {"evidence": evidence, "change": None, "rank": trace.rank}
+    row |= {"share": finding.cost_ns / window_ns, "source": line}
+    if gain and finding.change:
+        row |= gain._asdict() | {"change": finding.change.text}
+        row["gain_share"] = gain.gain_ns / window_ns
+    return row

@@ -48,7 +48,10 @@ def with_memory(
         who = f"Rank {trace.rank} ran out" if trace.place.job_size > 1 else "Out"
         title, advice = f"{who} of memory, asking for {asked}", last.shortage.advice
         rows.insert(
-            0, _row(Finding("out_of_memory", title, 0, last.node or 0, evidence, advice), source)
+            0,
+            _row(
+                trace, Finding("out_of_memory", title, 0, last.node or 0, evidence, advice), source
+            ),
         )
         # cuDNN tries algorithms until one's workspace fits, and such a failure ends nothing.
         if not (went_on and last.node is not None and "conv" in trace.name(last.node).lower()):
@@ -56,6 +59,9 @@ def with_memory(
                 bound=OUT_OF_MEMORY,
                 headline=f"Out of memory: {place} asked for {asked}.",
                 advice="Make it fit first. `et-tui memory` lists what was live.",
+                also=None,
+                node=last.node,
+                source=source,
             )
             timed = timed if went_on else timed.clear()
     return verdict, pl.concat([pl.DataFrame(rows, timed.schema), timed])
@@ -81,7 +87,7 @@ def _growth(trace: RankTrace, folders: Sequence[Path]) -> list[dict[str, object]
             "Look for a list or a sum that keeps tensors from each step, and use .item() or "
             ".detach().cpu(). `et-tui memory --at end` lists what is left.",
         )
-        rows.append(_row(finding, source))
+        rows.append(_row(trace, finding, source))
     return rows
 
 
@@ -96,5 +102,5 @@ def _place(trace: RankTrace, node: int | None, folders: Sequence[Path]) -> tuple
     return f"{op} in {short_name(frame)}" if frame else op, line
 
 
-def _row(finding: Finding, source: str | None) -> dict[str, object]:
-    return finding._asdict() | {"share": 0.0, "source": source}
+def _row(trace: RankTrace, finding: Finding, source: str | None) -> dict[str, object]:
+    return finding._asdict() | {"share": 0.0, "source": source, "rank": trace.rank}

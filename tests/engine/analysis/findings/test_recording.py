@@ -70,7 +70,7 @@ def test_a_stall_of_the_profiler_is_a_part_of_its_own(call_ends, kernel_starts):
     assert verdict.bound == "compute-bound"
     assert (verdict.parts["profiler"], verdict.parts["compute"]) == (6000 * US, 2000 * US)
     assert sum(verdict.parts.values()) == 8030 * US
-    assert list(found) == ["profiler_overhead", "heavy_kernel"]
+    assert list(found) == ["heavy_kernel", "profiler_overhead"]
 
 
 def test_a_stall_behind_a_kernel_costs_nothing():

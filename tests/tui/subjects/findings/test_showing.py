@@ -1,9 +1,11 @@
 """The verdict, the findings and the GPU's time, in the commands and on the screen."""
 
 import csv
+import threading
 
 import pytest
 
+from et_engine.analysis.findings.model import Model
 from tests.build import kineto_text, run, run_json, saved
 from tests.drive import App
 from tests.engine.analysis.findings.programs import annotation, call, launched, op, step
@@ -49,10 +51,58 @@ def test_the_node_of_a_finding_can_be_looked_up(training):
     assert [row["rule"] for row in table] == ["data_loader", "allocator"]
 
 
-def test_the_summary_of_a_job_names_the_straggler_and_the_rank_judged(samples):
+def test_the_summary_of_a_job_names_the_straggler_and_the_rank_that_the_path_is_in(samples):
     assert run_json("summary", samples / "ddp")["straggler"] == 1
     assert run_json("summary", samples / "cpu.kineto.json.gz")["straggler"] is None
-    assert "Rank 0. Communication-bound" in run("summary", samples / "ddp").stdout
+    text = " ".join(run("summary", samples / "ddp").stdout.split())
+    assert "Host-bound" in text
+    assert "is in rank 1, the most in DistributedDataParallel.forward" in text
+    assert "Communication-bound" in run("summary", samples / "ddp", "--rank", 0).stdout
+
+
+def test_every_view_leads_with_what_a_fix_would_buy(training):
+    promise = "Fix this and the step goes from 1.00 ms to about 400 µs"
+    together = "Fix the first 2 and the step goes from 1.00 ms to about 300 µs"
+    for command in ("summary", "findings", "report"):
+        text = " ".join(run(command, training, "--step", 2).stdout.split())
+        assert promise in text
+        assert together in text
+    app = App.open(training, size=(120, 30), step=2).press("F", "z")
+    assert promise in app.text
+    assert "the first 2 gain 70%" in app.text
+
+
+def test_the_first_screen_does_not_wait_for_gains(training, monkeypatch):
+    may_go_on, solve = threading.Event(), Model.gain
+    path = saved(training.read_text() + " ")  # Another file, with no stored answers.
+    app = App.open(path, size=(200, 30), step=1).press("F", "z")
+    monkeypatch.setattr(Model, "gain", lambda *args: may_go_on.wait(60) and solve(*args))
+    app.press("]", wait=False).wait_for("until the gains are known")
+    assert "The loop waits for the data loader" in app.text
+    assert "Fix this" not in app.text
+    may_go_on.set()
+    assert "Fix this" in app.settle().text
+
+
+@pytest.mark.parametrize("scope", [{}, {"rank": 0}, {"step": 3}])
+def test_the_app_and_the_summary_give_one_verdict_for_a_folder(samples, scope):
+    flags = [f"--{key}={value}" for key, value in scope.items()]
+    headline = run_json("summary", samples / "ddp", *flags)["verdict"]["headline"]
+    shown = App.open(samples / "ddp", size=(200, 30), **scope).lines[1].replace(" overall:", ":")
+    assert shown.startswith(f" {headline.partition(' Of the path')[0]}")
+
+
+def test_the_app_opens_on_the_verdict_of_all_steps_until_one_is_chosen(training):
+    app = App.open(training)
+    assert app.lines[1].startswith(" Host-bound overall: the host takes 60% of 6.00 ms")
+    assert app.press("!", "!").selected == "ProfilerStep#4"
+    assert (app.state.scope.step, "overall" in app.lines[1]) == (4, True)
+    assert app.press("[").lines[1].startswith(" Input-bound: getting the data takes 60% of 1.00")
+
+
+def test_enter_goes_to_a_finding_in_another_rank(samples):
+    app = App.open(samples / "ddp").press("!", "enter")
+    assert (app.state.rank, app.selected) == (1, "DistributedDataParallel.forward")
 
 
 def test_a_name_in_a_finding_stays_text():
@@ -63,7 +113,7 @@ def test_a_name_in_a_finding_stays_text():
 
 
 def test_the_first_screen_has_the_verdict_and_the_first_finding(training):
-    app = App.open(training)
+    app = App.open(training, step=3)
     assert app.lines[1].startswith(" Input-bound: getting the data takes 60% of 1.00 ms")
     assert app.lines[1].endswith("2 findings (!)")
     assert "600 µs  The loop waits for the data" in app.text
@@ -72,7 +122,7 @@ def test_the_first_screen_has_the_verdict_and_the_first_finding(training):
 
 @pytest.mark.parametrize("size", [(80, 24), (100, 30)])
 def test_one_key_walks_the_findings_and_enter_goes_there(training, size):
-    app = App.open(training, size=size)
+    app = App.open(training, size=size, step=3)
     assert app.press("!").selected == FETCH
     assert app.press("enter").state.tab == "Ops"
     assert app.press("!").selected == "cudaMalloc"
@@ -81,7 +131,7 @@ def test_one_key_walks_the_findings_and_enter_goes_there(training, size):
 
 
 def test_the_row_above_the_findings_says_what_would_help(training):
-    app = App.open(training, size=(80, 24)).press("F", "up")
+    app = App.open(training, size=(80, 24), step=3).press("F", "up")
     assert "Feed it faster" in app.text
     assert "60% input" in app.text
 

@@ -40,7 +40,7 @@ class JobPath(CriticalPath):
         self._left_out = [rank for rank in job.ranks if rank not in offsets]
         window = job_window(job, scope, offsets)
         self._calls = meetings.within((window.start, window.end))
-        self._graphs = JobGraphs(job, self._scopes, window, self._calls, offsets)
+        self.graphs = JobGraphs(job, self._scopes, window, self._calls, offsets)
         self._last_rank = window.last_rank
         files = (f for own, _ in self._scopes.values() for f in own.keys.placed(own.place.first_id))
         words = scope.describe(job.trace(window.last_rank))
@@ -111,7 +111,7 @@ class JobPath(CriticalPath):
 
     @cached_property
     def graph(self) -> Graph:
-        return self._graphs.whole()
+        return self.graphs.whole()
 
     def batches(self) -> Iterator[pl.DataFrame]:
         for rank, part in self.parts.items():
@@ -132,7 +132,7 @@ class JobPath(CriticalPath):
         transfers: float,
         like_median: Collection[int],
     ) -> Prediction:
-        return self._graphs.predict(factors, launched, transfers, like_median)
+        return self.graphs.predict(factors, launched, transfers, like_median)
 
     @cached_property
     def _walks(self) -> dict[int, Walk]:

@@ -69,7 +69,14 @@ class JobGraphs:
         self._times: dict[int, Pace] = {}
 
     def whole(self) -> Graph:
-        return join_graphs(list(self._map(_graph, [(rank, ()) for rank in self._parts])))
+        return join_graphs(self.of(self._parts))
+
+    def of(self, ranks: Collection[int]) -> list[RankGraph]:
+        return list(self._map(_graph, [(rank, ()) for rank in ranks]))
+
+    def pace_of(self, rank: int) -> Pace:
+        """The factors that bring one rank to the others' pace."""
+        return self._paces([rank])[rank]
 
     def predict(
         self,

@@ -10,6 +10,7 @@ from et_engine.analysis.compiles.frames import by_frame, frame_name, steps_of
 from et_engine.analysis.compiles.history import Compilation, DynamoFrame, compilations
 from et_engine.analysis.findings.case import Costs
 from et_engine.analysis.findings.causes import Causes
+from et_engine.analysis.findings.change import HALF, Change
 from et_engine.analysis.findings.finding import Finding
 from et_engine.arrays.types import Ints
 from et_engine.base.text import inert
@@ -39,6 +40,7 @@ def compilation(case: Causes) -> Iterator[Finding]:
         f"longest {duration(int(first.ns.max()))} in {case.label(first.worst)}.",
         "If this is the first run, profile after it. If it recurs, TORCH_LOGS=recompiles names "
         "the guard that fails; for changing shapes, use torch._dynamo.mark_dynamic.",
+        Change("all is compiled beforehand", events=case.inside(first.ids), is_once=True),
     )
 
 
@@ -71,6 +73,7 @@ def recompilation(case: Causes) -> Iterator[Finding]:
         own.worst,
         evidence,
         _GUARDS if chief.source else f"{_GUARDS} {_RECORD_STACKS}",
+        Change("nothing is compiled twice", events=case.inside(again.ids)),
     )
 
 
@@ -99,6 +102,11 @@ def graph_breaks(case: Causes) -> Iterator[Finding]:
             f"code.{where} The cost is the host's time between the graphs: guards, Python and "
             "eager ops.",
             "TORCH_LOGS=graph_breaks names the lines; fullgraph=True makes each an error.",
+            Change(
+                "the time between the graphs is halved",
+                HALF,
+                lambda ids: case.inside(broken.ids)(ids) & ~case.is_within(ids, spent.ids),
+            ),
         )
 
 

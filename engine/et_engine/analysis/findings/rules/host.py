@@ -4,20 +4,28 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from et_engine.analysis.findings.case import HEAVY_SHARE
+from et_engine.analysis.findings.case import HEAVY_SHARE, Costs
 from et_engine.analysis.findings.causes import LONG_NS, Causes
+from et_engine.analysis.findings.change import HALF, Change
 from et_engine.analysis.findings.finding import Finding
+from et_engine.analysis.findings.practice import PRODUCT, either, is_mostly_long
 from et_engine.analysis.findings.rules.kernels import tiny_kernels
+from et_engine.arrays.types import Ints, Mask
 from et_engine.base.units import duration, share
 from et_engine.base.words import counted
-from et_engine.model.schema import Kind
+from et_engine.model.arguments import signature
+from et_engine.model.schema import CALLS, Kind, among
 
 FEWEST_UPDATES = 16
 """In-place ops in one optimizer step. Fewer are not worth batching."""
 FEWEST_OPS = 50
 """Fewer than this are single slow ops, and no overhead of dispatch."""
 _UPDATE = r"^aten::(add|sub|mul|div|lerp|addcmul|addcdiv|zero)_$"
-_DISPATCH_SHARE = 0.25
+DISPATCH_SHARE = 0.25
+_CAN_FUSE = ("Adam.", "AdamW.", "SGD.")
+_CAN_BATCH = ("Adadelta.", "Adagrad.", "Adamax.", "ASGD.", "NAdam.", "RAdam.", "RMSprop.", "Rprop.")
+_OVERHEAD_NS = 10_000  # Of an op on the CPU. The rest is arithmetic, which fusing leaves.
+_OVERHEAD_LEFT = 0.15  # A fused optimizer still gathers its tensors in Python.
 
 
 def optimizer_loop(case: Causes) -> Iterator[Finding]:
@@ -43,17 +51,34 @@ def optimizer_loop(case: Causes) -> Iterator[Finding]:
             calls.worst,
             f"One call runs {counted(len(ops), 'op')}, of which {updates:,} each update a single "
             f"tensor, and takes {duration(int(case.col.dur[calls.worst]))}.",
-            "Call zero_grad(set_to_none=True)."
-            if method == "zero_grad"
-            else "Pass fused=True to the optimizer"
-            + (", or else foreach=True" if case.on_gpu else "")
-            + ". In one of your own, use the torch._foreach ops.",
+            _for_optimizer(case, name),
+            _fused(case, calls.worst, ops),
         )
+
+
+def _for_optimizer(case: Causes, name: str) -> str:
+    if name.endswith("zero_grad"):
+        return "Call zero_grad(set_to_none=True)."
+    if name.startswith(_CAN_FUSE) or (name.startswith("Adagrad.") and not case.on_gpu):
+        return f"Pass fused=True to the optimizer{', or else foreach=True' if case.on_gpu else ''}."
+    if name.startswith(_CAN_BATCH):
+        return "Pass foreach=True to the optimizer, or compile its step."
+    return "Update all the tensors at once, with the torch._foreach ops."
+
+
+def _fused(case: Causes, call: int, ops: Ints) -> Change:
+    """`ops` are those of one `call` of the optimizer."""
+    on_host = ops[case.col.device_total[ops] == 0]
+    arithmetic = int((case.col.dur[on_host] - _OVERHEAD_NS).clip(min=0).sum()) / case.col.dur[call]
+    calls = case.find(r"^Optimizer\.")
+    calls = case.outermost(calls[case.col.name[calls] == case.col.name[call]])
+    change = Change("one call updates all the tensors", events=case.inside(calls))
+    return change.scaled(arithmetic + _OVERHEAD_LEFT * (1 - arithmetic))
 
 
 def dispatch(case: Causes) -> Iterator[Finding]:
     """Eager overhead that keeps the GPU idle, where runs of tiny kernels do not already say so."""
-    least = max(1, _DISPATCH_SHARE * case.length)
+    least = max(1, DISPATCH_SHARE * case.length)
     if not len(case.work) or min(case.by_kind["cpu"], case.idle_ns) < least:
         return
     own = case.dispatching
@@ -64,6 +89,11 @@ def dispatch(case: Causes) -> Iterator[Finding]:
     if len(ops) < FEWEST_OPS:
         return
     chief = case.costliest_name(case.beneath(case.outermost(ops), own))
+
+    def is_quick(ids: Ints) -> Mask:
+        is_call = among(case.col.kind[ids], CALLS | {Kind.OP})
+        return is_call & (case.col.self_time[ids] < LONG_NS) & case.is_unclaimed(ids)
+
     yield Finding(
         "dispatch",
         "Ops are issued more slowly than the GPU runs them",
@@ -73,7 +103,8 @@ def dispatch(case: Causes) -> Iterator[Finding]:
         f"runs {counted(len(case.work), 'device event')} in "
         f"{duration(case.busy_ns)}. "
         f"The most is under {case.label(chief.worst)}: {duration(chief.total)}.",
-        'Issue fewer ops: torch.compile, a CUDA graph (mode="reduce-overhead"), or a larger batch.',
+        f"Issue fewer ops, by {case.practice.fewer_launches}.",
+        Change("issuing them takes no time, as in a graph's replay", events=is_quick),
     )
 
 
@@ -92,16 +123,19 @@ def heaviest_on_host(case: Causes) -> Iterator[Finding]:
         chief.worst,
         f"{counted(len(chief.ids), 'call')} on the path, {share(chief.total / ops.total)} of the "
         f"ops' own time there. The longest takes {duration(int(chief.ns.max()))}.",
-        _for_heavy_op(case, int(chief.ns.max())),
+        _for_heavy_op(case, chief),
+        Change("it takes half as long", HALF, case.named_like(chief.ids[:1])),
     )
 
 
-def _for_heavy_op(case: Causes, own_ns: int) -> str:
-    if not case.on_gpu:
-        return (
-            "`et-tui hotspots --by shape` shows which sizes cost most. Check "
-            "torch.get_num_threads(), and try bfloat16 or torch.compile."
-        )
-    if own_ns < LONG_NS:
+def _for_heavy_op(case: Causes, chief: Costs) -> str:
+    if not case.on_gpu and is_mostly_long(chief, 2 * _OVERHEAD_NS):
+        is_wide = (case.practice.bits(chief.worst) or 0) > 16
+        narrower = "bfloat16" if is_wide and case.is_named(chief.ids[:1], PRODUCT)[0] else None
+        remedies = either("another torch.set_num_threads()", narrower, case.practice.compile)
+        if not any(each.shape for each in signature(case.trace, chief.worst).inputs):
+            return f"Run it on less data, or try {remedies}."
+        return f"`et-tui hotspots --by shape` shows which sizes cost most. Or try {remedies}."
+    if not is_mostly_long(chief, LONG_NS):
         return "This is the fixed cost of each call, so make fewer and larger ones."
     return "No dispatch takes this long: it computes on the CPU, sets something up, or is blocked."

@@ -1,23 +1,26 @@
 """The host's time on the path in which no op runs."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 
 import numpy as np
 import polars as pl
 
 from et_engine.analysis.critical_path.traced import NOT_RECORDED
-from et_engine.analysis.findings.case import Costs
+from et_engine.analysis.findings.case import UNNUMBERED, Costs
 from et_engine.analysis.findings.causes import LONG_NS, Causes
+from et_engine.analysis.findings.change import HALF, Change, Chooser
 from et_engine.analysis.findings.finding import Finding
 from et_engine.analysis.findings.serving import loop_thread
+from et_engine.analysis.source.origins import owners
 from et_engine.arrays.coverage import Coverage
-from et_engine.arrays.types import NONE, Ints
+from et_engine.arrays.types import NONE, Ints, Mask
 from et_engine.base.units import duration
 from et_engine.model.schema import ANNOTATIONS, FRAMES, HOST, Kind, among
 from et_engine.model.selection import where
 
 _PROFILER = r"(autograd|profiler)/profiler\.py|<built-in .*_(enable|disable|prepare)_profiler"
-_NOTABLE_SHARE = 0.05
+NOTABLE_SHARE = 0.05
 _TOP_DEPTH = 2  # Under a process and a thread.
 
 
@@ -28,14 +31,60 @@ def between_ops(case: Causes) -> Iterator[Finding]:
     own = own.only(~case.is_named(own.ids, _PROFILER))
     own = case.unclaimed(own)
     is_step = case.col.kind[own.ids] == Kind.STEP  # Steps are one place, under many names.
-    for place in (case.costliest_name(own.only(~is_step)), own.only(is_step), _under_nothing(case)):
-        if place.total >= max(1, _NOTABLE_SHARE * case.length) and not case.is_saturated:
+    places = _costliest_place(case, own.only(~is_step)), own.only(is_step), _under_nothing(case)
+    for place in places:
+        if place.total >= max(1, NOTABLE_SHARE * case.length) and not case.is_saturated:
             yield from _finding(case, place)
+
+
+def _costliest_place(case: Causes, own: Costs) -> Costs:
+    """A library's function, such as `sleep`, is one place for each of the user's that calls it."""
+    if not len(own.ids):
+        return own
+    places, which = np.unique(_places(case, own.ids), return_inverse=True)
+    return own.only(which == np.bincount(which, own.ns, len(places)).argmax())
+
+
+def _places(case: Causes, ids: Ints) -> Ints:
+    """A number for each pair of a name and the name of the user's function that it runs in."""
+    frames = owners(case.trace, "source").charge(ids).frame
+    users = np.where(frames == NONE, 0, case.col.name[frames].astype(np.int64) + 1)
+    places: Ints = (users << 32) + _kinds_of_name(case)[case.col.name[ids]]
+    return places
+
+
+def _kinds_of_name(case: Causes) -> Ints:
+    """For each name, a number that it shares with those that differ only in a count."""
+    names, kind = case.trace.name_series.to_frame("name"), UNNUMBERED.rank("dense").cast(pl.Int64)
+    return case.trace.cached(_kinds_of_name, lambda: names.select(kind).to_series().to_numpy())
+
+
+def _all_of(case: Causes, place: Costs) -> Chooser:
+    """The events of a place, on the path or not."""
+    node = np.array([place.worst])
+    if case.col.kind[place.worst] == Kind.STEP:
+        return lambda ids: case.col.kind[ids] == Kind.STEP
+
+    def is_here(ids: Ints) -> Mask:
+        kinds = _kinds_of_name(case)
+        found: Mask = kinds[case.col.name[ids]] == kinds[case.col.name[place.worst]]
+        found[found] = _places(case, ids[found]) == _places(case, node)
+        return found & case.is_unclaimed(ids)
+
+    return is_here
 
 
 def _finding(case: Causes, place: Costs) -> Iterator[Finding]:
     node, kind = place.worst, case.trace.kind_of(place.worst)
     name = {Kind.STEP: "in the step ", Kind.THREAD: ""}.get(kind, f"in {case.label(node)} ")
+    user = int(owners(case.trace, "source").charge(np.array([node])).frame[0])
+    if kind in FRAMES and user not in (NONE, node):
+        name = f"in {case.label(user)} "
+    elif kind in ANNOTATIONS - {Kind.STEP} and len(np.unique(case.col.name[place.ids])) > 1:
+        name = f"in {case.label(node)} and its like "
+    change = Change("that time is halved", HALF, bare=kind == Kind.THREAD)
+    if not change.bare:
+        change = replace(change, events=_all_of(case, place))
     starts, ends = _pauses(case, place)
     lengths = ends - starts
     if 2 * lengths.sum() < place.ns.max():
@@ -45,7 +94,12 @@ def _finding(case: Causes, place: Costs) -> Iterator[Finding]:
         if _is_handed_over(case, start, end):
             return
         evidence = f"One pause begins at {duration(start - case.start)} and lasts "
-        evidence += f"{duration(lengths.max())}: slow Python, I/O, a sleep or a lock."
+        evidence += duration(lengths.max())
+        if kind in FRAMES and user not in (NONE, node):
+            evidence += f", in {case.label(node)}."
+        else:
+            evidence += ": slow Python, I/O, a sleep or a lock."
+        change = replace(change, text="the pauses go").scaled(1 - lengths.sum() / place.ns.max())
         if kind == Kind.THREAD:  # No event stands for the time, so point to its neighbour.
             beside = case.path.segment_from(end - 1, 1) or case.path.segment_from(start, -1)
             node = beside["node"] if beside else node
@@ -53,10 +107,12 @@ def _finding(case: Causes, place: Costs) -> Iterator[Finding]:
         suggestion = f"Make it cheaper, or move it off the {loop_thread(case.trace)}."
     elif "python_function" in case.trace.categories:
         suggestion = "No Python frame covers it, so look for a wait in native code."
+    elif not len(case.find("", {Kind.OP})):
+        suggestion = "No op is recorded. Add ProfilerActivity.CPU to see what the host does."
     else:
         suggestion = "Profile with with_stack=True to see which Python runs there."
     title = f"Time passes {name}with no op running"
-    yield Finding("between_ops", title, place.total, node, evidence, suggestion)
+    yield Finding("between_ops", title, place.total, node, evidence, suggestion, change)
 
 
 def _under_nothing(case: Causes) -> Costs:

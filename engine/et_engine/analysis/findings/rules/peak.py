@@ -1,26 +1,36 @@
 """The GPU work on the path, held against the device's roofline."""
 
+import re
 from collections.abc import Iterator
 
+import numpy as np
 import polars as pl
 
-from et_engine.analysis.findings.case import HEAVY_SHARE, Case
+from et_engine.analysis.findings.case import HEAVY_SHARE
+from et_engine.analysis.findings.causes import Causes
+from et_engine.analysis.findings.change import HALF, Change
 from et_engine.analysis.findings.finding import Finding
+from et_engine.analysis.findings.practice import PRODUCT, bits_of, either
 from et_engine.analysis.roofline import bounds, op_work
 from et_engine.analysis.roofline.costs import MATRIX_FAMILIES
 from et_engine.analysis.roofline.peaks import peaks_of
 from et_engine.base.units import duration, share
 from et_engine.base.words import counted
+from et_engine.model.schema import DEVICE_WORK, among
 
 MOST_OPS = 2_000
 """Reading shapes is slow. Of more ops than this, one stretch stands for all, and says so."""
 POOR_SHARE = 0.5
 """Of the peak. Well-tuned kernels reach more."""
+TUNED_SHARE = 0.7
+"""What a fix is taken to reach."""
+_TILE = 64
+_FEWEST_ROWS = 256  # Of a product, to fill the GPU.
 _ON_PATH_SHARE = 0.9
-_LEAST_GAIN_SHARE = 0.05
+LEAST_GAIN_SHARE = 0.05
 
 
-def against_roofline(case: Case) -> Iterator[Finding]:
+def against_roofline(case: Causes) -> Iterator[Finding]:
     peaks = peaks_of(case.trace)
     if peaks.tb_per_s is None or case.running.total < max(1, HEAVY_SHARE * case.length):
         return
@@ -49,10 +59,12 @@ def against_roofline(case: Case) -> Iterator[Finding]:
         yield found._replace(evidence=found.evidence + note)
 
 
-def _far_from_peak(case: Case, rows: pl.DataFrame, device: str, scale: float) -> Iterator[Finding]:
+def _far_from_peak(
+    case: Causes, rows: pl.DataFrame, device: str, scale: float
+) -> Iterator[Finding]:
     """The cost is the time above what the peak allows."""
     cost = round(scale * int(rows["gain_ns"].sum()))
-    if cost < max(1, _LEAST_GAIN_SHARE * case.length):
+    if cost < max(1, LEAST_GAIN_SHARE * case.length):
         return
     worst, time = rows.row(0, named=True), scale * int(rows["time_ns"].sum())
     yield Finding(
@@ -63,17 +75,29 @@ def _far_from_peak(case: Case, rows: pl.DataFrame, device: str, scale: float) ->
         f"{counted(len(rows), 'shape')} on the path, {duration(time)} in all; the cost is what the "
         f"peak would save. The most is in {worst['op']} on {worst['shapes']}, at "
         f"{share(worst['peak_share'])} of the {device}'s {_roof(worst)}.",
-        f"`et-tui roofline` lists them. {_remedy(worst)}",
+        f"`et-tui roofline` lists them. {_remedy(case, worst)}",
+        _saving(
+            case,
+            f"they reach {share(TUNED_SHARE)} of the peak",
+            rows,
+            time - (time - cost) / TUNED_SHARE,
+        ),
     )
 
 
-def _memory_bound(case: Case, rows: pl.DataFrame, scale: float) -> Iterator[Finding]:
+def _memory_bound(case: Causes, rows: pl.DataFrame, scale: float) -> Iterator[Finding]:
     """The cost is all their time: fused into a neighbour, such an op is nearly free."""
     cost = round(scale * int(rows["time_ns"].sum()))
     if cost < max(1, HEAVY_SHARE * case.length):
         return
     by_op = rows.group_by("op").agg(pl.sum("time_ns"), pl.col("node").sort_by("time_ns").last())
     top = by_op.sort("time_ns", "op", descending=[True, False]).head(3).rows()
+    remedy = "Fuse them with torch.compile"
+    if not case.practice.compile:
+        remedy = "Bring them inside the compiled code, where they can be fused"
+    if top[0][0] == "aten::copy_":
+        remedy = f"Look for needless .to(), .contiguous() and .clone(). {remedy}"
+    is_wide = (bits_of(rows.sort("time_ns")["dtype"][-1]) or 0) > 16
     yield Finding(
         "memory_bound",
         "Unfused ops spend their time moving memory",
@@ -82,30 +106,57 @@ def _memory_bound(case: Case, rows: pl.DataFrame, scale: float) -> Iterator[Find
         "Each reads and writes whole tensors for a few FLOPs: "
         + ", ".join(f"{duration(scale * ns)} in {op}" for op, ns, _ in top)
         + ".",
-        "Fuse them with torch.compile, or keep the tensors in a narrower type.",
+        f"{remedy}, or keep the tensors in 16 bits." if is_wide else f"{remedy}.",
+        _saving(case, "fusing them halves their time", rows, HALF * cost),
     )
 
 
-def against_peak(case: Case, kernel: int) -> tuple[str, str]:
+def _saving(case: Causes, text: str, rows: pl.DataFrame, saved_ns: float) -> Change:
+    """Not every op's shape was read, so the saving is spread over the kernels that these use."""
+    ops = case.outermost(np.unique(rows["node"].to_numpy()))
+    ids = np.concatenate([np.arange(op, op + case.col.size[op]) for op in ops])
+    kernels = case.named_like(ids[among(case.col.kind[ids], DEVICE_WORK)])
+    time = case.running.only(kernels(case.running.ids)).total
+    return Change(text, events=kernels).scaled(1 - saved_ns / max(1, time))
+
+
+def against_peak(case: Causes, kernel: int) -> tuple[str, str]:
     """A sentence on how near its peak a kernel's op runs, if that is known; and a suggestion."""
     row = bounds.place_node(case.trace, kernel)
+    is_product = case.is_named(np.array([kernel, case.caller(kernel)]), PRODUCT).any()
+    lower = case.practice.lower_precision(case.practice.bits(kernel), bool(is_product))
     if not row or "bound" not in row or row["small"]:
-        return "", "Run it less often, on less data, or in a lower precision."
+        return "", f"Run it {either('less often', 'on less data', lower and f'in {lower}')}."
     rate = f" That op reaches {share(row['peak_share'])} of the {_roof(row)}."
     if row["peak_share"] < POOR_SHARE:
-        return rate, _remedy(row)
-    return rate, "It is well tuned, so only less work or a lower precision will help."
+        return rate, _remedy(case, row)
+    return rate, f"It is well tuned, so only {either('less work', lower)} will help."
 
 
 def _roof(row: bounds.Row) -> str:
     return f"{row['precision']} peak" if row["bound"] == "compute" else "memory bandwidth"
 
 
-def _remedy(row: bounds.Row) -> str:
+def _remedy(case: Causes, row: bounds.Row) -> str:
     if row["family"] == "convolution":
         return "Try channels_last and torch.backends.cudnn.benchmark = True."
     if row["family"] == "attention":
         return "Try another attention backend (torch.nn.attention.sdpa_kernel)."
     if row["family"] == "product":
-        return "Use larger sizes that are multiples of 64, or torch.compile's max-autotune."
-    return "Make its inputs contiguous and of one type, or fuse it with torch.compile."
+        return _for_product(row["shapes"])
+    fuse = case.practice.compile and ", or fuse it with torch.compile"
+    return f"Check that its inputs are contiguous and of one type{fuse or ''}."
+
+
+def _for_product(shapes: str) -> str:
+    """The last two sizes of each matrix are those that are tiled."""
+    each = (dims.split(",") for dims in re.findall(r"\[([\d,]+,\d+)\]", shapes))
+    sizes = sorted({int(size) for dims in each for size in dims[-2:]})
+    if sizes and sizes[0] < _FEWEST_ROWS:
+        return f"A size of {sizes[0]} is too small to fill the GPU: batch more work into each call."
+    if odd := [f"{size:,}" for size in sizes if size % _TILE]:
+        return f"Pad {' and '.join(odd)} to a multiple of {_TILE}, or tune it with max-autotune."
+    return (
+        "Its sizes suit the GPU, so look for a better kernel: PYTORCH_TUNABLEOP_ENABLED=1, or "
+        "max-autotune. Check too that power or heat is not holding the clock down."
+    )

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from et_engine.analysis.findings.causes import ALLOCATOR, Causes
+from et_engine.analysis.findings.change import Change
 from et_engine.analysis.findings.finding import Finding
 from et_engine.base.units import duration
 from et_engine.base.words import counted
@@ -25,6 +26,7 @@ def start_up(case: Causes) -> Iterator[Finding]:
             f"{duration(int(calls.ns.max()))} in {case.label(calls.worst)}. A first use makes a "
             "context or loads kernels.",
             f"This is paid once. {SKIP_IT}",
+            Change("it has started up beforehand", events=case.inside(calls.ids), is_once=True),
         )
 
 
@@ -41,8 +43,11 @@ def allocator_calls(case: Causes) -> Iterator[Finding]:
             costs.worst,
             f"{counted(len(calls), 'call')}, the longest {duration(int(costs.ns.max()))} in "
             f"{case.label(costs.worst)}. Once warm, PyTorch's cache should need none.",
-            "If it outlasts the first steps: drop empty_cache(), keep shapes fixed, or set "
+            "This is pinned memory on the host: allocate it once and use it again."
+            if "Host" in case.trace.name(costs.worst)
+            else "If it outlasts the first steps: drop empty_cache(), keep shapes fixed, or set "
             "PYTORCH_CUDA_ALLOC_CONF=expandable_segments:True.",
+            Change("no such call is made", events=case.inside(calls)),
         )
 
 

@@ -7,6 +7,7 @@ import numpy as np
 import polars as pl
 
 from et_engine.analysis.findings.causes import Causes
+from et_engine.analysis.findings.change import Change
 from et_engine.analysis.findings.finding import Finding
 from et_engine.analysis.findings.rules.runtime import SKIP_IT
 from et_engine.analysis.gpu.missing import missing_records
@@ -42,6 +43,7 @@ def warm_up(case: Causes) -> Iterator[Finding]:
             f"It takes {_length(first)}, and a later {_like(case, number)} typically "
             f"{duration(usual)}.",
             f"Judge by a later one, such as --step {later['step'][0]}. {SKIP_IT}",
+            _like_the_rest(case, [number], length - usual, first["period_ns"]),
         )
 
 
@@ -64,6 +66,7 @@ def slow_steps(case: Causes) -> Iterator[Finding]:
             f"{duration(worst['usual_ns'])}.",
             "Compare its hotspots with another step's. "
             + (_IN_SERVING if work_of_steps(case.trace)[number].is_serving else _IN_TRAINING),
+            _like_the_rest(case, slow["step"].to_list(), cost, int(slow["period_ns"].sum())),
         )
 
 
@@ -83,6 +86,16 @@ def _own_times(trace: RankTrace) -> pl.DataFrame:
         return steps.hstack(compared).sort("start_ns", maintain_order=True)
 
     return trace.cached(_own_times, find)
+
+
+def _like_the_rest(case: Causes, steps: list[int], excess_ns: int, length_ns: int) -> Change:
+    text = "it takes" if len(steps) == 1 else "they take"
+    return Change(
+        f"{text} as long as the other steps",
+        1 - excess_ns / length_ns,
+        lambda ids: np.isin(case.col.step[ids], steps),
+        is_once=True,
+    )
 
 
 def _length(step: dict[str, Any]) -> str:

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from et_engine.analysis.findings.case import Case, Costs
+from et_engine.analysis.findings.change import Change, Chooser
 from et_engine.analysis.findings.finding import Finding
 from et_engine.arrays.forest import nearest
 from et_engine.arrays.types import NONE, Ints
@@ -61,7 +62,14 @@ def blocking_syncs(case: Case) -> Iterator[Finding]:
         f"{evidence}. The queue runs dry, so the {duration(cost)} of host work that follows "
         "is not hidden behind the GPU's.",
         next((text for ops, text in _SUGGESTIONS.items() if op in ops), _OTHERWISE),
+        Change("the host never waits for the GPU", waits=_all_like(case, waits.ids)),
     )
+
+
+def _all_like(case: Case, calls: Ints) -> Chooser:
+    """With one wait gone, the next of its kind would block, even if it did not in the trace."""
+    is_alike, last = case.named_like(calls), _last_work(case)
+    return lambda ids: is_alike(ids) & (case.col.start[ids] <= last)
 
 
 def _waits(case: Case) -> tuple[Costs, Ints]:
@@ -78,13 +86,16 @@ def _waits(case: Case) -> tuple[Costs, Ints]:
     own = col.device[np.where(col.kind[parents] == Kind.OP, parents, calls)]
     blocked = freed - case.began(calls) - own
     # The wait that ends a profile holds nothing up.
-    streams = case.trace.tracks.filter(is_stream=True)
-    last = [_last_work(case, track) for track in streams["track"]]
-    counts = (blocked > 0) & (freed <= max(last))
+    counts = (blocked > 0) & (freed <= _last_work(case))
     return Costs(calls, blocked).only(counts), freed[counts]
 
 
-def _last_work(case: Case, track: int) -> int:
+def _last_work(case: Case) -> int:
+    streams = case.trace.tracks.filter(is_stream=True)
+    return max(_last_on(case, track) for track in streams["track"])
+
+
+def _last_on(case: Case, track: int) -> int:
     """When the last kernel or copy on a stream starts, in the whole trace."""
     ids = case.trace.stream_events(track)
     work = (node for node in ids[::-1] if case.trace.kind_of(node) in DEVICE_WORK)
