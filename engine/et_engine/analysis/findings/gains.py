@@ -94,9 +94,10 @@ class Gains:
         due = finding.cost_ns * (1 - change.factor)
         held = sum(self._model(step).removed(fix) for step in self._sample) * self._scale
         if not change.is_once and held >= max(1, _FEWEST_SHARE * due):
-            # The steps of the sample may have less than their share of it.
-            gain = round(self._sampled([fix]) * max(1, due / held))
-            return self._put(min(finding.cost_ns, self._in_steps, gain), 1)
+            # The rest of it is in steps that have more than those of the sample, or in no step.
+            seen = 1 if change.like_median else min(1, held / max(1, due))
+            gain = min(finding.cost_ns, round(self._sampled([fix]) / seen))
+            return self._put(gain, max(seen, self._in_steps / self._length))
         # It is rare, so the place of its worst instance stands for the others.
         model = self._around(trace, finding.node)
         if model is None or (removed := model.removed(fix)) < max(1, _LEAST_LOCAL_SHARE * due):
@@ -115,14 +116,15 @@ class Gains:
         if self._is_sampled:
             # Rare ones may well be one thing under two names, such as start-up and warm-up.
             rare = max(self._local.get(each.finding, 0) for each, _ in first)
-            gain = self._sampled(fixes) + rare
+            in_steps = self._sampled(fixes)
+            gain = max(first[0][1].gain_ns, in_steps + rare)
+            share = max(in_steps / gain, self._in_steps / self._length)
         else:
-            gain = self._model(None).gain(fixes)
+            gain, share = self._model(None).gain(fixes), self._share_in_steps(fixes)
         most = min(self._length, sum(each.finding.cost_ns for each, _ in first))
         gain = max(first[0][1].gain_ns, min(gain, most))
-        share = 0.0
-        if all(each.of != self._name for _, each in first):
-            share = 1 if self._is_sampled else self._share_in_steps(fixes)
+        if any(each.of == self._name for _, each in first):
+            share = 0
         return Outlook(len(first), *self._put(gain, share), basis)
 
     def _basis(self) -> str | None:
