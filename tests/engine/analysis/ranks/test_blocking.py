@@ -130,6 +130,21 @@ def test_a_sleep_straight_before_the_wait_is_told_by_the_partner():
     assert figures(folder, "comm", "idle") == [(2, 97), (2, 97)]
 
 
+@pytest.mark.parametrize(("early", "late"), [("recv", "send"), ("send", "recv")])
+def test_a_thread_that_slept_through_its_message_was_not_waiting_before_it_came(early, late):
+    sleeper, partner = message(early, 1, 0, 90), message(late, 0, 40, 43)
+    folder = job((step(1, 0, 100), *sleeper), (step(1, 0, 100), *partner))
+    assert figures(folder, "wait", "late", "comm") == [(0, 0, 3), (0, 0, 2)]
+    assert run_json("summary", folder)["verdict"]["bound"] == "host-bound"
+
+
+def test_a_long_wait_stays_one_though_the_thread_is_slow_to_wake():
+    receiver, sender = message("recv", 1, 0, 315), message("send", 0, 300, 303)
+    folder = job((step(1, 0, 320), *receiver), (step(1, 0, 320), *sender))
+    assert figures(folder, "wait", "comm")[0] == (299, 314)
+    assert run_json("critical-path", folder)["ranks"][1]["critical_ns"] == 300 * MS
+
+
 def test_a_peer_is_counted_within_the_group_in_which_it_answers():
     first = (step(1, 0, 100), *message("send", 1, 20, 23))
     second = (step(1, 0, 100), *message("recv", 0, 0, 23))

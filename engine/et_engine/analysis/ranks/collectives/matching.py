@@ -43,9 +43,9 @@ class Matching(NamedTuple):
     is the rest. A send or receive on the host waits only while it blocks its thread, and its
     transfer is over when either side is done. `late_ns` is how long after the median rank this one
     came, and `skew_ns` how far its end lies from the median end, which is the error to expect in
-    the others. `overstay_ns` is the part of `blocked_ns` that came long after the partner was done,
-    as a sleep before `wait` does. A batch is one row again, with the figures of the message that
-    it waited longest for.
+    the others. `overstay_ns` is the part of `blocked_ns` that was no wait: the thread came
+    back long after the partner was done, as from a sleep. A batch is one row again, with the
+    figures of the message that it waited longest for.
     """
     offsets: dict[int, int]
     """Nanoseconds that put a rank's times on the clock of the first that it is linked to."""

@@ -11,6 +11,8 @@ IS_BATCHED = _NODE.eq_missing(_NODE.shift(1)) | _NODE.eq_missing(_NODE.shift(-1)
 """Whether a row is one of several messages that one kernel runs."""
 _LONGEST_WAKING_NS = 10_000_000
 """A thread that stays this long after its partner is done was not waiting for the message."""
+_SLOW_WAKING = 0.1
+"""Unless that is under this share of a long wait, on a host too busy to wake it at once."""
 
 
 def split(calls: pl.DataFrame, matches: Ints, shifts: Ints) -> pl.DataFrame:
@@ -20,7 +22,14 @@ def split(calls: pl.DataFrame, matches: Ints, shifts: Ints) -> pl.DataFrame:
     since = (end - held).fill_null(start)
     # A root that left before the last rank came was not waiting for it.
     had_left = pl.col("kind").is_in(ROOTED) & (last > end + SLACK_NS)
-    wait = pl.when(had_left).then(0).otherwise((pl.min_horizontal(last, end) - since).clip(0))
+    early = pl.when(had_left).then(0).otherwise((pl.min_horizontal(last, end) - since).clip(0))
+    overstay = end - pl.max_horizontal(first_end, since)
+    # A large message can still be on its way when the sender is done: allow 100 MB a second.
+    on_its_way = pl.when(pl.col("kind") == "recv").then(10 * pl.col("bytes")).fill_null(0)
+    is_away = held.is_not_null() & (overstay > _LONGEST_WAKING_NS + on_its_way)
+    is_away &= overstay > _SLOW_WAKING * early
+    # A thread that was not there when the message came had not been waiting for it.
+    wait = pl.when(is_away).then(0).otherwise(early)
 
     def median(times: pl.Expr) -> pl.Expr:
         return times.sort().get((pl.len() - 1) // 2).over("match")
@@ -39,12 +48,8 @@ def split(calls: pl.DataFrame, matches: Ints, shifts: Ints) -> pl.DataFrame:
         .otherwise((first_end - last).clip(0)),
         "late_ns": pl.min_horizontal(start - median(start), wait.max().over("match")).clip(0),
         "skew_ns": pl.when(~pl.col("kind").is_in(ROOTED)).then((end - median(end)).abs()),
+        "overstay_ns": pl.when(is_away).then(early + overstay),
     }
-    overstay = end - pl.max_horizontal(first_end, since)
-    # A large message can still be on its way when the sender is done: allow 100 MB a second.
-    on_its_way = pl.when(pl.col("kind") == "recv").then(10 * pl.col("bytes")).fill_null(0)
-    is_idle = held.is_not_null() & (overstay > _LONGEST_WAKING_NS + on_its_way)
-    columns["overstay_ns"] = pl.when(is_idle).then(overstay)
     kept = ("rank", "node", "kind", "bytes", "dur_ns", "blocked_ns")
     frame = calls.select(*kept, start=pl.col("start_ns").fill_null(0) + shifts)
     frame = frame.with_columns(end=start + dur, match=matches)
