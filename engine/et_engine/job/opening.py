@@ -22,6 +22,7 @@ from et_engine.job.numbering import number_across_files
 from et_engine.job.reading import MakeDigest, read_all
 from et_engine.job.serving import number_replicas, without_front_ends
 from et_engine.job.sources import Source
+from et_engine.job.steps import with_steps_aligned
 from et_engine.job.treeless import NoTree, Treeless
 from et_engine.store import cache
 
@@ -89,7 +90,7 @@ def open_job(
     # One file of a larger job is what was asked for. Among several, a gap is news.
     if len(recordings) > 1 and (gaps := missing_ranks(recordings))[0]:
         warnings.append(say_missing(*gaps))
-    job = Job(label, recordings, warnings, found.unreadable)
+    job = Job(label, with_steps_aligned(recordings), warnings, found.unreadable)
     job.without_tree = found.without_tree
     return job
 

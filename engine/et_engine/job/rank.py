@@ -48,6 +48,11 @@ class RankFiles:
         """What puts a file's times on the job's clock."""
         return source.part.metadata.base_ns - self.base_ns
 
+    def runs(self) -> list[tuple[Source, int]]:
+        """Each file that is no capture, with what the rank adds to the numbers of its steps."""
+        pairs = zip(self.recordings, self._file_steps, strict=True)
+        return [(each.main, file.shift) for each, file in pairs if not each.is_capture]
+
     def periods(self) -> list[tuple[int, int, int]]:
         """Each step's number and the start and end of its period, without opening the rank."""
         found = []

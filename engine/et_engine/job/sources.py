@@ -121,6 +121,8 @@ class Recording:
     """Where the process left more ETs than traces."""
     first_rank: int = 0
     """The job's number for the rank that its replica calls 0."""
+    first_step: int = 0
+    """The number of the rank's first step, if the profiler gave it none."""
 
     @property
     def sources(self) -> list[Source]:

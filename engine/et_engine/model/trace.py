@@ -222,7 +222,8 @@ class RankTrace:
     def cached_on_disk(self, key: str, compute: Callable[[], pl.DataFrame]) -> pl.DataFrame:
         """As `cached`, and also stored beside the index for the next run."""
         ets = [et.identity for et in self.table.unlinked]
-        stored_key = f"{self.identity} {self.rank} {self.files[0].shift_ns} {ets} {key}"
+        origin = self.files[0].shift_ns, [step.step for step in self.table.steps[:1]]
+        stored_key = f"{self.identity} {self.rank} {origin} {ets} {key}"
         return self.cached(
             ("on disk", key), lambda: self._disk_cache(self.table.location, stored_key, compute)
         )

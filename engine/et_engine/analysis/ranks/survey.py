@@ -39,11 +39,11 @@ def _steps_of_phase(trace: RankTrace, scope: Scope) -> list[int]:
 def _side_by_side(job: Job) -> Ranks:
     sources, places, members = [], [], []
     for rank, files in job.files.items():
-        first_id = files.place.first_id
+        first_id, first_steps = files.place.first_id, (first for _, first in files.runs())
         for recording in files.recordings:
             if not recording.is_capture:
                 sources.append(recording.main)
-                places.append((rank, first_id, files.shift_of(recording.main)))
+                places.append((rank, first_id, files.shift_of(recording.main), next(first_steps)))
                 members.append(Member(rank, recording.first_rank, recording.main.part.metadata))
             first_id += recording.main.part.size
     digest = unpacked(_digests(job, sources))
@@ -67,22 +67,28 @@ def what_held_up(job: Job, ranks: Ranks, rank: int) -> pl.DataFrame:
     compared = [rank, *ranks.peers(rank, _PEERS)]
     held = [set(ranks.cells.filter(rank=each)["step"].drop_nulls()) for each in compared]
     steps = sorted(set.intersection(*held))
-    sources = [[r.main for r in job.recordings[each] if not r.is_capture] for each in compared]
+    sources = [job.files[each].runs() for each in compared]
     own, *peers = map_in_order(partial(_own_times, steps=steps), sources, job.cluster)
     late_ns = ranks.rows.filter(rank=rank)["late_ns"].item() or 0
     return meanwhile(own, peers or [own], len(steps), round(_LEAST_SHARE * late_ns))
 
 
-def _own_times(sources: Sequence[Source], steps: Sequence[int]) -> pl.DataFrame:
-    return pl.concat(own_times(source.trace(), steps) for source in sources)
+def _own_times(runs: Sequence[tuple[Source, int]], steps: Sequence[int]) -> pl.DataFrame:
+    times = []
+    for source, first in runs:
+        own = [step - first for step in steps if step >= first]
+        if own or not steps:
+            times.append(own_times(source.trace(), own))
+    return pl.concat(times)
 
 
-def _placed(digest: Digest, places: list[tuple[int, int, int]]) -> Digest:
-    """Give each file its rank, its first id and the shift of its clock."""
-    rank, first_id, shift = (
+def _placed(digest: Digest, places: list[tuple[int, int, int, int]]) -> Digest:
+    """Give each file its rank, its first id, the shift of its clock and that of its steps."""
+    rank, first_id, shift, first_step = (
         pl.lit(pl.Series(each)).gather("rank") for each in zip(*places, strict=True)
     )
+    step, node, start = pl.col("step") + first_step, pl.col("node") + first_id, pl.col("start_ns")
     return Digest(
-        digest.steps.rechunk().with_columns(rank=rank),
-        digest.calls.with_columns(pl.col("node") + first_id, pl.col("start_ns") + shift, rank=rank),
+        digest.steps.rechunk().with_columns(step, rank=rank),
+        digest.calls.with_columns(step, node, start + shift, rank=rank),
     )
