@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test lint bench gpu-check
+.PHONY: demo test lint bench bench-quick gpu-check
 
 demo: .venv/ready
 	$(BIN)/et-tui demo
@@ -17,6 +17,9 @@ lint: .venv/ready
 
 bench: .venv/ready
 	$(BIN)/python -m benchmarks.run
+
+bench-quick: .venv/ready
+	$(BIN)/python -m benchmarks.loading --quick
 
 # A venv that is there is used as it is, so that this needs no network.
 gpu-check: $(if $(wildcard $(BIN)/python),,.venv/ready)

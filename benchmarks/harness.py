@@ -23,6 +23,7 @@ JSON_LOAD = "import gzip, json, os, sys; json.load(gzip.open(sys.argv[1])); os._
 _TILED = {
     "1m": ("hta/ns_resolution.json.gz", 15),
     "10m": ("hta/ns_resolution.json.gz", 150),
+    "50m": ("hta/ns_resolution.json.gz", 750),
     "et": ("param/1.1.0-chakra.0.0.4/resnet_2gpu_et.json.gz", 22),
     "pair-kineto": ("../recorded/transformer.kineto.json.gz", 114),
     "pair-et": ("../recorded/transformer.et.json.gz", 114),
@@ -43,6 +44,10 @@ class Measure:
     """The peak of the largest process that it started."""
     cpu_seconds: float = 0
     """Its own, and those of the processes that it started and waited for."""
+    main_megabytes: float = 0
+    """The peak of the process alone."""
+    serial_seconds: float = 0
+    """The CPU time of its main thread, which no number of cores shortens."""
 
 
 def public_trace(name: str) -> Path:
@@ -97,9 +102,11 @@ def measure(command: Command, env: Mapping[str, str] | None = None) -> Measure:
                 _note_peaks(process.pid, peaks)
 
         threading.Thread(target=watch, daemon=True).start()
-        _, status, usage = os.wait4(process.pid, 0)
+        os.waitid(os.P_PID, process.pid, os.WEXITED | os.WNOWAIT)
         seconds = time.perf_counter() - began
         done.set()
+        serial_seconds = _main_thread_seconds(process.pid)
+        _, status, usage = os.wait4(process.pid, 0)
         process.returncode = os.waitstatus_to_exitcode(status)
         out.seek(0)
         errors.seek(0)
@@ -107,8 +114,15 @@ def measure(command: Command, env: Mapping[str, str] | None = None) -> Measure:
             raise RuntimeError(f"{command} exited {process.returncode}:\n{errors.read()[-2000:]}")
         largest_child = max(peaks.values(), default=0)
         peaks[process.pid] = usage.ru_maxrss * 1024 / 1e6
-        cpu_seconds = usage.ru_utime + usage.ru_stime
-        return Measure(seconds, sum(peaks.values()), out.read(), largest_child, cpu_seconds)
+        return Measure(
+            seconds,
+            sum(peaks.values()),
+            out.read(),
+            largest_child,
+            cpu_seconds=usage.ru_utime + usage.ru_stime,
+            main_megabytes=peaks[process.pid],
+            serial_seconds=serial_seconds,
+        )
 
 
 def interleave(runs: Mapping[str, Callable[[], Measure]], rounds: int) -> dict[str, Measure]:
@@ -123,6 +137,8 @@ def interleave(runs: Mapping[str, Callable[[], Measure]], rounds: int) -> dict[s
             statistics.median(one.megabytes for one in each),
             each[-1].output,
             cpu_seconds=statistics.median(one.cpu_seconds for one in each),
+            main_megabytes=statistics.median(one.main_megabytes for one in each),
+            serial_seconds=statistics.median(one.serial_seconds for one in each),
         )
         for name, each in taken.items()
     }
@@ -138,6 +154,11 @@ def print_table(header: Sequence[str], rows: Sequence[Sequence[object]]) -> None
 def peak_megabytes(status: str) -> float:
     """The peak resident memory in the text of a process's /proc status."""
     return int(status.split("VmHWM:")[1].split()[0]) * 1024 / 1e6
+
+
+def _main_thread_seconds(pid: int) -> float:
+    fields = Path(f"/proc/{pid}/task/{pid}/stat").read_text().rpartition(")")[2].split()
+    return (int(fields[11]) + int(fields[12])) / os.sysconf("SC_CLK_TCK")
 
 
 def _note_peaks(pid: int, peaks: dict[int, float]) -> None:
