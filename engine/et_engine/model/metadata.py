@@ -41,6 +41,8 @@ class Metadata(msgspec.Struct, frozen=True, omit_defaults=True):
     """Whether each of the profiler's options was on, such as `with_stack`."""
     versions: dict[str, str] = {}
     """By library, such as `NCCL` or `CUDA runtime`."""
+    compiled_frames: dict[str, str] = {}
+    """By Dynamo's id of a frame, its function, as `model.py(41): forward`."""
     profiler: str = "torch.profiler"
     """What recorded it, as a user calls that."""
     host: str | None = None

@@ -1,7 +1,7 @@
-"""Stay out of `torch.compile`'s regions.
+"""Name `torch.compile`'s frames, and stay out of their regions.
 
-Each is a range that torch opens in C++. If it began under one profiler and ended under the next,
-it would write to freed memory.
+A region is a range that torch opens in C++. If it began under one profiler and ended under the
+next, it would write to freed memory.
 """
 
 from __future__ import annotations
@@ -9,10 +9,23 @@ from __future__ import annotations
 import sys
 from collections.abc import Callable
 from contextlib import ExitStack
+from pathlib import Path
 from traceback import walk_stack
 from typing import Any
 
 from .patches import wrap
+
+
+def frame_sources() -> dict[str, str]:
+    """The function of each frame that Dynamo lately compiled, which only stacks would record."""
+    utils = sys.modules.get("torch._dynamo.utils")
+    return {
+        str(each.compile_id).rpartition("/")[0]: (
+            f"{Path(each.co_filename).name}({each.co_firstlineno}): {each.co_name}"
+        ).replace('"', "'")  # Kineto turns a backslash into a slash, so nothing can be escaped.
+        for each in (utils.get_compilation_metrics() if utils else ())
+        if getattr(each, "compile_id", None) and getattr(each, "co_filename", None)
+    }
 
 
 def outside_compiled_code(action: Callable[[], None]) -> None:

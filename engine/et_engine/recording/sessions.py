@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ctypes
+import json
 import os
 import threading
 from collections.abc import Iterator, Mapping
@@ -12,6 +13,8 @@ from pathlib import Path
 import torch
 from torch.profiler import ExecutionTraceObserver
 from torch.profiler.profiler import _KinetoProfile
+
+from .compiled import frame_sources
 
 _INDEXED_OPS = (
     *("embedding", "embedding_backward", "embedding_dense_backward"),
@@ -75,6 +78,10 @@ class KinetoSession:
         assert profiler is not None
         profiler.use_device = None  # Or it would wait, even for a device that hangs.
         try:
+            if sources := frame_sources():
+                self._profile.add_metadata_json(
+                    "compiled_frames", json.dumps(sources, ensure_ascii=False)
+                )
             if wait_for_device and uses_gpu():
                 torch.cuda.synchronize()
         finally:

@@ -26,4 +26,4 @@ def command(request: Request, out: Output) -> None:
     out.rows(frames, [*ranks, *text.COLUMNS, columns.Column("node", "id")], text.NOTHING)
     if out.as_text and text.lacks_lines(frames):
         out.line()
-        out.paragraph("For functions and lines, record with with_stack=True or record --stacks.")
+        out.paragraph("For functions and lines, use et-tui record, or with_stack=True.")

@@ -8,7 +8,8 @@ from pathlib import Path
 
 import pytest
 
-from tests.build import open_rank
+from tests.build import open_rank, run_json
+from tests.engine.recording.conftest import PRELUDE
 
 KINETO, ET = Path("trace/rank-0.kineto.json.gz"), Path("trace/rank-0.et.json.gz")
 RESULT = "\nprint(model.weight.sum().item(), flush=True); sys.exit(7)"
@@ -79,6 +80,19 @@ print(torch._dynamo.utils.counters["stats"]["unique_graphs"], flush=True)
     alone, ended = program(text, armed=False), program(text)
     assert (ended.out, len(ended.lines)) == (alone.out, len(alone.lines) + 1), ended.lines
     assert steps_of(KINETO) == [2, 3, 4, 5, 6]
+
+
+def test_a_frame_that_recompiles_is_named_with_no_stacks(program):
+    text = """
+def scaled(x, label):
+    return model(x).sum() * len(label)
+fast = torch.compile(scaled, backend="eager")
+for n in range(13): fast(torch.ones(8), "ab"[n > 3]).backward(); optimizer.step()
+"""
+    program(text)
+    (row,) = run_json("compiles", KINETO)["rows"]
+    line = PRELUDE.count("\n") + 2
+    assert (row["function"], row["line"], row["recompiles"]) == ("scaled", line, 1)
 
 
 COUNT = "\nprint(sorted((e.key, e.count) for e in p.key_averages()))"

@@ -57,8 +57,10 @@ def _frame(trace: RankTrace, known: CompileId) -> DynamoFrame:
 
 
 def _sources(trace: RankTrace) -> dict[str, str]:
-    """The function of each frame id, from the first run of each of its versions."""
-    regions, sources = matching(trace, REGION), {}
+    """The function of each frame id, from the first run of each of its versions, or as stated."""
+    regions, sources = matching(trace, REGION), dict[str, str]()
+    for file in trace.files:
+        sources |= file.metadata.compiled_frames
     for region in regions[np.unique(trace.col.name[regions], return_index=True)[1]].tolist():
         if (known := compile_id(trace.name(region))) and (source := function_in(trace, region)):
             sources[known.frame] = source

@@ -33,6 +33,11 @@ def metadata_of(header: dict[str, Any]) -> Metadata:
         base_ns=(natural(base) or 0) if isinstance(base, int) else 0,
         options={option: bool(header.get(option)) for option in _OPTIONS},
         versions={library: text for library, v in versions.items() if (text := text_of(v))},
+        compiled_frames={
+            text_of(frame) or "": text_of(source) or ""
+            for frame, source in _object(header.get("compiled_frames")).items()
+            if isinstance(source, str)
+        },
         host=text_of(host) if isinstance(host, str) else None,
         export=text_of(export) if isinstance(export, str) else None,
         schema=text_of(header.get("schemaVersion")),

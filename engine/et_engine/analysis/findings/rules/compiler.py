@@ -19,7 +19,7 @@ from et_engine.base.words import counted, some, spell
 
 _RESUMED = r"torch_dynamo_resume_in_"
 _GRAPH = r"^CompiledFunction|^## Call CompiledFxGraph|^triton_|^<eval_with_key>"
-_RECORD_STACKS = "Record with with_stack=True (et-tui record --stacks) for its function and line."
+_RECORD_STACKS = "Record with et-tui record, or with_stack=True, for its function and line."
 _GUARDS = (
     "TORCH_LOGS=recompiles names the guard that fails. For a changing shape, use dynamic=True or "
     "torch._dynamo.mark_dynamic, or pad to a few sizes; pass a changing number as a tensor."
