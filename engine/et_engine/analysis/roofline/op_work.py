@@ -4,6 +4,7 @@ import re
 
 import numpy as np
 
+from et_engine.analysis.gpu.missing import missing_records
 from et_engine.analysis.roofline.costs import OPS
 from et_engine.analysis.roofline.variants import Variant, variants
 from et_engine.arrays.types import Ints, Mask
@@ -63,10 +64,15 @@ def work_time(trace: RankTrace, ids: Ints) -> Ints:
     """The nanoseconds in which each op's work was done; 0 where the trace does not tell.
 
     That is the device time of all that it launched, or its duration in a run with no device.
+    An op that lost one of its kernels would look faster than it was, so it has none.
     """
     if not trace.has_times:
         return np.zeros(len(ids), np.int64)
-    return (trace.col.dur if runs_on_host(trace) else trace.col.device_total)[ids].astype(np.int64)
+    if runs_on_host(trace):
+        return trace.col.dur[ids].astype(np.int64)
+    lost, stops = np.sort(missing_records(trace).launches), ids + trace.col.size[ids]
+    is_whole = np.searchsorted(lost, ids) == np.searchsorted(lost, stops)
+    return np.where(is_whole, trace.col.device_total[ids], 0).astype(np.int64)
 
 
 def runs_on_host(trace: RankTrace) -> bool:

@@ -217,3 +217,12 @@ def test_the_manual_lists_every_device_with_its_peaks():
     for name, peaks in KNOWN.items():
         figures = [peaks.tb_per_s, *map(peaks.tflops_in, PRECISIONS)]
         assert " | ".join([f"| {name}", *(f"{n:g}" if n else "-" for n in figures)]) in manual
+
+
+def test_an_op_that_lost_one_of_its_kernels_is_not_made_faster_by_that():
+    square = [1000, 1000]
+    whole = *on_gpu("aten::mm", 1000, 30_000, square, square), launch(1030, 10, 2)
+    partial = *on_gpu("aten::mm", 100_000, 30_000, square, square), launch(100_030, 10, 3)
+    path = file_of(*whole, kernel("k", 31_200, 50_000, 2), *partial)
+    (row,) = run_json("roofline", path)["rows"]
+    assert (row["calls"], row["time_ns"]) == (1, 80_000)
