@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.build import annotation, kernel, kineto_text, launch, op, run_json
+from tests.build import annotation, call, kernel, kineto_text, launch, op, run_json
 from tests.engine.analysis.ranks.jobs import MS, folder_of
 
 LENGTHS = [30, 10, 14, 30, 10, 22, 10]
@@ -19,6 +19,7 @@ def rank_file(rank, wanted, name="step[DECODE bs=2]", lengths=LENGTHS, ahead=0):
             op("aten::mm", start + 10, 90, **own),
             launch(start + 20, 10, 2 * at + 1, **own),
             launch(start + 200, 10, 2 * at + 2, **own),
+            call("cudaDeviceSynchronize", start + 300, length - 300, 100 + at, **own),
             kernel("gemm", start + MS, work, 2 * at + 1),
             kernel("ncclDevKernel_AllReduce", start + MS + work, length - MS - work, 2 * at + 2),
         ]
@@ -59,3 +60,17 @@ def test_the_steps_of_a_ranks_later_file_are_not_added_to_those_of_its_first():
     found = run_json("ranks", folder_of(texts))
     assert [row["step_ns"] for row in found["rows"]] == [16 * MS] * 2  # 96 ms in 6 steps
     assert found["straggler"] == 1
+
+
+def test_a_jobs_path_through_a_phase_has_none_of_the_steps_between():
+    names = ["step[DECODE bs=2]", "step[EXTEND bs=1 toks=9]"]
+    texts = {}
+    for rank in (0, 1):
+        parts = rank_file(rank, range(7), "NAME").split("NAME")
+        marks = [names[at == 3] for at in range(7)]
+        texts[f"{rank}.json"] = "".join(map(str.__add__, parts, [*marks, ""]))
+    found = run_json("critical-path", folder_of(texts), "--phase", "decode", "--what-if", "gemm=0")
+    # Six decodes take 96 ms, with four gaps of 1 ms. Rank 1's product takes 5 ms of each.
+    assert found["length_ns"] == sum(rank["critical_ns"] for rank in found["ranks"]) == 100 * MS
+    assert found["predicted_ns"] == pytest.approx(70 * MS, abs=MS // 100)
+    assert found["warnings"] == []

@@ -177,7 +177,8 @@ def _read_table(archive: zipfile.ZipFile, key: str, rank: int) -> pl.DataFrame:
 def _check(manifest: PathManifest, segments: pl.DataFrame, graph: Graph) -> None:
     """Refuse tables that disagree with each other, which would give a wrong answer or none."""
     start, end = segments["start_ns"].to_numpy(), segments["end_ns"].to_numpy()
-    joins = np.append(manifest.start_ns, end) == np.append(start, manifest.end_ns)
+    gaps = np.append(start, manifest.end_ns) - np.append(manifest.start_ns, end)
+    joins = gaps >= 0 if manifest.origin.scope.phase else gaps == 0
     if not (joins.all() and (end > start).all()):
         raise ValueError("its segments do not tile the window")
     time, parent = graph.points["time_ns"].to_numpy(), graph.events["parent"].to_numpy()

@@ -48,12 +48,7 @@ def doubts(*walks: Walk) -> list[str]:
     if any(each.trace.has_unread_device_work for each in schedules):
         found.append("The device's work is of a kind that cannot be read, so the path lacks it.")
     between_ns = max(each.unrecorded.length for each in schedules)
-    if between_ns and schedules[0].is_phase:
-        found.append(
-            f"{units.duration(between_ns)} between this phase's steps is left "
-            "out. It counts as untraced, and what-if leaves it as it is."
-        )
-    elif between_ns:
+    if between_ns and not schedules[0].is_phase:
         whose = "this rank's" if len(walks) == 1 else "a rank's"
         found.append(
             f"{units.duration(between_ns)} between {whose} files was not "

@@ -69,7 +69,7 @@ class GraphBuilder:
         called = waits.since
         blocked = np.where(own_copy, np.maximum(called, left_at[waits.awaited]), called)
         # The threads of a later file do nothing until it begins.
-        later = [(at, part.start) for part in schedule.recordings[1:] for at in part.threads]
+        later = [(at, part.start) for part in schedule.files[1:] for at in part.threads]
         unborn, born = np.array(later, np.int64).reshape(-1, 2).T
         self.idle_thread = joined([self.waiter[waits.blocks], overs.thread, unborn, more_idle[0]])
         unborn_from = np.full(len(born), schedule.start)
@@ -88,7 +88,7 @@ class GraphBuilder:
             (needs.partner, needs.done),
             (self.ending, self.ended),
             more_moments,
-            *(_arrays(schedule.endings(part)[0]) for part in schedule.recordings[:-1]),
+            *(_arrays(schedule.endings(part)[0]) for part in schedule.files[:-1]),
         ]
         thread, time = (joined(pair[at] for pair in junctions) for at in (0, 1))
         window = np.array(schedule.window)
@@ -180,7 +180,7 @@ class GraphBuilder:
 
     def add_unrecorded(self) -> None:
         """Each recording begins a fixed time after all of the one before has ended."""
-        for earlier, later in pairwise(self.schedule.recordings):
+        for earlier, later in pairwise(self.schedule.files):
             ends, rows = self.schedule.endings(earlier)
             last = joined([self.points_on(*_arrays(ends)), self.ends[rows]])
             first = self.points_on(*_arrays(dict.fromkeys(later.threads, later.start)))
@@ -213,7 +213,10 @@ class GraphBuilder:
         return first
 
     def share(self, edges: Ints, nodes: Ints, weights: Ints) -> None:
-        """Say how much of each edge is a node's own time."""
+        """Say how much of each edge is a node's own time. Other phases' work stays as it is."""
+        if self.schedule.is_phase:
+            own = ~self.schedule.are_skipped(nodes)
+            edges, nodes, weights = edges[own], nodes[own], weights[own]
         self.shares.append((edges.astype(np.int32), nodes.astype(np.int32), weights))
 
     def points_on(self, threads: Ints, times: Ints) -> Ints:

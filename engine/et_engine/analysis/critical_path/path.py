@@ -37,11 +37,14 @@ class CriticalPath(ABC):
 
     @property
     def length_ns(self) -> int:
-        return self.end_ns - self.start_ns
+        """The window, less the steps of other phases if the scope is a phase."""
+        if self.origin.scope.phase is None:
+            return self.end_ns - self.start_ns
+        return sum(self.by_kind.values())
 
     @cached_property
     def segments(self) -> pl.DataFrame:
-        """Rows that tile the window, in time order.
+        """Rows that tile the window, in time order. A phase's skip the steps of other phases.
 
         Columns: `kind`, `name`, `node` (null under no event), `start_ns`, `end_ns`; `inferred`,
         for device work or a host collective that is on the path by an inferred link; `op`, the
@@ -133,7 +136,9 @@ class CriticalPath(ABC):
                 "This path is of one rank, so it knows neither transfers nor the others' pace.",
                 "Open all the ranks of the job, and choose no rank, node or annotation.",
             )
-        return self._predict(factors, launched, transfers, like_median)
+        whole = self._predict(factors, launched, transfers, like_median)
+        skipped = whole.recorded_ns - self.length_ns
+        return Prediction(self.length_ns, max(0, whole.predicted_ns - skipped), whole.matches)
 
     def _predict(
         self,
@@ -151,7 +156,7 @@ class CriticalPath(ABC):
         source, target = (graph.edges[key].to_numpy() for key in ("source", "target"))
         weight = solve.weights(graph, scale, transfers)
         predicted = solve.length(len(graph.points), source, target, weight)
-        return Prediction(self.length_ns, predicted, matches)
+        return Prediction(self.end_ns - self.start_ns, predicted, matches)
 
     def slack(self) -> pl.DataFrame:
         """`node`, `name`, and `slack_ns`: how much longer it could take at no cost.
@@ -228,6 +233,6 @@ class CriticalPath(ABC):
                 row = near.row(0 if direction > 0 else -1, named=True)
                 if row["end_ns"] < high:
                     return row
-            if reach > self.length_ns + 1:
+            if reach > self.end_ns - self.start_ns + 1:
                 return None
             reach *= 8

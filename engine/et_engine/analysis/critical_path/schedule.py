@@ -65,7 +65,7 @@ class Schedule:
             # A job's window can reach past this rank's own steps.
             parts[0] = parts[0]._replace(start=self.start)
             parts[-1] = parts[-1]._replace(end=self.end)
-        self.recordings = parts
+        self.files, self.recordings = files, parts
         self.unrecorded = Coverage(
             np.array([part.end for part in parts[:-1]], np.int64),
             np.array([part.start for part in parts[1:]], np.int64),
@@ -77,6 +77,14 @@ class Schedule:
 
     def thread_of(self, ids: Ints) -> Ints:
         return thread_of(self.trace, self.threads, ids)
+
+    def are_skipped(self, ids: Ints) -> Mask:
+        """Which of these events lie wholly between the runs of a phase's steps."""
+        if not self.is_phase:
+            return np.zeros(len(ids), np.bool_)
+        start, dur = self.trace.col.start[ids], self.trace.col.dur[ids]
+        skipped: Mask = (dur > 0) & (self.unrecorded.during(start, start + dur) == dur)
+        return skipped
 
     def rows_of(self, ids: Ints) -> Ints:
         """The row of `work` of each of these nodes, or NONE."""

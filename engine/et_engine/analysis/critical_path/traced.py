@@ -195,6 +195,8 @@ class TracedPath(CriticalPath):
         for thread in np.unique(stays.thread).tolist():
             own = (stays.thread == thread) & (ends > starts)
             if thread == NONE:
+                if self._schedule.is_phase:
+                    own &= self._schedule.unrecorded.during(starts, ends) == 0
                 yield pieces.of_nothing(starts[own], ends[own])
             else:
                 yield from pieces.of_thread(self._schedule.threads[thread], starts[own], ends[own])

@@ -103,12 +103,11 @@ class Case:
         """When the device's records are missing."""
         self.unknown = self.unrecorded | self.missing | away
         """That, the time between its files, and the path's in other ranks: none of it counts."""
-        self.length = path.length_ns - self.unknown.length
+        self.length = self.end - self.start - self.unknown.length
         self.stalls = overheads(trace, PROFILER)
         self.stalled = self._stalled()
         """When the profiler itself holds the path up. It is no event's time."""
-        self.by_kind, frame = path.outside(self.missing | self.stalled)
-        self.by_kind["untraced"] -= self.unrecorded.length
+        self.by_kind, frame = path.outside(self.missing | self.stalled | self.unrecorded)
         self.host_ns = sum(self.by_kind[kind] for kind in ("cpu", "cpu_comm", "untraced"))
         """The path's time on host threads."""
         if part:  # The thread was at something that left no event.

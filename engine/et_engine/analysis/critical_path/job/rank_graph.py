@@ -56,7 +56,8 @@ def rank_graph(
 ) -> RankGraph:
     schedule = Schedule(trace, scope, window)
     rows, threads = schedule.rows_of(calls.node), schedule.thread_of(calls.node)
-    calls = RankCalls(*(column[(rows != NONE) | (threads != NONE)] for column in calls))
+    is_here = ((rows != NONE) | (threads != NONE)) & ~schedule.are_skipped(calls.node)
+    calls = RankCalls(*(column[is_here] for column in calls))
     return _PortBuilder(schedule, calls, is_last).with_ports()
 
 
@@ -135,6 +136,7 @@ class _PortBuilder(GraphBuilder):
         main = joined(np.arange(*self.firsts[at : at + 2]) for at in self.schedule.mains)
         edge, _, share = (column.to_numpy() for column in graph.shares)
         time = graph.points["time_ns"].to_numpy() + self.schedule.start
-        unknown = before_recording(self.schedule).during(time[source], time[target])
+        fixed = before_recording(self.schedule) | self.schedule.unrecorded
+        unknown = fixed.during(time[source], time[target])
         bare = (weight - add_up(edge, share, len(weight)) - unknown).clip(min=0)
         return np.where(is_work & np.isin(source, self.place[main]), bare, 0)
