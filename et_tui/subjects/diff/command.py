@@ -20,7 +20,7 @@ from et_engine.analysis.diff import (
     tallies,
     unlike,
 )
-from et_engine.analysis.diff.batches import part_changes, phase_changes
+from et_engine.analysis.diff.batches import gap_change, part_changes, phase_changes
 from et_engine.analysis.diff.memory import change_in_traces
 from et_engine.analysis.diff.opening import open_sides, warnings_of
 from et_engine.base.errors import TraceError
@@ -192,8 +192,9 @@ def _errors_in_markdown(out: Output) -> Iterator[None]:
 
 
 def _is_slower(a: Side, b: Side, percent: float) -> bool:
-    change = step_change(a, b)
-    return change is not None and (change.percent or 0) > percent
+    return any(
+        each and (each.percent or 0) > percent for each in (step_change(a, b), gap_change(a, b))
+    )
 
 
 def _gate_line(failed: bool | None, doubts: list[str], percent: float) -> str:
@@ -222,6 +223,7 @@ def _print_data(
         a={"label": a.describe(), "steps": a.steady_steps},
         b={"label": b.describe(), "steps": b.steady_steps},
         notes=left_out(a, b),
+        gap=(gap := gap_change(a, b)) and gap._asdict(),
         phases=[each._asdict() for each in phase_changes(a, b)],
         parts=[each._asdict() for each in part_changes(a, b)],
         by=by,

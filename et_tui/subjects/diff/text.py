@@ -8,7 +8,7 @@ from typing import Any
 import polars as pl
 
 from et_engine.analysis.diff import Side, step_change, unlike
-from et_engine.analysis.diff.batches import PhaseChange, part_changes, phase_changes
+from et_engine.analysis.diff.batches import PhaseChange, gap_change, part_changes, phase_changes
 from et_engine.analysis.diff.paths import SEPARATOR
 from et_engine.base import units
 from et_engine.base.text import inert, short_name
@@ -89,7 +89,23 @@ def caution(a: Side, b: Side) -> str:
 
 
 def headline(a: Side, b: Side) -> str:
-    """What became of the step."""
+    """What became of the step, and of the gap between steps if that changed too."""
+    change, gap = step_change(a, b), gap_change(a, b)
+    if not (change and gap and gap.is_notable):
+        return _of_step(a, b)
+    moved = (
+        f"the gap between steps goes from {units.duration(gap.a_ns)} to "
+        f"{units.duration(gap.b_ns)}, and a step with its gap from "
+        f"{units.duration(gap.with_step_a_ns)} to {units.duration(gap.with_step_b_ns)} "
+        f"({gap.percent:+.1f}%)."
+    )
+    in_gaps = gap.with_step_b_ns - gap.with_step_a_ns - change.change_ns
+    if abs(in_gaps) <= max(abs(change.change_ns), change.noise_ns or 0):
+        return f"{_of_step(a, b)} Also, {moved}"
+    return f"{'Slower' if in_gaps > 0 else 'Faster'}: {moved}"
+
+
+def _of_step(a: Side, b: Side) -> str:
     change = step_change(a, b)
     if change is None:
         return "An Execution Trace has no times, so only calls are compared."

@@ -32,6 +32,20 @@ class PartChange(NamedTuple):
     is_notable: bool
 
 
+class GapChange(NamedTuple):
+    """The usual time between two periods, in which a server schedules and samples."""
+
+    a_ns: int
+    b_ns: int
+    change_ns: int
+    with_step_a_ns: int
+    with_step_b_ns: int
+    """The mean step with its gap. A prefill has none."""
+    percent: float
+    """The change in that."""
+    is_notable: bool
+
+
 def match_batches(a: Side, b: Side) -> None:
     """Leave out steps until both sides have the same batches, in the same proportions.
 
@@ -73,6 +87,22 @@ def phase_changes(a: Side, b: Side) -> list[PhaseChange]:
         for phase, was, now in before.join(after, "phase").rows()
     ]
     return sorted(found, key=lambda each: (-abs(each.change_ns), each.phase))
+
+
+def gap_change(a: Side, b: Side) -> GapChange | None:
+    """None unless both sides have steps with such a gap before them."""
+    gaps, spent, steps = [], [], []
+    for side in (a, b):
+        usual = side.steady.select(pl.col("gap_ns").filter("has_gap").median()).item()
+        if usual is None or not all(side.lengths):
+            return None
+        gaps.append(round(usual))
+        spent.append(usual * side.steady["has_gap"].sum() / len(side.steady))
+        steps.append(float(np.mean(side.lengths)))
+    before, after = round(steps[0] + spent[0]), round(steps[1] + spent[1])
+    is_notable = abs(spent[1] - spent[0]) > _NOTABLE * before
+    percent = 100 * (after - before) / before
+    return GapChange(gaps[0], gaps[1], gaps[1] - gaps[0], before, after, percent, is_notable)
 
 
 def part_changes(a: Side, b: Side) -> list[PartChange]:

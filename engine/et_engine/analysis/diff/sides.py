@@ -11,14 +11,17 @@ import polars as pl
 from et_engine.analysis.diff.doubts import doubts_about_files, lost_kernels
 from et_engine.analysis.noise import ENOUGH_STEPS, margin
 from et_engine.analysis.steps.parts import ON_DEVICE, ON_HOST, step_parts
+from et_engine.analysis.steps.table import gaps
 from et_engine.base.progress import Progress, silent
 from et_engine.base.words import spell
 from et_engine.job.across import across, split
 from et_engine.job.job import Job
-from et_engine.model.phases import work_of_steps
+from et_engine.model.phases import TRAIN, work_of_steps
 from et_engine.model.place import RankPlace
 from et_engine.model.scope import Scope
+from et_engine.model.serving import PREFILL
 from et_engine.model.trace import RankTrace
+from et_engine.model.tracks import StepsBy
 
 T = TypeVar("T")
 P = ParamSpec("P")
@@ -27,6 +30,8 @@ _WARM_UP = 1.5
 """A leading step is warm-up if it takes this many times as long as the later ones."""
 _STEPS_BY = "steps by"
 _PARTS = (*ON_HOST.values(), *ON_DEVICE.values())
+_AFTER_A_LULL = (None, PREFILL, "idle")
+"""Before a step of these phases, a server may only be waiting for requests."""
 _LARGE = 1.25
 """A step this many times as long as the other is never put down to noise."""
 
@@ -187,6 +192,9 @@ class _StepLength(NamedTuple):
     batch: str
     """Equal for steps whose lengths can be compared."""
     phase: str | None
+    has_gap: bool
+    """Whether the time before it is the program's own work."""
+    gap_ns: int | None
     parts: tuple[int | None, ...]
     """Its `_PARTS`."""
 
@@ -221,21 +229,30 @@ def _step_lengths(trace: RankTrace, scope: Scope) -> list[_StepLength]:
     if scope.node is not None or scope.annotation is not None:
         return []
     work, parts = work_of_steps(trace), step_parts(trace).select(_PARTS).rows()
-    return [
-        _StepLength(step.step, step.period_ns, step.is_finished, str(own), own.phase, times)
-        for step, times in zip(trace.table.steps, parts, strict=True)
-        if scope.step in (None, step.step) and scope.phase in (None, work[step.step].phase)
-        for own in [work[step.step]]
-    ]
+    before, found = trace.steps.select(gaps(trace))["exposed_gap_ns"], []
+    for step, gap, times in zip(trace.table.steps, before, parts, strict=True):
+        own = work[step.step]
+        if scope.step in (None, step.step) and scope.phase in (None, own.phase):
+            # The profiler's training steps hold the whole loop, and only it runs between them.
+            is_whole_loop = own.phase == TRAIN and step.found_by is StepsBy.PROFILER
+            has_gap = own.phase not in _AFTER_A_LULL and not is_whole_loop
+            length = step.step, step.period_ns, step.is_finished
+            found.append(_StepLength(*length, str(own), own.phase, has_gap, gap, times))
+    return found
 
 
 def _mean_steps(of_ranks: list[_StepLength]) -> pl.DataFrame:
     schema = {"step": int, "period_ns": int, "is_finished": bool, "batch": str, "phase": str}
+    schema |= {"has_gap": bool, "gap_ns": int}
     rows = [(*each[:-1], *each.parts) for each in of_ranks]
     steps = (
         pl.DataFrame(rows, schema | dict.fromkeys(_PARTS, int), orient="row")
         .group_by("step")
-        .agg(pl.mean("period_ns", *_PARTS), pl.all("is_finished"), pl.first("batch", "phase"))
+        .agg(
+            pl.mean("period_ns", "gap_ns", *_PARTS),
+            pl.all("is_finished", "has_gap"),
+            pl.first("batch", "phase"),
+        )
         .sort("step")
     )
     return steps.with_columns(why=pl.Series(_why_left_out(steps), dtype=pl.String))

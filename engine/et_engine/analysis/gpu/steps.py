@@ -5,7 +5,9 @@ from __future__ import annotations
 from collections import defaultdict
 
 import numpy as np
+from numpy.typing import NDArray
 
+from et_engine.arrays.types import Ints
 from et_engine.base.lazy import pl
 from et_engine.model.phases import work_of_steps
 from et_engine.model.scope import Scope
@@ -15,6 +17,7 @@ _FEWEST = 3  # Of two steps, neither is the odd one.
 _DEVIATIONS = 3.5
 _MAD_TO_DEVIATION = 1.4826
 _LEAST_DIFFERENCE = 0.1  # Of the median, so that very even steps have no outliers.
+_NEIGHBOURS = 15
 _OF_STEP = ("start_ns", "dur_ns", "period_start_ns", "period_ns", "is_finished")
 
 
@@ -40,17 +43,30 @@ def beside_like_steps(trace: RankTrace, lengths: list[int | None]) -> pl.DataFra
     for at, step in enumerate(trace.table.steps):
         if lengths[at] is not None:
             alike[work[step.step]].append(at)
-    for places in alike.values():
+    for kind, places in alike.items():
         own = np.array([lengths[at] for at in places])
         middle = np.median(own)
         spread = _MAD_TO_DEVIATION * np.median(np.abs(own - middle))
         limit = max(_DEVIATIONS * spread, _LEAST_DIFFERENCE * middle)
-        for at, length in zip(places, own.tolist(), strict=True):
+        is_odd = (np.abs(own - middle) > limit) & (len(places) >= _FEWEST)
+        if kind.is_serving and len(own) > _NEIGHBOURS:  # Each token makes the cache longer.
+            trend = _trend(own)
+            is_odd &= np.abs(own - trend) > _LEAST_DIFFERENCE * trend
+        for at, length, stands_out in zip(places, own.tolist(), is_odd.tolist(), strict=True):
             usual[at] = int(middle)
-            if len(places) >= _FEWEST and abs(length - middle) > limit:
+            if stands_out:
                 marks[at] = "slow" if length > middle else "fast"
     schema = {"usual_ns": pl.Int64, "outlier": pl.String}
     return pl.DataFrame({"usual_ns": usual, "outlier": marks}, schema)
+
+
+def _trend(lengths: Ints) -> NDArray[np.float64]:
+    """For each length, a straight line through its neighbours, which no few of them can bend."""
+    at = np.arange(len(lengths))
+    near = (at - _NEIGHBOURS // 2).clip(0, len(at) - _NEIGHBOURS)[:, None] + np.arange(_NEIGHBOURS)
+    slope = np.median(np.diff(lengths[near]), axis=1, keepdims=True)
+    found: NDArray[np.float64] = np.median(lengths[near] + slope * (at[:, None] - near), axis=1)
+    return found
 
 
 def steps_in(steps: pl.DataFrame, trace: RankTrace, scope: Scope) -> pl.DataFrame:

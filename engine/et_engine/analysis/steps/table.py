@@ -44,7 +44,7 @@ def _all_steps(trace: RankTrace) -> pl.DataFrame:
     return (
         steps.select("rank", "step")
         .hstack(kinds)
-        .hstack(steps.select("period_ns", "dur_ns", *_gaps(trace)))
+        .hstack(steps.select("period_ns", "dur_ns", *gaps(trace)))
         .hstack(holdups(trace))
         .hstack(step_parts(trace))
         .hstack(steps.select("start_ns", "is_finished", "found_by", node="id"))
@@ -58,7 +58,7 @@ def _all_steps(trace: RankTrace) -> pl.DataFrame:
     )
 
 
-def _gaps(trace: RankTrace) -> list[pl.Expr]:
+def gaps(trace: RankTrace) -> list[pl.Expr]:
     """The time since the step before, if that is the last one and in the same file.
 
     On the host it can pass while the device still works. Between the two periods it cannot.

@@ -34,8 +34,8 @@ def training(updates, backward=30):
     return events
 
 
-def server(batches):
-    """SGLang's iterations, from (mark, length). Each ends with a kernel and is followed by 10."""
+def server(batches, gap=10):
+    """SGLang's iterations, from (mark, length). Each ends with a kernel, and then a gap."""
     events, t = [], 0
     for number, (mark, length) in enumerate(batches, 1):
         name = "attention" if "EXTEND" in mark else "gemv"
@@ -45,7 +45,7 @@ def server(batches):
             kernel(name, (t + 5) * US, (length - 5) * US, number),
             call("cudaDeviceSynchronize", (t + 8) * US, (length - 8) * US, 1000 + number),
         ]
-        t += length + 10
+        t += length + gap
     return events
 
 

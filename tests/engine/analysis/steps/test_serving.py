@@ -72,6 +72,52 @@ def test_a_diff_compares_like_batches_and_names_the_phase():
     assert run("diff", before, unlike, "--fail-above", 5).exit_code == 2
 
 
+def test_a_diff_sees_the_gap_between_iterations_grow():
+    batches = [PREFILL, *[DECODE] * 4]
+    before, after = file(server(batches)), file(server(batches, gap=60))
+    found = run_json("diff", before, after)
+    assert found["step"]["change_ns"] == 0
+    # 700 in five steps, and a gap before four of them.
+    times = [found["gap"][key] for key in ("a_ns", "b_ns", "with_step_a_ns", "with_step_b_ns")]
+    assert times == [10 * US, 60 * US, 148 * US, 188 * US]
+    assert found["summary"].startswith("Slower: the gap between steps goes from 10.0 µs to 60.0")
+    assert run("diff", before, after, "--fail-above", 27).exit_code == 1
+    assert run("diff", before, after, "--fail-above", 28).exit_code == 0
+    assert run("diff", after, before, "--fail-above", 5).exit_code == 0
+
+
+def test_a_longer_wait_for_requests_is_no_slower_server():
+    before, after = (file(server([PREFILL] * 4, gap=gap)) for gap in (10, 5000))
+    assert run_json("diff", before, after)["gap"] is None
+    assert run("diff", before, after, "--fail-above", 5).exit_code == 0
+
+
+@pytest.mark.parametrize("spike", [None, 10, 45, 59])
+def test_decodes_that_slow_as_the_cache_grows_are_no_outliers_but_a_jump_is(spike):
+    lengths = [100] * 40 + [100 + 5 * n for n in range(20)]
+    batches = [(DECODE[0], n + 80 * (at == spike)) for at, n in enumerate(lengths)]
+    rows = run_json("steps", file(server(batches)))["rows"]
+    assert [row["step"] for row in rows if row["outlier"]] == ([spike] if spike else [])
+
+
+def test_the_path_of_a_phase_has_none_of_the_steps_between(tmp_path):
+    path, scope = file(server(BATCHES)), ("--phase", "decode", "--what-if", "gemv=0.5")
+    found = run_json("critical-path", path, *scope, "--save", tmp_path / "path.zip")
+    # Seven decodes take 720, and five of them follow another after 10.
+    assert found["length_ns"] == sum(found["by_kind"].values()) == 770 * US
+    assert sum(each["end_ns"] - each["start_ns"] for each in found["segments"]) == 770 * US
+    assert found["predicted_ns"] == pytest.approx((770 - 685 / 2) * US, abs=10)
+    again = run_json("critical-path", "--restore", tmp_path / "path.zip", *scope[2:])
+    assert (again["length_ns"], again["predicted_ns"]) == (770 * US, found["predicted_ns"])
+
+
+@pytest.mark.parametrize(("change", "gain"), [("attention=0", 0), ("cudaLaunchKernel=0", 7 * 2)])
+def test_what_if_on_a_phase_changes_the_host_in_all_its_steps_and_no_other_phase(change, gain):
+    scope = "--phase", "decode", "--what-if", change
+    found = run_json("critical-path", file(server(BATCHES)), *scope)
+    assert found["predicted_ns"] == (770 - gain) * US
+
+
 def test_a_recorded_generate_is_one_prefill_and_fifteen_decodes(shared):
     phases = run_json("steps", shared / "cases/generate")["phases"]
     assert [(each["phase"], each["steps"]) for each in phases] == [("prefill", 1), ("decode", 15)]
