@@ -13,6 +13,7 @@ MOST_OPERATORS = 200  # Polars takes minutes to plan a chain of a few thousand.
 _OPERATOR = re.compile(r"[-+*/%&^]|\|\|?|::|\b(?:and|or)\b")
 # A quoted name is kept, since it may be a table's, but no text or comment can begin within it.
 _NOT_CODE = re.compile(r"""("[^"]*"|`[^`]*`)|'(?:[^']|'')*'|--[^\n]*|/\*.*?\*/""", re.DOTALL)
+_DECIMAL = re.compile(rf"{_NOT_CODE.pattern}|(?<![\w.])(\d+\.\d*|\.\d+)(?![\w.])", re.DOTALL)
 _READING = ("select", "with", "from", "values", "table", "show", "describe", "explain")
 _EXAMPLE = "Try: SELECT name, sum(self_ns) AS self_ns FROM nodes GROUP BY name ORDER BY 2 DESC"
 _FAILURES = (
@@ -50,13 +51,19 @@ def execute(
     """
     context = pl.SQLContext(frames, allow_file_reads=False, allow_file_writes=False)
     try:
-        result = context.execute(text, eager=False)
+        context.execute(text, eager=False)  # So that a mistake is placed in the text as typed.
+        result = context.execute(_with_floats(text), eager=False)
         result = result.with_columns(pl.selectors.binary().bin.encode("hex"))  # CSV has no bytes.
         frame = (result if limit is None else result.head(limit)).collect(engine="streaming")
         frame.select(pl.selectors.temporal()).rows()  # Or a date out of range fails when shown.
         return frame
     except _FAILURES as error:
         raise _explained(str(error), text, lacking) from None
+
+
+def _with_floats(text: str) -> str:
+    """Polars takes `1.0` for a decimal, with which a division keeps only six places."""
+    return _DECIMAL.sub(lambda found: f"{found[2]}e0" if found[2] else found[0], text)
 
 
 def _explained(message: str, text: str, lacking: dict[str, TraceError]) -> TraceError:

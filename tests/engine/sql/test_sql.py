@@ -191,3 +191,10 @@ def test_the_manual_describes_every_column(samples):
         (section,) = [each for each in sections if each.startswith(f"`{table}`")]
         for column in trace.sql(f"SELECT * FROM {table} LIMIT 1").columns:
             assert f"`{column}`" in section, (table, column)
+
+
+def test_a_division_with_a_decimal_point_is_not_rounded(path):
+    query = "SELECT 25 / 1000000000.0 a, 1.0 * 1 / 3 b, 1. / .5 c, '1.5' d, 2.5e3 AS \"e 1.5\""
+    (row,) = run_json("sql", path, query)["rows"]
+    assert row.pop("d") == "1.5"
+    assert row == pytest.approx({"a": 25e-9, "b": 1 / 3, "c": 2, "e 1.5": 2500}, 1e-12)
