@@ -22,7 +22,8 @@ from et_engine.model.schema import Kind, among
 # These are searched for in a function's name, as `_words` gives it. \d+ is for mangled names.
 _KERNELS = {
     "NCCL, RCCL, MSCCL, oneCCL, HCCL": r"nccl|rccl|msccl|one_?ccl|xccl|hccl|^hcom_",
-    "HCCL on the vector cores": r"^\w*aiv_kernel$",
+    "HCCL on the vector cores": r"^aiv_(kernel$|broadcast|reduce|scatter)",
+    "oneCCL's reductions": r"^reduce_((single_)?local_(in|outof)place|monolithic)_kernel",
     "NVSHMEM, rocSHMEM": r"nvshmem|rocshmem"
     r"|(barrier|sync|broadcast|collect|rdxn|reduce|reducescatter)(_all)?_on_stream_kernel",
     "DeepEP": r"(deep_ep|intranode|internode|internode_ll)(::|\d+)(\w+::)*"
@@ -33,7 +34,7 @@ _KERNELS = {
     "Ascend's expert parallelism": r"moe_distribute_(dispatch|combine)",
     "symmetric memory": r"multimem_|symmetric_memory::\w*(barrier|signal)",
     "vLLM, SGLang, AITER": r"cross_device_reduce|quickreduce(::|\d)",
-    "TensorRT-LLM, FlashInfer": r"moe_a2_?a_?(dispatch|combine)",
+    "TensorRT-LLM, FlashInfer, pplx": r"a2_?a_?(dispatch|combine)",
     "Transformer Engine": r"userbuffers_",
     "any library": r"(?<![a-z])all_?(reduce|gather|to_?all)|(^|::|\d|shot_)reduce_?scatter",
 }
@@ -50,6 +51,7 @@ _COLLECTIVE_OP = re.compile(
     r"^c10d::|^symm_mem::\w*(broadcast|barrier|put|get)"
     r"|^(?!autograd)\w+::\w*((?<![a-z])all_?(reduce|gather|to_?all)|reduce_?scatter)"
 )
+_TAKES_A_COMMUNICATOR = re.compile(r"ncclDevComm|mscclpp::")
 _ARGUMENTS = re.compile(r"[<(]")
 _CAPITAL = re.compile(r"(?<=[a-z0-9])(?=[A-Z])")
 
@@ -78,7 +80,7 @@ def needs_evidence(kernel: str) -> bool:
 
 def _is_in_table(kernel: str) -> bool:
     words = _words(kernel)
-    if words.startswith("nccl") or "ncclDevComm" in kernel:  # NCCL's own, or built on it.
+    if words.startswith("nccl") or _TAKES_A_COMMUNICATOR.search(kernel):
         return True
     return bool(_KERNEL.search(words) and not _ONLY_NAMED_AFTER.search(words))
 

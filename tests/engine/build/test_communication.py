@@ -54,6 +54,10 @@ COMMUNICATING = [
     "Allreduce_small_kernel<float, 4>",
     "hcom_batchSendRecv__128_4_1",
     "AivKernel",
+    "aiv_broadcast_half",
+    "reduce_local_inplace_kernel_bfloat16_sum",
+    "void executionKernel<__half, mscclpp::LL16Packet>(int, mscclpp::DeviceExecutionPlan*)",
+    "void a2a_dispatch_send_kernel<true, 16>(unsigned long)",
     "MoeDistributeDispatchV2",
 ]
 COMPUTING = [
@@ -66,6 +70,7 @@ COMPUTING = [
     "void deep_ep::elastic::dispatch_copy_epilogue_impl<true>(void*)",
     "deepep_post_reorder_triton_kernel",
     "_fwd_kernel_ep_gather",
+    "Cher2AivKernel",
     "scale_on_stream_kernel(float*)",
     "small_gather_rows",
     "block_all_reduce_sum_f32_kernel",
