@@ -13,7 +13,8 @@ _PART = rf"{_COUNT}\((?:sq)?{_COUNT}\w*\)"
 _VLLM = re.compile(rf"execute_(?:\d+_)?context_{_PART}_generation_{_PART}")
 _SGLANG = re.compile(rf"step\[([A-Z][A-Z_0-9]*)(?: bs={_COUNT})?(?: toks={_COUNT})?(?: [^\]]*)?\]")
 _TENSORRT = re.compile(
-    rf"\[Executor\] _forward_step(?: (\d{{1,9}}))?: {_COUNT} ctx reqs, {_COUNT} gen reqs"
+    rf"\[Executor\] _forward_step(?: (\d{{1,9}}))?: {_COUNT} ctx reqs"
+    rf"(?:, {_COUNT} ctx tokens)?, {_COUNT} gen reqs"
     rf"(?:, {_COUNT} ctx tokens)?.*"
 )
 
@@ -48,8 +49,8 @@ def iteration_of(name: str) -> Iteration | None:
             tokens = requests
         return Iteration("SGLang", phase, requests, tokens)
     if found := _TENSORRT.fullmatch(name):
-        prefills, decodes = int(found[2]), int(found[3])
-        prompts = _number(found[4]) if prefills else 0
+        prefills, decodes = int(found[2]), int(found[4])
+        prompts = _number(found[3] or found[5]) if prefills else 0
         tokens = None if prompts is None else prompts + decodes
         phase = _phase(prefills, decodes)
         return Iteration("TensorRT-LLM", phase, prefills + decodes, tokens, _number(found[1]))

@@ -10,6 +10,7 @@ from et_engine.analysis.steps.parts import ON_DEVICE, ON_HOST
 from et_engine.model.phases import TRAIN
 
 _NOTABLE = 0.01  # Of the step.
+_MUCH = 0.25  # Of all the steps.
 
 
 class PhaseChange(NamedTuple):
@@ -61,12 +62,22 @@ def match_batches(a: Side, b: Side) -> None:
         if any(side.steady["phase"].ne_missing(TRAIN).all() for side in sides):
             b.doubts.append("has no batch of a phase and size that A has")
         return
+    for phase in sorted(_unmatched_phases(a, shared) & _unmatched_phases(b, shared)):
+        b.doubts.append(f"has no {phase} batch of a size that A has")
     is_alike = len({len(of_a[batch]) / len(of_b[batch]) for batch in shared}) == 1
     for side, own, other in ((a, of_a, of_b), (b, of_b, of_a)):
         lone = [step for batch in own.keys() - shared for step in own[batch]]
         side.leave_out(lone, "batches that the other run lacks")
         spare = [s for batch in shared for s in _beyond(own[batch], len(other[batch]))]
         side.leave_out([] if is_alike else spare, "more of a batch than the other run has")
+
+
+def _unmatched_phases(side: Side, shared: set[str]) -> set[str]:
+    """The phases that take much of a side's time, and of which nothing would be compared."""
+    period, is_shared = pl.col("period_ns"), pl.col("batch").is_in(shared)
+    phases = side.steady.group_by("phase").agg(period.sum(), is_shared.any())
+    lost = phases.filter(~pl.col("batch"), period > _MUCH * period.sum())
+    return set(lost["phase"].drop_nulls()) - {TRAIN}
 
 
 def _beyond(steps: list[int], most: int) -> list[int]:

@@ -1,7 +1,7 @@
 import pytest
 
 from et_engine.analysis.steps.parts import ON_DEVICE
-from tests.build import kineto_text, run, run_json, saved
+from tests.build import annotation, kineto_text, run, run_json, saved
 from tests.engine.analysis.steps.programs import US, generation, server
 
 PREFILL, DECODE = ("EXTEND bs=2 toks=600", 300), ("DECODE bs=4", 100)
@@ -84,6 +84,21 @@ def test_a_diff_sees_the_gap_between_iterations_grow():
     assert run("diff", before, after, "--fail-above", 27).exit_code == 1
     assert run("diff", before, after, "--fail-above", 28).exit_code == 0
     assert run("diff", after, before, "--fail-above", 5).exit_code == 0
+
+
+def test_a_gate_does_not_pass_a_server_on_its_one_prefill():
+    before = file(server([PREFILL, *[DECODE] * 9]))
+    after = file(server([PREFILL, *[("DECODE bs=5", 400)] * 9]))
+    gated = run("diff", before, after, "--fail-above", 5)
+    assert gated.exit_code == 2 and "B has no decode batch of a size that A has" in gated.stdout
+    assert run("diff", before, after, "--fail-above", 5, "--phase", "prefill").exit_code == 0
+
+
+@pytest.mark.parametrize("counts", ["30 ctx tokens, 3 gen reqs", "3 gen reqs, 30 ctx tokens"])
+def test_tensorrt_states_its_prompts_tokens_in_either_place(counts):
+    mark = annotation(f"[Executor] _forward_step 12: 1 ctx reqs, {counts}", 0, 1000)
+    (row,) = run_json("steps", file([mark]))["rows"]
+    assert (row["step"], row["phase"], row["requests"], row["tokens"]) == (12, "mixed", 4, 33)
 
 
 def test_a_longer_wait_for_requests_is_no_slower_server():
