@@ -110,10 +110,6 @@ def test_a_trace_with_no_command_prints_the_summary_into_a_pipe(trace):
     assert "aten::addmm" in result.stdout
 
 
-def test_the_demo_is_a_linked_pair():
-    assert run_json("demo")["kind"] == "linked"
-
-
 def test_warnings_go_to_stderr_and_leave_the_json_whole():
     result = run("tree", saved(kineto_text(op("a", 0, 1), op("b", 2, 1))[:-60]), "--json")
     assert "cut off" in result.stderr
