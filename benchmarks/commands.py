@@ -24,16 +24,15 @@ _HEAVIEST = {
     "pair": ["convert --to chakra", "convert --to et+", "tensors", PLAN],
 }
 _OF_ANY = [
-    *("threads", "tree --depth 3", "hotspots", "hotspots --by shape", "callers --of aten::empty"),
-    *("findings", "critical-path", "roofline", "report", "validate"),
-    'sql "SELECT sum(flops) FROM ops WHERE counted"',
-    *(f"convert --to {to}" for to in ("parquet", "dot", "graphml")),
+    *("threads", "tree --depth 3", "hotspots", "findings", "critical-path", "report", "validate"),
+    *(f"convert --to {to}" for to in ("parquet", "dot", "graphml", "collapsed")),
 ]
-_OF_TIMED = ["steps", "ranks", "compiles", "convert --to chrome", "convert --to collapsed"]
+_OF_TIMED = ["steps", "ranks", "compiles", "callers --of aten::empty", "convert --to chrome"]
+_OF_SHAPES = ["hotspots --by shape", 'sql "SELECT sum(flops) FROM ops WHERE counted"']
 _THE_REST = {
-    "1m": [*_OF_ANY, *_OF_TIMED, "gpu", "collectives", "diff --text --step 551 --step-b 552", PLAN],
-    "et": [*_OF_ANY, "collectives", "memory"],
-    "pair": [*_OF_ANY, *_OF_TIMED, "memory", _ARGS],
+    "1m": [*_OF_ANY, *_OF_TIMED, "gpu", "collectives", "diff --text --step 101 --step-b 102"],
+    "et": [*_OF_ANY, *_OF_SHAPES, "collectives"],
+    "pair": [*_OF_ANY, *_OF_TIMED, *_OF_SHAPES, "roofline", "memory", _ARGS],
 }
 
 

@@ -15,6 +15,12 @@ def joined(parts: Iterable[Ints]) -> Ints:
     return np.concatenate([np.empty(0, np.int64), *parts])
 
 
+def distinct(*parts: Ints) -> Ints:
+    """Their values, ascending and each once. `np.unique` hashes, at many times the cost of this."""
+    values = np.sort(joined(parts))
+    return values[np.diff(values, prepend=LONG_AGO) != 0]
+
+
 def batched(values: Ints, size: int) -> list[Ints]:
     """Cut `values` into runs of `size`. With no values there is one empty run."""
     return np.split(values, range(size, len(values), size))

@@ -38,7 +38,8 @@ def without_home(text: str) -> str:
 
 def may_hold_home(data: bytes) -> bool:
     """A quick test, which passes all that `without_home` would change."""
-    return any(word in data for word in _home_words(_own_home()))
+    has_path = b"/" in data or b"\\" in data  # One byte is found many times faster than a word.
+    return has_path and any(word in data for word in _home_words(_own_home()))
 
 
 def json_without_home(text: bytes) -> bytes:

@@ -1,12 +1,15 @@
 """Write a scope as a Chrome trace, which Perfetto opens and which reads back as a Kineto trace."""
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from functools import cache
 from typing import Any
 
 import msgspec
 import numpy as np
+import polars as pl
 
 from et_engine.arrays.types import NONE, Ints
+from et_engine.arrays.vectors import batched
 from et_engine.model.schema import CALLS, DEVICE, HOST, among
 from et_engine.model.scope import Scope, require_times
 from et_engine.model.selection import where
@@ -29,10 +32,12 @@ def microseconds(ns: int) -> msgspec.Raw:
 
 def all_microseconds(ns: Ints) -> list[msgspec.Raw]:
     """As `microseconds`, for a column."""
-    if ns.min(initial=0) < 0:
-        return list(map(microseconds, ns.tolist()))
-    parts = zip(*(part.tolist() for part in np.divmod(ns, 1000)), strict=True)
-    return list(map(msgspec.Raw, map(b"%d.%03d".__mod__, parts)))
+    return list(map(msgspec.Raw, _decimals(ns)))
+
+
+def _decimals(ns: Ints) -> list[bytes]:
+    times = pl.Series(ns, dtype=pl.Int64).cast(pl.Decimal(38, 3)) / 1000
+    return times.cast(pl.String).cast(pl.Binary).to_list()
 
 
 def write_chrome(ranks: ScopedRanks, export: Export) -> int:
@@ -80,15 +85,23 @@ class ChromeWriter:
             for pid, tid in trace.tracks.select("pid", "tid").rows()
         ]
         self.add_events(_titles(trace, ids, place))
-        self.add_events(_spans(trace, ids, place, more_args or {}, shift_ns))
-        self.add_events(_launch_arrows(trace, ids, place, shift_ns))
-        self.add_events(_instants(trace, scope, ids, place, shift_ns))
+        events = _RankEvents(trace, place, shift_ns, self._export)
+        for batch in batched(ids, _BATCH):
+            self._write(events.spans(batch, more_args or {}))
+        for batch in batched(_launched(trace, ids), _BATCH):
+            self._write(events.launch_arrows(batch))
+        for batch in batched(_instants(trace, scope, ids), _BATCH):
+            self._write(events.instants(batch))
         return len(ids)
 
     def add_events(self, events: Iterable[Event]) -> None:
         """Write these as they are, after a rank. Give them their times with `microseconds`."""
-        for event in events:
-            self._file.write(self._separator + self._export.json(event))
+        self._write(self._export.json_texts(events))
+
+    def _write(self, events: list[bytes]) -> None:
+        if events:
+            self._file.write(self._separator)
+            self._file.write(b",\n".join(events))
             self._separator = b",\n"
 
     def finish(self) -> None:
@@ -124,76 +137,85 @@ def _titles(trace: RankTrace, ids: Ints, place: list[Event]) -> Iterator[Event]:
             yield {"ph": "M", "name": key, "pid": pid, "tid": 0, "args": args}
 
 
-def _spans(
-    trace: RankTrace,
-    ids: Ints,
-    place: list[Event],
-    more_args: Mapping[int, Mapping[str, Any]],
-    shift_ns: int,
-) -> Iterator[Event]:
-    col = trace.col
-    for first in range(0, len(ids), _BATCH):
-        batch = ids[first : first + _BATCH]
-        recorded = trace.raw_events(col.event[batch])
-        columns = (col.category, col.name, col.track, col.start, col.dur, col.correlation)
-        for node, event, category, name, track, start, dur, correlation in zip(
-            batch.tolist(), recorded, *(column[batch].tolist() for column in columns), strict=True
-        ):
-            args: Any = event.args if event else {}
-            if correlation != NONE and not (event and b'"correlation"' in bytes(args)):
-                args = _as_dict(args) | {
-                    "correlation": correlation
-                }  # The file tied them otherwise.
+class _RankEvents:
+    """Events as text, put together from columns. What many have in common is encoded once."""
+
+    def __init__(self, trace: RankTrace, place: list[Event], shift_ns: int, export: Export) -> None:
+        self._trace, self._shift_ns, self._export = trace, shift_ns, export
+        self._text = cache(export.json)
+        self._places = [export.json(each)[1:-1] for each in place]
+
+    def spans(self, ids: Ints, more_args: Mapping[int, Mapping[str, Any]]) -> list[bytes]:
+        trace, col = self._trace, self._trace.col
+        args = [bytes(each.args) if each else b"{}" for each in trace.raw_events(col.event[ids])]
+        correlations = col.correlation[ids]
+        for at in np.flatnonzero(correlations != NONE).tolist():
+            if b'"correlation"' not in args[at]:  # The file tied them otherwise.
+                args[at] = _with(args[at], {"correlation": correlations.item(at)})
+        for at, node in enumerate(ids.tolist() if more_args else ()):
             if node in more_args:
-                args = _as_dict(args) | dict(more_args[node])
-            yield {
-                "ph": "X",
-                "cat": trace.categories[category],
-                "name": trace.names[name],
-                **place[track],
-                "ts": microseconds(start + shift_ns),
-                "dur": microseconds(dur),
-                "args": args,
-            }
+                args[at] = _with(args[at], more_args[node])
+        return _filled(
+            b'{"ph":"X","cat":%s,"name":%s,%s,"ts":%s,"dur":%s,"args":%s}',
+            self._texts(trace.categories, col.category[ids]),
+            self._texts(trace.names, col.name[ids]),
+            *self._moments(col.track[ids], col.start[ids]),
+            _decimals(col.dur[ids]),
+            self._export.encoded(args),
+        )
+
+    def launch_arrows(self, launched: Ints) -> list[bytes]:
+        """Two events for each: where the arrow starts, and where it finishes."""
+        col, numbers = self._trace.col, (launched + self._trace.place.first_id).tolist()
+        calls = col.parent[launched]
+        return _filled(
+            b'{"ph":"s","cat":"ac2g","name":"ac2g","id":%d,%s,"ts":%s},\n'
+            b'{"ph":"f","bp":"e","cat":"ac2g","name":"ac2g","id":%d,%s,"ts":%s}',
+            *(numbers, *self._moments(col.track[calls], col.start[calls])),
+            *(numbers, *self._moments(col.track[launched], col.start[launched])),
+        )
+
+    def instants(self, rows: Ints) -> list[bytes]:
+        instants = self._trace.table.instants
+        recorded = self._trace.raw_events(instants.event[rows])
+        rows = rows[np.array([each is not None for each in recorded], np.bool_)]
+        return _filled(
+            b'{"ph":"i","s":"t","cat":%s,"name":%s,%s,"ts":%s,"args":%s}',
+            [self._text(each.category) for each in recorded if each],
+            self._texts(self._trace.names, instants.name[rows]),
+            *self._moments(instants.track[rows], instants.time[rows]),
+            self._export.encoded([bytes(each.args) for each in recorded if each]),
+        )
+
+    def _texts(self, texts: Sequence[str], codes: Ints) -> Iterable[bytes]:
+        return map(self._text, map(texts.__getitem__, codes.tolist()))
+
+    def _moments(self, tracks: Ints, times: Ints) -> tuple[list[bytes], list[bytes]]:
+        return [self._places[track] for track in tracks.tolist()], _decimals(times + self._shift_ns)
 
 
-def _as_dict(args: object) -> dict[str, Any]:
-    decoded = msgspec.json.decode(args) if isinstance(args, msgspec.Raw) else args
-    return decoded if isinstance(decoded, dict) else {}
+def _filled(form: bytes, *columns: Iterable[object]) -> list[bytes]:
+    return [form % row for row in zip(*columns, strict=True)]
 
 
-def _launch_arrows(
-    trace: RankTrace, ids: Ints, place: list[Event], shift_ns: int
-) -> Iterator[Event]:
+def _with(args: bytes, more: Mapping[str, Any]) -> bytes:
+    decoded = msgspec.json.decode(args)
+    return msgspec.json.encode((decoded if isinstance(decoded, dict) else {}) | dict(more))
+
+
+def _launched(trace: RankTrace, ids: Ints) -> Ints:
+    """The device events among these whose launch is among them too."""
     col = trace.col
     launched = ids[among(col.kind[ids], DEVICE)]
     calls = col.parent[launched]
-    launched = launched[among(col.kind[calls], CALLS) & np.isin(calls, ids)]
-    for node in launched.tolist():
-        arrow = trace.place.id_in_job(node)
-        for end, phase in ((col.parent[node], {"ph": "s"}), (node, {"ph": "f", "bp": "e"})):
-            moment = {**place[col.track[end]], "ts": microseconds(col.start.item(end) + shift_ns)}
-            yield {**phase, "cat": "ac2g", "name": "ac2g", "id": arrow, **moment}
+    return launched[among(col.kind[calls], CALLS) & np.isin(calls, ids)]
 
 
-def _instants(
-    trace: RankTrace, scope: Scope, ids: Ints, place: list[Event], shift_ns: int
-) -> Iterator[Event]:
+def _instants(trace: RankTrace, scope: Scope, ids: Ints) -> Ints:
+    """The rows of those that lie in the scope, on the tracks of these nodes."""
     instants = trace.table.instants
     wanted = (instants.track != NONE) & np.isin(instants.track, trace.col.track[ids])
     if not scope.is_whole:
         start, end = scope.extent(trace)
         wanted &= (instants.time >= start) & (instants.time <= end)
-    rows = np.flatnonzero(wanted)
-    recorded = trace.raw_events(instants.event[rows])
-    for row, event in zip(rows.tolist(), recorded, strict=True):
-        if event:
-            yield {
-                "ph": "i",
-                "s": "t",
-                "cat": event.category,
-                "name": trace.names[instants.name[row]],
-                **place[instants.track[row]],
-                "ts": microseconds(instants.time.item(row) + shift_ns),
-                "args": event.args,
-            }
+    return np.flatnonzero(wanted)

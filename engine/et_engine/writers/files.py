@@ -46,7 +46,10 @@ class Export:
 
     def json_texts(self, values: Iterable[object]) -> list[bytes]:
         """As `json`, for each of many."""
-        texts = list(map(msgspec.json.encode, values))
+        return self.encoded(list(map(msgspec.json.encode, values)))
+
+    def encoded(self, texts: list[bytes]) -> list[bytes]:
+        """JSON from the trace, as this file may hold it."""
         if self.keep_header or not may_hold_home(b"".join(texts)):
             return texts
         return list(map(json_without_home, texts))

@@ -1,7 +1,7 @@
 """Write a scope as a graph: who called whom, and whose tensors each op read."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 from xml.sax.saxutils import escape
 
@@ -9,6 +9,7 @@ import polars as pl
 
 from et_engine.analysis.dataflow import dataflow, has_tensors
 from et_engine.arrays.types import Ints
+from et_engine.arrays.vectors import batched
 from et_engine.base.text import inert
 from et_engine.base.units import duration
 from et_engine.model.schema import DEVICE, Kind
@@ -22,8 +23,8 @@ _NODE_KEYS = {"name": "string", "kind": "string"} | dict.fromkeys(
 _EDGE_KEYS = {"relation": "string", "tensor": "string"}
 _NOT_XML = re.compile("[\ufffe\uffff]")
 _LONGEST_LABEL = 120  # Graphviz refuses a quoted string of 16 KB, and a kernel's name can be one.
-_ON_DEVICE = {kind.label for kind in DEVICE | {Kind.STREAM}}
-_BATCH = 65_536
+_ON_DEVICE = [kind.label for kind in DEVICE | {Kind.STREAM}]
+_BATCH = 32_768
 
 
 def write_dot(ranks: ScopedRanks, export: Export) -> int:
@@ -33,22 +34,37 @@ def write_dot(ranks: ScopedRanks, export: Export) -> int:
         file.write('digraph trace {\n  rankdir="LR";\n  node [shape="box"];\n')
         for trace, scope in ranks:
             ids = scope.ids(trace)
-            file.writelines(map(_dot_node, _rows(trace, ids, export)))
-            for source, target, relation, tensor in _edges(trace, ids).iter_rows():
-                look = f', color="blue", label={_quoted(tensor)}' if tensor else ', color="gray"'
-                file.write(f'  n{source} -> n{target} [class="{relation}"{look}];\n')
+            for nodes in _nodes(trace, ids, lambda name: _dot_name(export.text(name))):
+                file.write(_lines(nodes, _dot_node(nodes)))
+            for edges in _edges(trace, ids).iter_slices(_BATCH):
+                file.write(_lines(edges, _dot_edge(edges)))
             count += len(ids)
         file.write("}\n")
     return count
 
 
-def _dot_node(row: dict[str, Any]) -> str:
-    name = inert(row["name"])
-    lines = [name if len(name) <= _LONGEST_LABEL else name[:_LONGEST_LABEL] + "..."]
-    if row["dur_ns"] is not None:
-        lines.append(duration(row["dur_ns"]))
-    style = ', style="rounded"' if row["kind"] in _ON_DEVICE else ""
-    return f'  n{row["id"]} [label={_quoted(*lines)}, class="{row["kind"]}"{style}];\n'
+def _dot_name(name: str) -> str:
+    name = inert(name)
+    return _dot_text(name if len(name) <= _LONGEST_LABEL else name[:_LONGEST_LABEL] + "...")
+
+
+def _dot_text(text: str) -> str:
+    """Graphviz reads backslashes and HTML entities within a label."""
+    return inert(text).replace("\\", "\\\\").replace('"', '\\"').replace("&", "&amp;")
+
+
+def _dot_node(nodes: pl.DataFrame) -> pl.Expr:
+    time = _spelled(nodes["dur_ns"], lambda ns: f"\\n{duration(ns)}").fill_null("")
+    style = pl.when(pl.col("kind").is_in(_ON_DEVICE)).then(pl.lit(', style="rounded"'))
+    return pl.format(
+        '  n{} [label="{}{}", class="{}"{}];\n', "id", "name", time, "kind", style.fill_null("")
+    )
+
+
+def _dot_edge(edges: pl.DataFrame) -> pl.Expr:
+    look = pl.format(', color="blue", label="{}"', _spelled(edges["tensor"], _dot_text))
+    look = look.fill_null(', color="gray"')
+    return pl.format('  n{} -> n{} [class="{}"{}];\n', "source", "target", "relation", look)
 
 
 def write_graphml(ranks: ScopedRanks, export: Export) -> int:
@@ -65,20 +81,34 @@ def write_graphml(ranks: ScopedRanks, export: Export) -> int:
         file.write('<graph id="trace" edgedefault="directed">\n')
         for trace, scope in ranks:
             ids = scope.ids(trace)
-            for row in _rows(trace, ids, export):
-                file.write(f'<node id="n{row["id"]}">{_data(row, _NODE_KEYS)}</node>\n')
-            for row in _edges(trace, ids).iter_rows(named=True):
-                ends = f'source="n{row["source"]}" target="n{row["target"]}"'
-                file.write(f"<edge {ends}>{_data(row, _EDGE_KEYS)}</edge>\n")
+            for nodes in _nodes(trace, ids, lambda name: _xml_text(export.text(name))):
+                line = pl.format('<node id="n{}">{}</node>\n', "id", _data(_NODE_KEYS))
+                file.write(_lines(nodes, line))
+            for edges in _edges(trace, ids).iter_slices(_BATCH):
+                escaped = edges.with_columns(_spelled(edges["tensor"], _xml_text))
+                form = '<edge source="n{}" target="n{}">{}</edge>\n'
+                file.write(_lines(escaped, pl.format(form, "source", "target", _data(_EDGE_KEYS))))
             count += len(ids)
         file.write("</graph>\n</graphml>\n")
     return count
 
 
-def _rows(trace: RankTrace, ids: Ints, export: Export) -> Iterator[dict[str, Any]]:
-    for first in range(0, len(ids), _BATCH):
-        frame = trace.place.in_job(trace.frame(ids[first : first + _BATCH]))
-        yield from export.frame(frame).iter_rows(named=True)
+def _xml_text(text: str) -> str:
+    return escape(_NOT_XML.sub("?", inert(text)))
+
+
+def _data(keys: dict[str, str]) -> pl.Expr:
+    """An element for each of these columns that is not null."""
+    elements = (pl.format(f'<data key="{key}">{{}}</data>', key) for key in keys)
+    return pl.concat_str(elements, ignore_nulls=True)
+
+
+def _nodes(trace: RankTrace, ids: Ints, spell: Callable[[str], str]) -> Iterator[pl.DataFrame]:
+    """Batches of rows, with the job's ids and with names as `spell` gives them."""
+    names = pl.Series(list(map(spell, trace.names)), dtype=pl.String)
+    for batch in batched(ids, _BATCH):
+        frame = trace.place.in_job(trace.frame(batch))
+        yield frame.with_columns(name=names.gather(trace.col.name[batch]))
 
 
 def _edges(trace: RankTrace, ids: Ints) -> pl.DataFrame:
@@ -95,12 +125,13 @@ def _edges(trace: RankTrace, ids: Ints) -> pl.DataFrame:
     return edges.with_columns(pl.col("source", "target") + trace.place.first_id)
 
 
-def _quoted(*lines: str) -> str:
-    """Graphviz reads backslashes and HTML entities within a label."""
-    plain = (inert(line).replace("\\", "\\\\").replace('"', '\\"') for line in lines)
-    return '"' + "\\n".join(plain).replace("&", "&amp;") + '"'
+def _spelled(values: pl.Series, spell: Callable[[Any], str]) -> pl.Expr:
+    """`spell` sees each value once. Nulls stay."""
+    found = values.drop_nulls().unique()
+    texts = pl.Series(list(map(spell, found.to_list())), dtype=pl.String)
+    return pl.col(values.name).replace_strict(found, texts, default=None, return_dtype=pl.String)
 
 
-def _data(row: dict[str, Any], keys: dict[str, str]) -> str:
-    texts = {key: _NOT_XML.sub("?", inert(str(row[key]))) for key in keys if row[key] is not None}
-    return "".join(f'<data key="{key}">{escape(text)}</data>' for key, text in texts.items())
+def _lines(rows: pl.DataFrame, line: pl.Expr) -> str:
+    text: str = rows.select(line.str.join("")).item()
+    return text
