@@ -33,7 +33,8 @@ class Format(ABC):
     knows_ranks = True
     """If not, a part's rank is only its place in its file, and the job numbers on across files."""
     how_to_add: Mapping[str, str] = {}
-    """For `validate`: its profiler's option for each of `validation.uses.USES`, if not torch's."""
+    """Its profiler's options, if not torch's: for each of `validation.uses.USES`, and for each
+    key of `analysis.how_to_add`."""
     instead = ""
     """With no tree: what to run, for the error of a command that needs one."""
     lies_beside_traces = False

@@ -1,6 +1,5 @@
 """The verdict: which resource holds most of the critical path."""
 
-import re
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
@@ -12,18 +11,20 @@ from et_engine.analysis.findings.case import LEAST_SHARE, SATURATED_SHARE
 from et_engine.analysis.findings.causes import LONG_NS, Causes
 from et_engine.analysis.findings.culprit import Culprit, culprit
 from et_engine.analysis.findings.finding import Verdict
-from et_engine.analysis.findings.practice import either
+from et_engine.analysis.findings.practice import SEE_INTO_GRAPH, WHOLE_GRAPH, either
 from et_engine.analysis.findings.rules.recording import RECORD_AGAIN
 from et_engine.analysis.findings.serving import other_phases, phase_of, serving_advice
 from et_engine.analysis.gpu.missing import missing_records
+from et_engine.analysis.how_to_add import how_to_add
 from et_engine.base.units import duration, share
+from et_engine.model.metadata import Metadata
 from et_engine.model.schema import CALLS, Kind
+from et_engine.model.serving import MIXED
 
 _LAUNCH_SHARE = 1 / 3  # Of the host's side. In eager code, launching takes less than this.
 _RUNNER_UP_SHARE = 0.25
 _TIE = 0.85  # Of the largest part. Another step or run could put these two the other way round.
 _CULPRIT_SHARE = 0.1
-_ON_ITS_OWN = re.compile(r"\bGPU\b")
 
 _ADVICE_WITHOUT_GPU = {
     "compute": "Less work or faster ops would help: start from the costliest.",
@@ -36,13 +37,18 @@ _FOR_TRANSFERS = (
     "That is transfer, not waiting for a rank: send less, less often, or beside compute."
 )
 _FOR_COPIES = "Feed it faster: copy less, from pinned memory, and a step ahead."
-_FOR_PAUSES = (
-    "Most of that is in long stretches, not in launching: look at what the host does there."
+_FOR_PINNED_COPIES = (
+    "The copies are from pinned memory already, so copy less, keep the data on the GPU, or copy "
+    "on a stream of its own while compute runs."
 )
-_ONE_OFF = "Most of that is paid once, in start-up or compilation. Profile again after a warm-up."
+_FOR_PAUSES = "The host's time is mostly long stretches, not launching: look at what it does there."
+_ONE_OFF = (
+    "Most of the host's time is paid once, in start-up or compilation. Profile again after a "
+    "warm-up."
+)
 _RECOMPILING = (
-    "Most of that is compiling the same code again, which recurs with each new shape or value. "
-    "Stop that first: it hides the rest."
+    "Most of the host's time is compiling the same code again, which recurs with each new shape "
+    "or value. Stop that first: it hides the rest."
 )
 _MAY_RECUR = "It compiles in several steps. TORCH_LOGS=recompiles tells whether that will go on."
 _MISSING = "The GPU probably ran work that the trace lacks."
@@ -53,7 +59,6 @@ _SATURATED = (
 _UNREAD = "The time of the host alone would pass for the whole. The warnings name the events."
 _CAPTURE = "This captures a CUDA graph, so its kernels do not run here. Profile the replay."
 _COUNTERS = "The trace collects CUPTI counters, which slow kernels many times over."
-_NO_GPU = "The trace has no GPU events: if the job uses a GPU, add ProfilerActivity.CUDA."
 _UNLINKED = "Some collectives lack their other ranks here, so their time may be a wait for those."
 _STACKS = "The trace records Python stacks, which add host time of their own."
 
@@ -138,19 +143,17 @@ def judge(cases: Sequence[Causes]) -> Verdict:
     if path.matters(missing := path.total(lambda each: each.missing.length)):
         reason += f"; another {duration(missing)} lacks GPU records"
     if phase := phase_of(case.trace, case.scope):
-        reason = f"in {phase}, {reason}"
+        reason = f"in {'mixed batches' if phase == MIXED else phase}, {reason}"
     bound = chief and f"{chief}-bound"
     lead = f"{chief}- and {tied}-bound" if tied else bound or "no verdict"
     headline = f"{lead.capitalize()}: {reason}."
     if chief and case.part:
         headline += f" {_where(path, chief, worst)}"
     advice = " ".join([advice, *_caveats(path, case, chief)])
-    if case.on_gpu and not case.practice.is_gpu:
-        headline, advice = (_ON_ITS_OWN.sub("device", text) for text in (headline, advice))
     return Verdict(
         bound,
-        headline,
-        advice,
+        case.practice.worded(headline),
+        case.practice.worded(advice),
         case.scope.rank,
         path.length,
         path.parts,
@@ -167,7 +170,7 @@ def _decide(path: _Path) -> _Ruling:
     unexplained, stalled = path.parts["unexplained"], path.parts.get("profiler", 0)
     first, second = sorted(sides, key=lambda side: -sides[side])[:2]
     chief = path.name_of(first)
-    advice, subject = _advice(path, chief), _subject(chief, path.on_gpu)
+    advice, subject = _advice(path, chief), _subject(path, chief)
     if stalled and not path.matters(path.length - stalled):
         return _Ruling(None, f"the profiler's own stalls take nearly all of {length}", "")
     if unexplained > sides[first]:
@@ -186,7 +189,7 @@ def _decide(path: _Path) -> _Ruling:
     if first == "host" and 2 * compiling > sides["host"]:
         reason = f"compiling takes {path.share(compiling)} of {length}"
     other = path.name_of(second)
-    runner_up = f"{_subject(other, path.on_gpu)} {path.share(sides[second])}"
+    runner_up = f"{_subject(path, other)} {path.share(sides[second])}"
     if sides[second] >= max(_TIE * sides[first], _RUNNER_UP_SHARE * path.length):
         both = f"{advice} {_advice(path, other)}"
         return _Ruling(chief, f"{reason}; {runner_up}", both, other)
@@ -246,7 +249,12 @@ def _parts(case: Causes) -> dict[str, int]:
     return {"compute": case.length - sum(parts.values()), **parts}
 
 
-def _subject(part: str, on_gpu: bool) -> str:
+def _subject(path: _Path, part: str) -> str:
+    on_gpu = path.on_gpu
+    if part == "input" and _is_copying(path.most_of(part)[0]):
+        return "copies to the GPU take"
+    if part == "host" and not path.cases[0].has_ops:
+        return "the host takes"
     return {
         "compute": "GPU work takes" if on_gpu else "ops on the CPU take",
         "communication": "collectives take",
@@ -262,6 +270,10 @@ def _advice(path: _Path, chief: str) -> str:
     advice = _with_gpu(case, chief, host_ns) if case.on_gpu else _ADVICE_WITHOUT_GPU[chief]
     if phase := phase_of(case.trace, case.scope):
         advice = serving_advice(phase, chief, case.on_gpu) or advice
+    if chief == "input" and _is_copying(case) and _is_pinned(case):
+        advice = _FOR_PINNED_COPIES
+    if chief == "host" and not (case.on_gpu or case.has_ops):
+        return f"No op is recorded. Add {how_to_add(case.trace, 'ops')} to see what the host does."
     if chief == "communication" and all(each.knows_waits for each in path.cases):
         advice = _FOR_TRANSFERS
     other = "host" if chief == "compute" else "compute"
@@ -283,6 +295,9 @@ def _advice(path: _Path, chief: str) -> str:
 def _with_gpu(case: Causes, chief: str, host_ns: int) -> str:
     practice = case.practice
     if chief == "compute":
+        graphs = case.running.only(case.is_named(case.running.ids, WHOLE_GRAPH))
+        if 2 * graphs.total > case.running.total:
+            return f"Less work or faster kernels would help. {SEE_INTO_GRAPH}"
         remedies = either(
             practice.lower_precision(practice.usual_bits), "fusion", "tuning the heaviest"
         )
@@ -290,17 +305,26 @@ def _with_gpu(case: Causes, chief: str, host_ns: int) -> str:
     if chief == "communication":
         return _FOR_COLLECTIVES
     if chief == "input":
-        return (
-            _FOR_COPIES if case.uploading.total > case.loading.total else _ADVICE_WITHOUT_GPU[chief]
-        )
+        return _FOR_COPIES if _is_copying(case) else _ADVICE_WITHOUT_GPU[chief]
     if chief == "launch":
         return f"Fewer, larger kernels would help, by {practice.fewer_launches}."
     ops = case.own_time(CALLS | {Kind.OP})
     starts, ends = case.host_pauses(ops.ids[case.col.self_time[ops.ids] < LONG_NS], LONG_NS)
     fetching = case.loading.total + case.on_workers.total + case.inline_comm.total
-    if 2 * ((ends - starts).sum() - fetching) > host_ns:
+    slow_calls = case.unclaimed(ops.only(ops.ns >= LONG_NS)).total
+    if 2 * max((ends - starts).sum() - fetching, slow_calls) > host_ns:
         return _FOR_PAUSES
     return f"Fewer launches would help, by {practice.fewer_launches}, as would less Python."
+
+
+def _is_copying(case: Causes) -> bool:
+    """Whether the input's time is mostly copies to the device, and not fetching."""
+    return case.uploading.total > case.loading.total
+
+
+def _is_pinned(case: Causes) -> bool:
+    copies = case.uploading
+    return 2 * copies.only(case.is_named(copies.ids, "Pinned")).total > copies.total
 
 
 def _on_compiling(case: Causes) -> str:
@@ -314,6 +338,12 @@ def _on_compiling(case: Causes) -> str:
     return _MAY_RECUR if len(steps) > 1 else _ONE_OFF
 
 
+def _may_have_gpu(stated: Metadata) -> bool:
+    """PyTorch's profiler lists the machine's GPUs, whether it records them or not."""
+    is_torch = stated.profiler == Metadata().profiler
+    return bool(stated.devices) or "nccl" in (stated.backend or "") or not is_torch
+
+
 def _caveats(path: _Path, case: Causes, chief: str | None) -> list[str]:
     """How the way that the trace was recorded bends the verdict."""
     unrecorded = path.total(lambda each: each.unrecorded.length)
@@ -325,6 +355,8 @@ def _caveats(path: _Path, case: Causes, chief: str | None) -> list[str]:
     )
     others = other_phases(case.trace, case.scope)
     busy = [share(each.length / case.length) for each in case.gpus.busy.values()]
+    option = how_to_add(case.trace, "gpu")
+    no_gpu = f"The trace has no GPU events: if the job uses a GPU, add {option}."
     applies = {
         lacking: case.missing.length,
         f"Each GPU is judged alone; they are busy for {', '.join(busy)}.": len(busy) > 1,
@@ -334,6 +366,6 @@ def _caveats(path: _Path, case: Causes, chief: str | None) -> list[str]:
         others: others,
         _STACKS: chief in ("host", "launch") and "python_function" in case.trace.categories,
         _COUNTERS: (case.col.kind[case.running.ids] == Kind.RANGE).any(),
-        _NO_GPU: not case.on_gpu,
+        no_gpu: not case.on_gpu and _may_have_gpu(case.trace.metadata),
     }
     return [caveat for caveat, holds in applies.items() if holds]

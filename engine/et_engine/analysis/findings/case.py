@@ -22,6 +22,7 @@ from et_engine.analysis.gpu.work import (
 from et_engine.arrays.coverage import Coverage
 from et_engine.arrays.types import Ints, Mask
 from et_engine.base.text import short_name
+from et_engine.base.units import duration
 from et_engine.model.nodes import outermost
 from et_engine.model.schema import DEVICE_WORK, HOST, Kind, among
 from et_engine.model.scope import Scope
@@ -70,6 +71,11 @@ def label(trace: RankTrace, node: int) -> str:
 def place_name(trace: RankTrace, node: int) -> str:
     """As `label`, for the place in which a node's own time passes."""
     return "the step itself" if trace.kind_of(node) == Kind.STEP else label(trace, node)
+
+
+def longest(count: int, ns: float) -> str:
+    """Follows a count: `, the longest 5 ms`, or for one alone ` of 5 ms`."""
+    return f" of {duration(ns)}" if count == 1 else f", the longest {duration(ns)}"
 
 
 class JobPart(NamedTuple):
@@ -129,6 +135,11 @@ class Case:
         """The device events of the window, on the path or not."""
         work = work_during(self.trace, self.scope)
         return work[(work.start <= self.end) & (work.end > self.start)]
+
+    @cached_property
+    def has_ops(self) -> bool:
+        """Whether the rank's profiler recorded any."""
+        return bool((self.col.kind == Kind.OP).any())
 
     @cached_property
     def steps(self) -> pl.DataFrame:

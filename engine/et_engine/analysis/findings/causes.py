@@ -67,10 +67,21 @@ class Causes(Case):
         calls = calls.only(self.is_named(calls.ids, r"^(cuda|cu|hip)[A-Z_]"))
         is_routine = self.is_named(calls.ids, ALLOCATOR) & (calls.ns < _FIRST_ALLOCATION_NS)
         calls = calls.only(~is_routine & ~self.is_within(calls.ids, self.compiling.ids))
+        calls = calls.only(~self._launch_again(calls.ids))
         # A slow call costs nothing while the GPU is at work.
         start, end = self.began(calls.ids), self.ended(calls.ids)
         idle = np.minimum(calls.ns, end - start - self.gpus.any_busy.during(start, end))
         return Costs(calls.ids, idle).only(idle >= _SLOW_CALL_NS)
+
+    def _launch_again(self, calls: Ints) -> Mask:
+        """Which of these launch a kernel or a fill that their stream has run before."""
+        if not len(calls):
+            return np.zeros(0, np.bool_)
+        col, work = self.col, self.work
+        launched = work.ids[np.isin(work.call, calls)]
+        alike = work.ids[np.isin(col.name[work.ids], col.name[launched])]
+        _, firsts = np.unique([col.name[alike], col.track[alike]], axis=1, return_index=True)
+        return np.isin(calls, col.parent[np.setdiff1d(launched, alike[firsts])])
 
     @cached_property
     def exposed_comm(self) -> Costs:

@@ -9,7 +9,7 @@ import polars as pl
 from et_engine.analysis.findings.bound import judge, without_verdict
 from et_engine.analysis.findings.case import label
 from et_engine.analysis.findings.causes import Causes
-from et_engine.analysis.findings.finding import FINDINGS, Diagnosis, Gain, Outlook, Verdict
+from et_engine.analysis.findings.finding import FINDINGS, Diagnosis, Finding, Gain, Outlook, Verdict
 from et_engine.analysis.findings.gains import Gains, Placed, rank_graphs
 from et_engine.analysis.findings.rules import RULES
 from et_engine.analysis.findings.rules.recording import lost_records
@@ -47,7 +47,19 @@ def only_what_is_lost(case: Causes, verdict: Verdict, gains: bool) -> Diagnosis:
 
 
 def found_in(case: Causes) -> list[Placed]:
-    return [Placed.in_rank(case.trace, each) for rule in RULES for each in rule(case)]
+    return [
+        Placed.in_rank(case.trace, _worded(case, each)) for rule in RULES for each in rule(case)
+    ]
+
+
+def _worded(case: Causes, found: Finding) -> Finding:
+    worded = case.practice.worded
+    return found._replace(
+        title=worded(found.title),
+        evidence=worded(found.evidence),
+        suggestion=worded(found.suggestion),
+        change=found.change and replace(found.change, text=worded(found.change.text)),
+    )
 
 
 def ranked(

@@ -93,7 +93,9 @@ class Gains:
             return self._put(gain, 0 if change.is_once else self._share_in_steps([fix]))
         due = finding.cost_ns * (1 - change.factor)
         held = sum(self._model(step).removed(fix) for step in self._sample) * self._scale
-        if not change.is_once and held >= max(1, _FEWEST_SHARE * due):
+        # A rank's lateness is no measure of the work that it would shed.
+        is_in_sample = change.like_median or held >= max(1, _FEWEST_SHARE * due)
+        if self._sample and is_in_sample and not change.is_once:
             # The rest of it is in steps that have more than those of the sample, or in no step.
             seen = 1 if change.like_median else min(1, held / max(1, due))
             gain = min(finding.cost_ns, round(self._sampled([fix]) / seen))

@@ -21,6 +21,10 @@ _COMPILED = rf"{REGION}|^CompiledFunction|^triton_(poi|red|per|tem)_|^## Call Co
 _OTHER_RUNTIME = r"^AscendCL@|^aclnn"
 _LEVEL_ZERO = r"^(ur|ze)[A-Z]"
 PRODUCT = r"(?i)mm$|gemm|matmul|linear|conv|attention|^Cijk_|nvjet"
+WHOLE_GRAPH = r"^CUDA graph( \d+)?$"
+"""A graph that was recorded as one piece of device work."""
+SEE_INTO_GRAPH = "Profile with --cuda-graph-trace=node to see the kernels in the graph."
+_GPU = re.compile(r"\bGPU\b")
 _BF16_SINCE = 8
 _MOST_NAMES = 20
 
@@ -72,6 +76,10 @@ class Practice:
         """False for another kind of accelerator."""
         case = self._case
         return not ((case.col.kind[case.work.ids] == Kind.ACCEL).any() or self._is_other)
+
+    def worded(self, text: str) -> str:
+        """With "device" for "GPU", if it is none."""
+        return text if not self._case.on_gpu or self.is_gpu else _GPU.sub("device", text)
 
     @cached_property
     def _is_other(self) -> bool:

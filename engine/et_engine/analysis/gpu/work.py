@@ -6,6 +6,7 @@ from functools import cached_property
 
 import numpy as np
 
+from et_engine.analysis.how_to_add import how_to_add
 from et_engine.arrays.coverage import Coverage
 from et_engine.arrays.types import Ints, Mask
 from et_engine.base.errors import NotRecorded
@@ -98,7 +99,7 @@ def no_work(trace: RankTrace, what: str = "GPU work") -> NotRecorded:
     if has_device(trace):
         return NotRecorded(f"This scope has no {what}.", "Choose another, or the whole trace.")
     return NotRecorded(
-        f"This trace has no {what}.", "On a GPU, profile with ProfilerActivity.CUDA as well."
+        f"This trace has no {what}.", f"On a GPU, profile with {how_to_add(trace, 'gpu')} as well."
     )
 
 

@@ -35,6 +35,9 @@ class NsysFormat(Format):
         "memory": f"{_NO_FLAG} profile_memory=True",
         "dataflow": f"{_NO_FLAG} an ExecutionTraceObserver",
         "replay": "--pytorch=autograd-shapes-nvtx, or use emit_nvtx(record_shapes=True)",
+        "ops": "--pytorch=autograd-nvtx",
+        "functions": "an NVTX range around each of your own functions",
+        "warm_up": "--capture-range=cudaProfilerApi, and torch.cuda.profiler.start() after them",
     }
 
     def resembles(self, head: bytes) -> bool:

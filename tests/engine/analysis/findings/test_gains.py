@@ -157,3 +157,25 @@ def test_a_faster_host_gains_no_more_than_the_gpu_idles(shared, name):
         until = max(until, start + length)
     of_host = [row["gain_ns"] for row in found.findings.to_dicts() if row["rule"] in OF_THE_HOST]
     assert 0 < max(of_host) <= found.verdict.window_ns - busy
+
+
+def test_with_a_blocking_copy_gone_the_sync_behind_it_does_not_take_over():
+    # The copy returns at 1015 and the sync at once. Without both, relu follows at 1015, not 1515.
+    copy = "Memcpy DtoH (Device -> Pageable)"
+    trace = trace_of(
+        step(1, 0, 1600),
+        launched("gemm", 0, 10, 1010),
+        op("aten::item", 15, 1020),
+        launched(copy, 20, 1010, 1012, by="cudaMemcpyAsync", returns=1015, category="gpu_memcpy"),
+        call("cudaStreamSynchronize", 1016, 1019),
+        op("aten::relu", 1100, 1510),
+        launched("relu", 1505, 1515, 2000),
+    )
+    assert gains_of(trace)["blocking_sync"] == pytest.approx(500, abs=10)
+
+
+def test_halving_an_op_leaves_its_calls_in_the_loader_alone():
+    trace = trace_of(
+        annotation(FETCH, 0, 6000), op("aten::mm", 0, 6000), op("aten::mm", 6000, 10_000)
+    )
+    assert gains_of(trace)["heavy_op"] == 2000

@@ -131,3 +131,10 @@ def test_the_path_of_a_public_job_leads_into_its_slow_rank(shared):
     assert (found.verdict.bound, found.verdict.rank) == ("host-bound", 3)
     for row in found.findings.drop_nulls("gain_ns").to_dicts():
         assert 1 - row["after_ns"] / row["before_ns"] <= 1.1 * row["share"]
+
+
+def test_the_stragglers_gain_in_a_sampled_job_is_that_of_its_steps(shared):
+    job = open_job([shared / "traces/amd/ddp"])
+    row = job_diagnosis(job, Scope()).findings.filter(rule="straggler").row(0, named=True)
+    whole_steps = [job_path(job, Scope(step=step)).what_if(like_median=[3]) for step in (9, 10)]
+    assert ms(row["gain_ns"]) == sum(it.recorded_ns - it.predicted_ns for it in whole_steps) / MS

@@ -52,7 +52,6 @@ def test_without_a_gpu_the_ops_are_the_compute():
         return verdict(trace_of(step(1, 0, 1000), op("aten::mm", 0, op_ends)), Scope())
 
     assert (judged(900).bound, judged(100).bound) == ("compute-bound", "host-bound")
-    assert "ProfilerActivity.CUDA" in judged(900).advice
 
 
 def test_a_full_gpu_is_the_limit_even_if_the_hosts_wait_was_not_recorded():

@@ -73,7 +73,11 @@ def _cause(job: Job, ranks: Ranks, late: Straggler, trace: RankTrace) -> tuple[i
         if extra["extra_ns"].sum() >= _EXPLAINS * late.late_ns:
             return node, f"{cause}, and the rest is spread over other work.", _ALL_OVER
     node = held_up_by(trace, late.node - trace.place.first_id, late.late_ns)
-    return node, f"Before the worst, it is in {place_name(trace, node)}.", _OTHERWISE
+    return (
+        node,
+        f"When it is latest, it is in {place_name(trace, node)}.",
+        _OTHERWISE,
+    )
 
 
 def _worst(trace: RankTrace, step: int | None, names: list[str]) -> int | None:

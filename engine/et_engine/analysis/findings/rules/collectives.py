@@ -5,6 +5,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from et_engine.analysis.findings.case import longest
 from et_engine.analysis.findings.causes import Causes
 from et_engine.analysis.findings.change import HALF, Change, Chooser
 from et_engine.analysis.findings.finding import Finding
@@ -15,6 +16,8 @@ from et_engine.model import side_tables
 from et_engine.model.schema import Kind
 
 _TO_PEERS = re.compile(r"(?i)send|recv|all_?to_?all|dispatch|combine")
+_ALL_REDUCE = re.compile(r"(?i)all_?reduce")
+_DDP = r"DistributedDataParallel"
 _REDUCES = re.compile(r"(?i)all_?reduce|reduce_?scatter")
 
 
@@ -46,8 +49,8 @@ def host_collectives(case: Causes) -> Iterator[Finding]:
         f"The loop waits for {case.label(chief.worst)}",
         waits.total,
         chief.worst,
-        f"No op runs while it does: {counted(len(waits.ids), 'wait')}, the longest "
-        f"{duration(int(waits.ns.max()))}.",
+        f"No op runs while it does: {counted(len(waits.ids), 'wait')}"
+        f"{longest(len(waits.ids), waits.ns.max())}.",
         _suggestion(case, chief.worst),
         _halved(
             case,
@@ -73,6 +76,8 @@ def _suggestion(case: Causes, node: int) -> str:
         remedy = "even out what each rank has to do before it, or overlap it with compute"
         if case.knows_waits:
             remedy = "send less, or overlap it with compute"
+    elif _ALL_REDUCE.search(name) and len(case.find(_DDP)):  # It overlaps what it can already.
+        remedy = "tune DDP's bucket_cap_mb, or use no_sync while accumulating"
     elif _REDUCES.search(name) and len(autograd.backward_spans(case.trace)):
         remedy += ", or use no_sync while accumulating"
     if record.dtype in ("Float", "Double"):

@@ -116,6 +116,7 @@ def heaviest_on_host(case: Causes) -> Iterator[Finding]:
     chief = case.costliest_name(ops)
     if chief.total < max(1, HEAVY_SHARE * case.length):
         return
+    is_alike = case.named_like(chief.ids[:1])
     yield Finding(
         "heavy_op",
         f"The heaviest on the host is {case.label(chief.worst)}",
@@ -124,11 +125,13 @@ def heaviest_on_host(case: Causes) -> Iterator[Finding]:
         f"{counted(len(chief.ids), 'call')} on the path, {share(chief.total / ops.total)} of the "
         f"ops' own time there. The longest takes {duration(int(chief.ns.max()))}.",
         _for_heavy_op(case, chief),
-        Change("it takes half as long", HALF, case.named_like(chief.ids[:1])),
+        Change("it takes half as long", HALF, lambda ids: is_alike(ids) & case.is_unclaimed(ids)),
     )
 
 
 def _for_heavy_op(case: Causes, chief: Costs) -> str:
+    if case.col.category[chief.worst] == case.trace.category_code("system_call"):
+        return "The thread is in a system call: look at what the code around it waits for."
     if not case.on_gpu and is_mostly_long(chief, 2 * _OVERHEAD_NS):
         is_wide = (case.practice.bits(chief.worst) or 0) > 16
         narrower = "bfloat16" if is_wide and case.is_named(chief.ids[:1], PRODUCT)[0] else None

@@ -9,7 +9,7 @@ from et_engine.analysis.findings.case import HEAVY_SHARE, Case
 from et_engine.analysis.findings.causes import LONG_NS, Causes
 from et_engine.analysis.findings.change import HALF, Change
 from et_engine.analysis.findings.finding import Finding
-from et_engine.analysis.findings.practice import either
+from et_engine.analysis.findings.practice import SEE_INTO_GRAPH, WHOLE_GRAPH, either
 from et_engine.analysis.findings.rules.peak import against_peak
 from et_engine.analysis.gpu.work import DeviceWork
 from et_engine.analysis.roofline.peaks import devices_used
@@ -106,6 +106,8 @@ def heaviest_on_device(case: Causes) -> Iterator[Finding]:
     rate, suggestion = against_peak(case, chief.worst)
     if case.is_named(chief.ids[:1], r"(?i)DtoD|Device_?To_?Device")[0]:
         suggestion = "Copy less: look for cat, clone and contiguous, and write results in place."
+    elif case.is_named(chief.ids[:1], WHOLE_GRAPH)[0]:
+        suggestion = SEE_INTO_GRAPH
     elif case.col.kind[chief.worst] == Kind.MEMCPY:
         suggestion = "Copy less, or earlier and on a stream of its own, so that compute hides it."
     yield Finding(

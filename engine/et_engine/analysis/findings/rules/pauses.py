@@ -12,6 +12,7 @@ from et_engine.analysis.findings.causes import LONG_NS, Causes
 from et_engine.analysis.findings.change import HALF, Change, Chooser
 from et_engine.analysis.findings.finding import Finding
 from et_engine.analysis.findings.serving import loop_thread
+from et_engine.analysis.how_to_add import how_to_add
 from et_engine.analysis.source.origins import owners
 from et_engine.arrays.coverage import Coverage
 from et_engine.arrays.types import NONE, Ints, Mask
@@ -107,10 +108,12 @@ def _finding(case: Causes, place: Costs) -> Iterator[Finding]:
         suggestion = f"Make it cheaper, or move it off the {loop_thread(case.trace)}."
     elif "python_function" in case.trace.categories:
         suggestion = "No Python frame covers it, so look for a wait in native code."
-    elif not len(case.find("", {Kind.OP})):
-        suggestion = "No op is recorded. Add ProfilerActivity.CPU to see what the host does."
+    elif not case.has_ops:
+        option = how_to_add(case.trace, "ops")
+        suggestion = f"No op is recorded. Add {option} to see what the host does."
     else:
-        suggestion = "Profile with with_stack=True to see which Python runs there."
+        option = how_to_add(case.trace, "functions")
+        suggestion = f"Profile with {option} to see which Python runs there."
     title = f"Time passes {name}with no op running"
     yield Finding("between_ops", title, place.total, node, evidence, suggestion, change)
 

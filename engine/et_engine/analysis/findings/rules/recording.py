@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from et_engine.analysis.findings.case import Case, Costs
+from et_engine.analysis.findings.case import Case, Costs, longest
 from et_engine.analysis.findings.finding import Finding
 from et_engine.analysis.gpu.missing import missing_records
 from et_engine.base.units import duration
@@ -40,12 +40,13 @@ def profiler_stalls(case: Case) -> Iterator[Finding]:
         return
     ids = case.stalls
     stalls = Costs(ids, case.stalled.during(case.began(ids), case.ended(ids)))
+    count = int(np.count_nonzero(stalls.ns))
     yield Finding(
         "profiler_overhead",
         "The profiler itself holds the run up",
         case.stalled.length,
         stalls.worst,
-        f"{counted(int(np.count_nonzero(stalls.ns)), 'stall')} on the path, the longest "
-        f"{duration(int(stalls.ns.max()))} in {case.label(stalls.worst)}.",
+        f"The path has {counted(count, 'stall')}{longest(count, stalls.ns.max())} in "
+        f"{case.label(stalls.worst)}.",
         "A run with no profiler does not pay this. Read the times from a step with no stall.",
     )

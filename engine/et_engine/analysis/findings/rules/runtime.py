@@ -4,14 +4,17 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from et_engine.analysis.findings.case import Case, longest
 from et_engine.analysis.findings.causes import ALLOCATOR, Causes
 from et_engine.analysis.findings.change import Change
 from et_engine.analysis.findings.finding import Finding
-from et_engine.base.units import duration
+from et_engine.analysis.how_to_add import how_to_add
 from et_engine.base.words import counted
 from et_engine.model.schema import CALLS
 
-SKIP_IT = "Run a few steps before profiling, as schedule(wait=1, warmup=2, active=3) does."
+
+def skip_it(case: Case) -> str:
+    return f"Leave the first steps out of the profile, with {how_to_add(case.trace, 'warm_up')}."
 
 
 def start_up(case: Causes) -> Iterator[Finding]:
@@ -22,10 +25,10 @@ def start_up(case: Causes) -> Iterator[Finding]:
             "The GPU runtime is still starting up",
             calls.total,
             calls.worst,
-            f"{counted(len(calls.ids), 'slow call')} with the GPU idle, the longest "
-            f"{duration(int(calls.ns.max()))} in {case.label(calls.worst)}. A first use makes a "
-            "context or loads kernels.",
-            f"This is paid once. {SKIP_IT}",
+            f"The GPU is idle during {counted(len(calls.ids), 'slow call')}"
+            f"{longest(len(calls.ids), calls.ns.max())} in {case.label(calls.worst)}. A first use "
+            "makes a context or loads kernels.",
+            f"This is paid once. {skip_it(case)}",
             Change("it has started up beforehand", events=case.inside(calls.ids), is_once=True),
         )
 
@@ -41,7 +44,7 @@ def allocator_calls(case: Causes) -> Iterator[Finding]:
             + (" inside a step" if len(case.trace.steps) else ""),
             costs.total,
             costs.worst,
-            f"{counted(len(calls), 'call')}, the longest {duration(int(costs.ns.max()))} in "
+            f"{counted(len(calls), 'call')}{longest(len(calls), costs.ns.max())} in "
             f"{case.label(costs.worst)}. Once warm, PyTorch's cache should need none.",
             "This is pinned memory on the host: allocate it once and use it again."
             if "Host" in case.trace.name(costs.worst)
@@ -59,8 +62,8 @@ def unexplained_gaps(case: Causes) -> Iterator[Finding]:
             "Queued work waits while the GPU shows nothing",
             gaps.total,
             gaps.worst,
-            f"{counted(len(gaps.ids), 'gap')} with no recorded cause, the longest "
-            f"{duration(int(gaps.ns.max()))} before {case.label(gaps.worst)}.",
+            f"No cause is recorded for {counted(len(gaps.ids), 'gap')}"
+            f"{longest(len(gaps.ids), gaps.ns.max())} before {case.label(gaps.worst)}.",
             "The GPU is probably running work that the trace lacks: launched before profiling "
             "began, by another process, or dropped. Synchronize before profiling, and check "
             "that the GPU is not shared.",

@@ -1,5 +1,6 @@
 """Steps that are unlike the others."""
 
+from collections import Counter
 from collections.abc import Iterator
 from typing import Any
 
@@ -9,7 +10,7 @@ import polars as pl
 from et_engine.analysis.findings.causes import Causes
 from et_engine.analysis.findings.change import Change
 from et_engine.analysis.findings.finding import Finding
-from et_engine.analysis.findings.rules.runtime import SKIP_IT
+from et_engine.analysis.findings.rules.runtime import skip_it
 from et_engine.analysis.gpu.missing import missing_records
 from et_engine.analysis.gpu.steps import beside_like_steps, steps_in
 from et_engine.analysis.steps.holdups import holdups
@@ -42,7 +43,7 @@ def warm_up(case: Causes) -> Iterator[Finding]:
             _node_of(case, number, first["id"]),
             f"It takes {_length(first)}, and a later {_like(case, number)} typically "
             f"{duration(usual)}.",
-            f"Judge by a later one, such as --step {later['step'][0]}. {SKIP_IT}",
+            f"Judge by a later one, such as --step {later['step'][0]}. {skip_it(case)}",
             _like_the_rest(case, [number], length - usual, first["period_ns"]),
         )
 
@@ -64,10 +65,22 @@ def slow_steps(case: Causes) -> Iterator[Finding]:
             _node_of(case, number, worst["id"]),
             f"Step {number} takes {_length(worst)}, and the median {_like(case, number)} "
             f"{duration(worst['usual_ns'])}.",
-            "Compare its hotspots with another step's. "
-            + (_IN_SERVING if work_of_steps(case.trace)[number].is_serving else _IN_TRAINING),
+            _for_slow_steps(case, slow["step"].to_list(), number, cost),
             _like_the_rest(case, slow["step"].to_list(), cost, int(slow["period_ns"].sum())),
         )
+
+
+def _for_slow_steps(case: Causes, steps: list[int], worst: int, excess_ns: int) -> str:
+    fetched = Counter[int]()
+    for step, ns in zip(case.col.step[case.loading.ids].tolist(), case.loading.ns, strict=True):
+        fetched[step] += int(ns)
+    in_scope = steps_in(case.trace.steps, case.trace, case.scope)["step"]
+    usual = [fetched[step] for step in set(in_scope).difference(steps)]
+    waited = sum(fetched[step] for step in steps)
+    if usual and 2 * (waited - np.median(usual) * len(steps)) > excess_ns:
+        return "Most of the extra time is a wait for the data loader, so mend that."
+    causes = _IN_SERVING if work_of_steps(case.trace)[worst].is_serving else _IN_TRAINING
+    return f"Compare its hotspots with another step's. {causes}"
 
 
 def _own_times(trace: RankTrace) -> pl.DataFrame:

@@ -67,9 +67,9 @@ def blocking_syncs(case: Case) -> Iterator[Finding]:
 
 
 def _all_like(case: Case, calls: Ints) -> Chooser:
-    """With one wait gone, the next of its kind would block, even if it did not in the trace."""
-    is_alike, last = case.named_like(calls), _last_work(case)
-    return lambda ids: is_alike(ids) & (case.col.start[ids] <= last)
+    """With one wait gone, the next would block, even if it did not in the trace."""
+    is_alike, last, col = case.named_like(calls), _last_work(case), case.col
+    return lambda ids: (is_alike(ids) | (col.kind[ids] == Kind.SYNC)) & (col.start[ids] <= last)
 
 
 def _waits(case: Case) -> tuple[Costs, Ints]:
