@@ -12,6 +12,7 @@ ALL = (
     "source",
     "ranks",
     "what_if",
+    "gains",
     "replay",
     "formats",
     "commands",
