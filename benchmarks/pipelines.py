@@ -50,6 +50,15 @@ def table(job: str) -> pl.DataFrame:
         start=start,
         end=start + length,
     )
+    # Clipping follows its all-reduce within one op. The all-reduce is over when any rank has left.
+    is_clip = pl.col("name") == "optimizer-clip-main-grad"
+    clips = ops.filter(is_clip).with_columns(left=pl.min("end").over("step"))
+    rests = clips.filter(pl.col("end") - pl.col("left") > _SHORTEST_GAP_NS)
+    halves = (
+        clips.with_columns(end="left"),
+        rests.with_columns(name=pl.lit("clip"), start="left"),
+    )
+    ops = pl.concat([ops.filter(~is_clip), *(half.drop("left") for half in halves)])
     steps = ops.group_by("step").agg(length=pl.max("end")).sort("step")
     steps = steps.select("step", began=pl.col("length").cum_sum() - pl.col("length"))
     return ops.join(steps, "step").with_columns(

@@ -97,6 +97,14 @@ def test_a_cluster_gives_the_local_results_even_if_a_worker_is_killed(dask, tmp_
     assert not list(own_cache.glob("*.index"))  # Every file was read by a worker.
 
 
+def test_a_cluster_gives_the_same_path_slack_and_prediction(dask):
+    asked = ["--step", 2, "--slack", "--like-median", 4, "--what-if", "gemm=0.5@4"]
+    expected = run_json("critical-path", new_job(), *asked)
+    assert expected["predicted_ns"] == pytest.approx(12_000_000, rel=0.001)
+    dask.add_worker()
+    assert run_json("critical-path", new_job(), *asked, "--scheduler", dask.address) == expected
+
+
 _STAYS_AT_ITS_FIRST_FILE = """
 import pathlib, time
 from et_engine.store import cache

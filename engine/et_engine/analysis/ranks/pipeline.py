@@ -56,8 +56,8 @@ def stage_ranks(ranks: Ranks) -> list[list[int]]:
     In a pipeline each rank but the first receives before it sends. In a ring, all send at once.
     """
     kind = pl.col("kind")
-    messages = ranks.messages.filter(kind.is_in(PAIRED), pl.col("match").is_not_null())
-    if messages.is_empty():
+    messages = ranks.messages.filter(kind.is_in(PAIRED))
+    if (matched := messages.drop_nulls("match")).is_empty():
         return []
     start = pl.col("start_ns") + pl.col("rank").replace_strict(ranks.offsets, default=0)
     firsts = messages.group_by("rank").agg(
@@ -65,7 +65,7 @@ def stage_ranks(ranks: Ranks) -> list[list[int]]:
         received=(start + pl.col("dur_ns")).filter(kind == "recv").min().fill_null(_NEVER),
     )
     sent, received = (dict(firsts["rank", key].rows()) for key in ("sent", "received"))
-    pairs = messages.group_by("match").agg(low=pl.min("rank"), high=pl.max("rank"))
+    pairs = matched.group_by("match").agg(low=pl.min("rank"), high=pl.max("rank"))
     chains = [
         sorted(each, key=sent.__getitem__) for each in tied(pairs["low", "high"].unique().rows())
     ]
