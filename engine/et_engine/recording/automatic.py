@@ -7,6 +7,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+from .compiled import never_compile_recorder
 from .endings import at_exit
 from .hangs import HangWatch
 from .inference import Inference
@@ -30,6 +31,7 @@ def arm(
     `options` are those of `Recorder`. A `skip` of None leaves it to the kind of work. `silence`
     lies in the command's scratch folder.
     """
+    never_compile_recorder()
     termination, scratch = Termination(), Path(silence).parent if silence else None
     with suppress(AttributeError):  # A torch without these hooks can still be recorded.
         HangWatch(

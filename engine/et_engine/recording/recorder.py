@@ -12,6 +12,7 @@ from pathlib import Path
 import torch
 
 from . import ranges
+from .compiled import never_compile_recorder
 from .endings import cause_of
 from .other_profilers import OtherProfilers
 from .output import RankOutput
@@ -72,6 +73,7 @@ class Recorder:
         self._on_report: Callable[[str, list[Path]], None] = lambda *_: None
 
     def __enter__(self) -> Recorder:
+        never_compile_recorder()
         self._install(Termination())
         with self._guard():
             self._keep_history()

@@ -110,6 +110,8 @@ class TrainingRecorder(HookedRecorder):
             self._next_forward.close()
             if _is_training():
                 self._enter()
+        elif self._is_ending:  # The step ends when its annotations close, as it does from now on.
+            self._next_forward.close()
 
     def _at_next_forward(self, action: Callable[[], None]) -> None:
         """Torch's own hook for all modules makes `torch.compile` warn."""

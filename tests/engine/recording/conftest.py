@@ -18,6 +18,10 @@ def train(count):
 def later(number):
     threading.Timer(0.2, os.kill, (os.getpid(), number)).start()
 """
+_PRELOADED = [
+    *("torch", "torch._dynamo", "torch._inductor.config", "et_engine.recording.automatic"),
+    "pytest",  # Multiprocessing imports the parent's main script in each child.
+]
 # Each program gets a process of its own, forked from one that has imported torch already.
 _MAIN = """
 import os, sys
@@ -29,7 +33,7 @@ for number, name in ((1, "out"), (2, "err")):
 if options is not None:
     from et_engine.recording.automatic import arm
     arm(**{"step_on": "auto", "stop": False, "silence": None, "replace": False, **options})
-exec(program, {})
+exec(compile(program, "program.py", "exec"), {})
 """
 
 
@@ -46,14 +50,15 @@ def program(tmp_path, monkeypatch):
     (tmp_path / "tmp").mkdir()
     (tmp_path / "main.py").write_text(_MAIN)
     context = multiprocessing.get_context("forkserver")
-    context.set_forkserver_preload(["torch", "torch._dynamo", "torch._inductor.config"])
+    context.set_forkserver_preload(_PRELOADED)
 
     def run(text, armed=True, prelude=PRELUDE, **options):
         given = {"folder": str(tmp_path), "program": prelude + text}
+        (tmp_path / "program.py").write_text(prelude + text)
         given["options"] = options if armed else None
         process = context.Process(target=runpy.run_path, args=(str(tmp_path / "main.py"), given))
         process.start()
-        process.join(60)
+        process.join(300)
         if process.is_alive():
             process.kill()
             pytest.fail("The program hung.")

@@ -95,6 +95,39 @@ for n in range(13): fast(torch.ones(8), "ab"[n > 3]).backward(); optimizer.step(
     assert (row["function"], row["line"], row["recompiles"]) == ("scaled", line, 1)
 
 
+NET = """
+class Net(torch.nn.Module):
+    def forward(self, x):
+        with record_function("net"):
+            y = linear(x)
+            torch._dynamo.graph_break()
+            return y.cos()
+    def generate(self, x):
+        return self(x)
+linear, net = model, Net()
+net.linear = linear
+eager = lambda function: torch.compile(function, backend="eager")
+"""
+COMPILED = {
+    "module": "model = eager(net); train(13)",
+    "call": "model = eager(net.__call__); train(13)",
+    "evaluated": "model = eager(net)\nwith torch.no_grad(): model(torch.ones(4, 8))\ntrain(13)",
+    "late": "with record_function('epoch'):\n"
+    "    train(1); model = eager(lambda x: linear(x)); train(12)",
+    "generate": "fast = eager(net.generate)\nfor _ in range(9): fast(torch.ones(8))",
+}
+
+
+@pytest.mark.parametrize("case", COMPILED)
+def test_dynamo_compiles_the_programs_frames_and_none_of_ours(program, case):
+    prelude = PRELUDE.replace("optimizer = ", "# ") if case == "generate" else PRELUDE
+    text = f"{NET}{COMPILED[case]}\nmetrics = torch._dynamo.utils.get_compilation_metrics()\n"
+    text += "print([f'{each.compile_id} {each.co_name}' for each in metrics], flush=True)"
+    alone, ended = program(text, False, prelude), program(text, True, prelude)
+    assert (ended.status, ended.out) == (0, alone.out) and "0/0" in alone.out
+    assert len(steps_of(KINETO)) == 5
+
+
 COUNT = "\nprint(sorted((e.key, e.count) for e in p.key_averages()))"
 OWN = {
     "kineto": "with profile() as p: train({})" + COUNT,
