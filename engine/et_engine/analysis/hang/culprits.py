@@ -1,10 +1,11 @@
 """Follow the waits to the ranks at their root."""
 
 import re
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Iterator
 from functools import cache
 
+from et_engine.analysis.hang.deadlock import gone_astray
 from et_engine.analysis.hang.graph import WaitGraph
 from et_engine.analysis.hang.groups import needs_everyone, progress_by_group
 from et_engine.analysis.hang.mismatch import first_mismatch
@@ -266,7 +267,8 @@ class _Inquiry:
             hosts = [rank for rank in cycle if rank in self.absent_from and self._is_free(rank)]
             for rank in hosts:
                 self._blame(rank, RankState.NEVER_ARRIVED, self.absent_from[rank][1])
-            for rank in () if hosts else self._odd_one_out(cycle):
+            members = [self.ranks[rank] for rank in cycle]
+            for rank in () if hosts else gone_astray(members, self.job.dumps):
                 self._blame(rank, RankState.DEADLOCK, self.awaited.get(rank))
 
     def _is_free(self, rank: int) -> bool:
@@ -274,13 +276,6 @@ class _Inquiry:
         return all(
             call.is_overtaken for call in self.job.dumps[rank].calls if call.is_pending
         ) and all(wait.call.is_pending for wait in self.waits[rank])
-
-    def _odd_one_out(self, cycle: set[int]) -> set[int]:
-        """One rank that stands alone against several in the same call, or else all of them."""
-        calls = {r: (c.group, c.op, c.seq) for r in cycle if (c := self.ranks[r].call)}
-        counts = Counter(calls.values())
-        alone = {rank for rank, call in calls.items() if counts[call] == 1}
-        return alone if len(counts) == 2 and len(alone) == 1 else cycle
 
     def _blame_unrecorded(self) -> None:
         """Gloo records neither messages nor members. They can only wait for an idle rank."""

@@ -22,6 +22,20 @@ class WaitGraph:
         """`roots`, and all who wait for them, directly or not."""
         return _closure(roots, self._sets_with, self._waiters)
 
+    def has_cycle(self) -> bool:
+        """Whether any rank is left when each that waits for nobody goes on, in turn."""
+        members = {each: len(each) for each in self._waiters}
+        sets = {rank: len(each) for rank, each in self._waits.items()}
+        free = [rank for rank in self._sets_with if rank not in self._waits]
+        for rank in free:
+            for each in self._sets_with.get(rank, ()):
+                members[each] -= 1
+                for waiter in () if members[each] else self._waiters[each]:
+                    sets[waiter] -= 1
+                    if not sets[waiter]:
+                        free.append(waiter)
+        return any(sets.values())
+
     def cycles(self, among: set[int]) -> list[set[int]]:
         """The sets of ranks that wait for each other and for nobody else."""
         itself = {each: each for each in self._waiters}

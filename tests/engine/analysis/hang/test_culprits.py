@@ -162,6 +162,24 @@ def test_two_ranks_that_both_send_first_are_a_deadlock():
     ]
 
 
+@pytest.mark.parametrize("buffer", [{}, {"only_active": True}, {"backend": "gloo"}])
+@pytest.mark.parametrize("rank", [0, 4])
+def test_a_barrier_in_one_rank_alone_blames_none_of_the_ranks_that_it_deadlocks(rank, buffer):
+    calls = programs(3, 1, 2)
+    calls[rank].insert(6, Op(calls[rank][-1].group, "barrier", 1))
+    done = run_until_stuck(calls)
+    assert blamed(dumps(calls, done, [count + 1 for count in done], **buffer)) == {rank: "deadlock"}
+
+
+@pytest.mark.parametrize("rank", [0, 1])
+def test_of_two_ranks_in_a_deadlock_the_one_that_broke_its_habit_is_blamed(rank):
+    first, second = Op(("A", (0, 1)), "all_reduce"), Op(("B", (0, 1)), "all_gather")
+    calls = [[first, second] * 4 for _ in range(2)]
+    del calls[rank][4]
+    assert blamed(dumps(calls, [4, 4], [5, 5])) == {rank: "deadlock"}
+    assert blamed(dumps(calls, [4, 4], [5, 5], only_active=True)).keys() == {0, 1}
+
+
 def test_a_lost_dump_of_a_victim_is_not_blamed():
     by_rank = asleep(programs(4, 1, 1), 1, 2)
     del by_rank[3]
