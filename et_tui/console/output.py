@@ -18,6 +18,7 @@ if TYPE_CHECKING:
 
 _PIPED_WIDTH = 140
 _WIDEST_PARAGRAPH = 100
+_ENOUGH_FOR_A_NAME = 50
 _FORMULA = r"^[=+\-@\t\r]"
 
 
@@ -99,6 +100,13 @@ class Output:
         cells = [[c.title, *map(c.format, frame[c.key].to_list())] for c in shown]
         widths = [max(map(cell_len, column)) for column in cells]
         room = shutil.get_terminal_size((_PIPED_WIDTH, 0)).columns
+        for at in reversed([at for at, column in enumerate(shown) if column.spare]):
+            needs = [
+                min(width, _ENOUGH_FOR_A_NAME) if column.flex else width
+                for column, width in zip(shown, widths, strict=True)
+            ]
+            if sum(needs) + 2 * (len(needs) - 1) > room:
+                del shown[at], cells[at], widths[at]
         for at in sorted(range(len(shown)), key=lambda at: -widths[at]):
             if shown[at].flex:
                 excess = sum(widths) + 2 * (len(widths) - 1) - room

@@ -1,7 +1,7 @@
 """How a frame's columns are shown. Panes and printed tables share these definitions."""
 
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Literal
 
 from et_engine.base import units
@@ -25,7 +25,8 @@ class Column:
     `key` names the frame's column, and `format` turns each of its values, null included, into
     inert text. On screen a column is `width` cells wide, and one with `flex` also takes that many
     shares of the room left over. When room is short, columns go from the right, except those
-    with `keep`. With `bar`, each value also gets a bar against the column's largest.
+    with `keep`. With `bar`, each value also gets a bar against the column's largest. A printed
+    table has every column, but gives up those with `spare` before it cuts a name short.
     """
 
     key: str
@@ -36,6 +37,7 @@ class Column:
     flex: int = 0
     keep: bool = False
     bar: bool = False
+    spare: bool = False
 
 
 def text(key: str, title: str, width: int = 12, flex: int = 0) -> Column:
@@ -83,10 +85,10 @@ DEVICE_TOTAL = time("device_total_ns", "GPU total")
 PATH = text("path", "path", 24, flex=1)
 REPLAYED = time("replayed_ns", "replayed")
 BYTES = nbytes("bytes", "bytes")
-FLOPS = Column("flops", "FLOPs", units.flops, width=7)
+FLOPS = Column("flops", "FLOPs", units.flops, width=7, spare=True)
 TFLOPS = Column("tflops_per_s", "TFLOP/s", units.figure, width=7)
-TBS = Column("tb_per_s", "TB/s", units.figure, width=6)
-INTENSITY = Column("intensity", "FLOP/B", units.figure, width=6)
+TBS = Column("tb_per_s", "TB/s", units.figure, width=6, spare=True)
+INTENSITY = Column("intensity", "FLOP/B", units.figure, width=6, spare=True)
 SCORE = Column("score", "score", units.figure, width=6)
 IDLE_SHARE = fraction("idle_share", "GPU idle")
 QUEUE_DEPTH = number("queue_depth", "queue")
@@ -94,7 +96,7 @@ SHARE = fraction("share", "share")
 
 HOTSPOTS = (
     *(NAME, SCORE, LONGEST, IDLE_SHARE, CALLS, SELF, QUEUE_DEPTH, TOTAL, DEVICE, DEVICE_TOTAL),
-    *(CRITICAL, REPLAYED, TFLOPS, TBS, FLOPS, BYTES, INTENSITY, PATH),
+    *(CRITICAL, REPLAYED, TFLOPS, TBS, FLOPS, replace(BYTES, spare=True), INTENSITY, PATH),
 )
 """Every column that a frame of hotspots can have, in the order shown."""
 
