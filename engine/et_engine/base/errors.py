@@ -4,7 +4,8 @@ import errno
 import re
 
 WHAT_WE_READ = (
-    "Give a trace from torch.profiler's export_chrome_trace, an Execution Trace or a Chakra file."
+    "Give a trace from torch.profiler's export_chrome_trace, an Execution Trace, a Chakra file "
+    "or an Nsight Systems export."
 )
 
 # How Python, Rust, zstd, OpenBLAS and the loader put it.
