@@ -20,7 +20,9 @@ def beside_the_samples(tmp_path, samples, monkeypatch):
 
 
 @pytest.mark.parametrize(
-    "page", [page for page in PAGES if blocks(page, "console")], ids=lambda page: page.name
+    "page",
+    [page for page in PAGES if blocks(page, "(?:console|pycon)")],
+    ids=lambda page: page.name,
 )
 def test_the_commands_of_a_page_run_and_print_what_it_shows(page):
     assert refreshed(page) == page.read_text(), "Run `python -m docs.make_output`."
@@ -31,6 +33,12 @@ def test_output_that_is_out_of_date_is_rewritten(tmp_path):
     page = tmp_path / "page.md"
     page.write_text(f"```console\n{command}\n{command} | tail -1\n3\n```\n")
     assert refreshed(page) == f"```console\n{command}\n{command} | tail -1\n2\n```\n"
+
+
+def test_python_output_that_is_out_of_date_is_rewritten(tmp_path):
+    page = tmp_path / "page.md"
+    page.write_text("```pycon\n>>> n = 2\n1\n>>> n + 1\n```\n")
+    assert refreshed(page) == "```pycon\n>>> n = 2\n>>> n + 1\n3\n```\n"
 
 
 def test_the_examples_of_the_python_api_run(beside_the_samples):
