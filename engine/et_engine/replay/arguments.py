@@ -11,7 +11,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from et_engine.arrays.types import Ints
-from et_engine.arrays.vectors import batched, ranges
+from et_engine.arrays.vectors import batched
 from et_engine.model.arguments import split_types
 from et_engine.model.details import UNTYPED_TENSOR, OpInputs
 from et_engine.model.et_values import EtNode, LazyNode, Operands, Side, schema_in
@@ -55,12 +55,13 @@ DTYPES = {
 UNKNOWN_DTYPE = ""
 """Kineto does not record the type of the tensors in a list."""
 NO_ARGUMENTS = "its arguments were not recorded"
+BATCH = 2048
+"""How many nodes to hold decoded. Each keeps its whole piece of text alive."""
 
 _OVERLOAD = re.compile(r"\w+::\w+(?:\.(\w+))?\(")
 _TENSOR_TYPE = re.compile(r"Tensor\((\w*)")
 _MOST_DIMENSIONS = 64
 _DEEPEST_LIST = 4
-_BATCH = 2048  # Each decoded node keeps its whole piece of text alive.
 _SCALARS = (int, float, str)
 _PLAIN = {"Double": float, "Int": int, "SymInt": int, "Bool": bool, "String": str}
 
@@ -74,16 +75,23 @@ class _Unusable(Exception):
 
 def calls_at(trace: RankTrace, ids: Ints | Sequence[int]) -> list[Call]:
     """A call for each op. One whose arguments cannot be rebuilt comes back skipped."""
-    ids = np.asarray(ids, np.int64)
-    return [call for batch in batched(ids, _BATCH) for call in _calls(trace, batch)]
+    calls = []
+    for batch in batched(np.asarray(ids, np.int64), BATCH):
+        nodes = lazy_nodes(trace, batch)
+        attrs = [node.attrs() if node else {} for node in nodes]
+        calls += calls_from(trace, batch.tolist(), nodes, attrs)
+    return calls
 
 
-def _calls(trace: RankTrace, ids: Ints) -> list[Call]:
+def calls_from(
+    trace: RankTrace, ids: list[int], nodes: list[LazyNode | None], attrs: list[dict[str, Any]]
+) -> list[Call]:
+    """As `calls_at`, given the ET node of each op and its attributes."""
     names = [trace.names[code] for code in trace.col.name[ids].tolist()]
-    calls = list(map(Call, ids.tolist(), names))
+    calls = list(map(Call, ids, names))
     timed: list[tuple[Call, Callable[[Call, OpInputs], None]]] = []
-    for call, node in zip(calls, lazy_nodes(trace, ids), strict=True):
-        if node is None or not (schema := schema_in(node.attrs())):
+    for call, node, schema in zip(calls, nodes, map(schema_in, attrs), strict=True):
+        if node is None or not schema:
             timed.append((call, _read_event))
             continue
         call.overload = _overload(schema)
@@ -108,36 +116,6 @@ def inner_ops(trace: RankTrace, node: int) -> Ints:
     """The ops beneath a node."""
     below = trace.col.kind[node + 1 : node + trace.col.size[node]]
     return np.flatnonzero(below == Kind.OP) + node + 1
-
-
-def storages_made_within(trace: RankTrace, ids: Ints) -> dict[int, set[int]]:
-    """For each of these nodes, the storages that an op beneath it returned and was not given."""
-    made: dict[int, set[int]] = {node: set() for node in ids.tolist()}
-    below, owner = ranges(ids + 1, ids + trace.col.size[ids])
-    for rows in batched(np.flatnonzero(trace.col.kind[below] == Kind.OP), _BATCH):
-        owners = ids[owner[rows]].tolist()
-        for node, inner in zip(owners, lazy_nodes(trace, below[rows]), strict=True):
-            if inner and (fresh := _storages(inner.outputs()) - made[node]):
-                made[node] |= fresh - _storages(inner.inputs())
-    return made
-
-
-def _storages(side: Side) -> set[int]:
-    operands, values = side
-    pending = [values[at] for at in _tensor_positions(operands)]
-    found = set()
-    for value in pending:
-        if isinstance(value, list):
-            if len(value) in (5, 6) and type(value[1]) is int:
-                found.add(value[1])
-            else:
-                pending += value
-    return found
-
-
-@lru_cache(maxsize=8192)
-def _tensor_positions(operands: Operands) -> list[int]:
-    return [at for at, kind in enumerate(operands.types) if "Tensor(" in kind]
 
 
 @lru_cache(maxsize=4096)
@@ -184,7 +162,9 @@ def _reader(kind: str, shape: Any, strides: Any, depth: int = 0) -> _Reader:
 
 
 def _et_tensor(like: Tensor, value: Any) -> Tensor:
-    identity, storage, offset = _counts(value[:3])
+    identity, storage, offset = value[:3]
+    if not (type(identity) is type(storage) is type(offset) is int and min(value[:3]) >= 0):
+        identity, storage, offset = _counts(value[:3])
     place = _place(value[5] if len(value) > 5 else "")
     held = storage if storage and 0 not in like.shape else None
     return Tensor(like.dtype, like.shape, like.strides, offset, place, identity, held)

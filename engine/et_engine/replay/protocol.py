@@ -361,4 +361,7 @@ def flatten(value: Any) -> list[Any]:
     """The items of nested lists and tuples, in order."""
     if not isinstance(value, (list, tuple)):
         return [value]
-    return [leaf for item in value for leaf in flatten(item)]
+    leaves = []
+    for item in value:
+        leaves += flatten(item) if isinstance(item, (list, tuple)) else [item]
+    return leaves

@@ -12,7 +12,7 @@ import polars as pl
 from et_engine.analysis.critical_path import critical_path
 from et_engine.analysis.hotspots.ranking import calls_of
 from et_engine.arrays.types import Ints, Mask
-from et_engine.arrays.vectors import ranges
+from et_engine.arrays.vectors import distinct, ranges
 from et_engine.base.errors import TraceError
 from et_engine.job.across import split
 from et_engine.job.job import Job
@@ -113,7 +113,7 @@ def of_nodes(
     messages = roots[_are_messages(trace, roots)]  # What lies beneath one only overlaps it.
     roots = outermost(trace, np.setdiff1d(roots, messages))
     ids, _ = ranges(roots, roots + trace.col.size[roots])
-    return _of_ids(trace, label, np.union1d(ids, messages))
+    return _of_ids(trace, label, distinct(ids, messages))
 
 
 def of_job_nodes(job: Job, nodes: Sequence[int]) -> ReplaySelection:
@@ -201,13 +201,13 @@ def ops_of(share: RankSelection, custom_ops: Collection[str] = ()) -> Ints:
     whole = whole[~contain(trace, whole, _under_autocast(trace, whole))]
     covering = whole
     if trace.has_times:  # An ET alone can show the main thread's ops beneath a gloo thread's span.
-        covering = np.union1d(whole, ids[named(trace, ids, _COLLECTIVE_SPAN.fullmatch)])
+        covering = distinct(whole, ids[named(trace, ids, _COLLECTIVE_SPAN.fullmatch)])
     covering = outermost(trace, covering)
     foreign = ops[~runs & named(trace, ops, _FOREIGN.fullmatch)]
     foreign = foreign[~beneath(trace, foreign, covering)]
-    found = np.union1d(np.intersect1d(covering, whole), outermost(trace, foreign))
-    others = np.union1d(messages, _bare_collectives(trace, ops))
-    found = np.union1d(found, others[~beneath(trace, others, np.intersect1d(covering, whole))])
+    running = np.intersect1d(covering, whole, assume_unique=True)
+    others = distinct(messages, _bare_collectives(trace, ops))
+    found = distinct(running, outermost(trace, foreign), others[~beneath(trace, others, running)])
     order = trace.col.start if trace.has_times else trace.col.source_id
     return found[np.argsort(order[found], kind="stable")]
 

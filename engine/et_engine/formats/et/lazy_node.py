@@ -1,6 +1,7 @@
 """A node of an Execution Trace that keeps its parts as text, in either layout."""
 
 from functools import lru_cache
+from operator import attrgetter
 from typing import Any
 
 import msgspec
@@ -17,6 +18,8 @@ _AS_FIELDS = (
     *("kernel_backend", "kernel_file", "pg_name"),
 )
 """The attributes that the oldest schemas, or ET+, have among a node's own fields."""
+_fields = attrgetter(*_AS_FIELDS)
+_NO_FIELDS = (UNSET,) * len(_AS_FIELDS)
 
 
 class Attr(msgspec.Struct, gc=False):
@@ -75,9 +78,10 @@ class LazyEtNode(LazyNode, gc=False):
             attrs = {attr.name: attr.value for attr in _attrs(self.listed)}
         except (msgspec.DecodeError, RecursionError):
             attrs = listed_attrs(decoded(self.listed))
-        for name in _AS_FIELDS:
-            if (value := getattr(self, name)) is not UNSET:
-                attrs.setdefault(name, value)
+        if (fields := _fields(self)) != _NO_FIELDS:
+            for name, value in zip(_AS_FIELDS, fields, strict=True):
+                if value is not UNSET:
+                    attrs.setdefault(name, value)
         return attrs
 
 
