@@ -5,7 +5,8 @@ In every row, what the file does not record, or records in a form that cannot be
 """
 
 import json
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
 from typing import Any, TypeVar
 
 import msgspec
@@ -224,10 +225,38 @@ class SideTables:
         if len(self.files) == 1:
             return table(self.files[0], at)
         rows = table(Details(Entries()), at)
+        for file, own, within in self._by_file(at):
+            for index, row in zip(own.tolist(), table(file, within), strict=True):
+                rows[index] = row
+        return rows
+
+    def excerpt(self, at: Ints) -> tuple["SideTables", Ints]:
+        """As `Entries.excerpt`."""
+        files, moved, first = [], np.full(len(at), NONE), 0
+        for file, own, within in self._by_file(at):
+            text, positions = file.text.excerpt(within)
+            files.append(type(file)(text))
+            moved[own] = positions + first
+            first += len(text)
+        return SideTables(files), moved
+
+    def _by_file(self, at: Ints) -> Iterator[tuple[Details, Ints, Ints]]:
+        """Each file that is wanted, with indices into `at` and their positions within it."""
         numbers = np.searchsorted(self._firsts, at, side="right") - 1
         for number in np.unique(numbers[at != NONE]).tolist():
             own = np.flatnonzero(numbers == number)
-            found = table(self.files[number], at[own] - self._firsts[number])
-            for index, row in zip(own.tolist(), found, strict=True):
-                rows[index] = row
-        return rows
+            yield self.files[number], own, at[own] - self._firsts[number]
+
+
+@dataclass(frozen=True)
+class Excerpt:
+    """Some rows of the side tables. Sent to a worker, it takes along the text that holds them."""
+
+    tables: SideTables
+    at: Ints
+
+    def read(self, table: Callable[[Details, Ints], list[T]]) -> list[T]:
+        return self.tables.read(table, self.at)
+
+    def __reduce__(self) -> tuple[type["Excerpt"], tuple[SideTables, Ints]]:
+        return Excerpt, self.tables.excerpt(self.at)

@@ -3,7 +3,7 @@
 import json
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, partial
 from itertools import pairwise
 from typing import Any, TypeVar, cast
 
@@ -48,6 +48,16 @@ class Entries:
 
     def __len__(self) -> int:
         return self._count
+
+    def excerpt(self, positions: Ints) -> tuple["Entries", Ints]:
+        """A copy of the pieces that hold these entries, to pickle, and their positions in it."""
+        numbers = np.searchsorted(self._firsts, positions, side="right") - 1
+        pieces, which = np.unique(numbers, return_inverse=True)
+        packed = [self._packed(piece) for piece in pieces.tolist()]
+        offsets = np.cumsum([0, *map(len, packed)])
+        firsts = np.append(0, np.cumsum(self._firsts[pieces + 1] - self._firsts[pieces]))
+        copy = Entries([FilePieces(partial(_cut, b"".join(packed)), offsets, firsts)])
+        return copy, positions - self._firsts[numbers] + firsts[which]
 
     def raw(self, positions: Ints | Sequence[int]) -> Iterator[tuple[int, msgspec.Raw]]:
         """Yield (index into `positions`, JSON text) in file order, skipping negative positions."""
@@ -110,10 +120,17 @@ class Entries:
         return entries
 
     def _text(self, piece: int) -> bytes:
+        return zstandard.decompress(self._packed(piece))
+
+    def _packed(self, piece: int) -> bytes:
         number = int(np.searchsorted(self._first_pieces, piece, side="right")) - 1
         run, row = self._runs[number], piece - self._first_pieces[number]
         start, end = run.offsets[row : row + 2].tolist()
-        return zstandard.decompress(run.read(start, end - start))
+        return run.read(start, end - start)
+
+
+def _cut(data: bytes, offset: int, size: int) -> bytes:
+    return data[offset : offset + size]
 
 
 @cache

@@ -56,10 +56,10 @@ def map_in_order(
 
 @contextmanager
 def executor_for(
-    seconds: Sequence[float], cluster: Executor | None = None
+    seconds: Sequence[float], cluster: Executor | None = None, most: int = sys.maxsize
 ) -> Iterator[Executor | None]:
     """Where calls of about these lengths should run: the cluster, a pool, or None for here."""
-    count = min(worker_count(), len(seconds))
+    count = min(worker_count(), len(seconds), most)
     pays = count > 1 and max(*seconds, sum(seconds) / count) + START_SECONDS <= sum(seconds)
     with local_pool(count) if pays and not cluster else nullcontext(cluster) as executor:
         yield executor

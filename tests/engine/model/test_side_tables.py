@@ -1,6 +1,10 @@
+import pickle
+
+import numpy as np
+
 from et_engine.arrays.types import NONE
 from et_engine.model import side_tables
-from et_engine.model.details import CollectiveRecord, Details, Launch, SideTables
+from et_engine.model.details import CollectiveRecord, Details, Excerpt, Launch, SideTables
 from tests.build import (
     et_of,
     et_roots,
@@ -52,3 +56,16 @@ def test_each_position_is_read_by_the_format_of_its_own_file():
     tables = SideTables([kineto, Details(kineto.text), kineto])
     rows = tables.read(lambda file, at: file.launches(at), [5, 2, NONE, 0, 4])
     assert [row.nbytes for row in rows] == [20, None, None, 10, 10]
+
+
+def test_an_excerpt_takes_only_its_own_text_to_a_worker():
+    def file(prefix):
+        nodes = (node(id, f"{prefix}{id}", 2) for id in range(10, 1010))
+        return open_rank(saved(et_text(*nodes, *et_roots()))).table.et_details
+
+    tables = SideTables.joined([file("a"), file("b")])
+    at = np.array([1002 + 990, 5, NONE, 700, 1002, 5])
+    sent = pickle.loads(pickle.dumps(Excerpt(tables, at)))
+    names = [each and each.name for each in sent.read(lambda file, at: file.et_nodes(at))]
+    assert names == ["b1000", "a15", None, "a710", "b10", "a15"]
+    assert len(sent.tables) < len(tables) / 2

@@ -4,7 +4,7 @@ import functools
 import threading
 from collections.abc import Sequence
 from dataclasses import dataclass
-from itertools import islice
+from operator import attrgetter
 from typing import Any
 
 import msgspec
@@ -13,15 +13,14 @@ import polars as pl
 
 from et_engine.analysis.dataflow.effects import is_operator
 from et_engine.analysis.dataflow.memory import StorageTracker
+from et_engine.analysis.dataflow.op_tensors import op_tensors
 from et_engine.analysis.dataflow.reshaped import own_shapes
-from et_engine.analysis.dataflow.views import TensorView, views_in
 from et_engine.arrays.forest import subtree_sums
 from et_engine.arrays.types import NONE, Ints
-from et_engine.arrays.vectors import are_outermost, ranges
+from et_engine.arrays.vectors import are_outermost, batched
 from et_engine.base.errors import NotRecorded
 from et_engine.model.arguments import Argument, event_arguments
 from et_engine.model.collective_names import ON_HOST
-from et_engine.model.et_values import LazyNode
 from et_engine.model.schema import Fit, Kind
 from et_engine.model.side_tables import op_inputs
 from et_engine.model.trace import RankTrace
@@ -32,9 +31,10 @@ _USES = pl.Schema(
     {"turn": pl.Int64, "tensor": pl.Int64, "access": pl.String, "position": pl.Int64}
     | {"label": pl.String, "producer": pl.Int64}
 )
+_COUNTS = ("made", "first", "last", "reads", "writes")
 _BUFFERS = pl.Schema(
     {"tensor": pl.Int64(), "dtype": pl.String(), "shape": pl.List(pl.Int64), "device": pl.String()}
-    | dict.fromkeys(("bytes", "made", "first", "last", "reads", "writes"), pl.Int64())
+    | dict.fromkeys(("bytes", *_COUNTS), pl.Int64())
 )
 
 
@@ -107,51 +107,41 @@ def _positions(trace: RankTrace) -> Ints:
     return trace.col.et_match if trace.table.unlinked else trace.col.et_event
 
 
-def _nodes(trace: RankTrace, ids: Ints) -> list[LazyNode | None]:
-    return trace.table.et_details.read(lambda file, at: file.lazy_nodes(at), _positions(trace)[ids])
-
-
 def _file_of(trace: RankTrace, ids: Ints) -> Ints:
     return np.searchsorted([file.ids.stop for file in trace.table.files], ids, side="right")
 
 
 def _follow(trace: RankTrace, ops: Ints) -> tuple[pl.DataFrame, pl.DataFrame]:
     memory = StorageTracker()
-    reshaped: dict[int, list[Argument]] = {}
     in_order = np.append(np.sort(ops), len(trace))
     stops = np.minimum(ops + trace.col.size[ops], in_order[np.searchsorted(in_order, ops) + 1])
     restarts = set((np.flatnonzero(np.diff(_file_of(trace, ops))) + 1).tolist())
-    for first in range(0, len(ops), _BATCH):
-        batch = ops[first : first + _BATCH]
-        ends = stops[first : first + _BATCH]
-        nodes = iter(_nodes(trace, ranges(batch, ends)[0]))
-        for turn, size in enumerate((ends - batch).tolist(), first):
-            op, *inner = islice(nodes, size)
-            if turn in restarts:
-                memory.forget()
-            if op:
-                memory.run(turn, op, _outputs(inner) if inner else [])
-        turns = np.flatnonzero(trace.col.et_fit[batch] == Fit.OTHER)
-        own = map(event_arguments, op_inputs(trace, batch[turns]))
-        reshaped.update(zip((turns + first).tolist(), own, strict=True))
+    for turn, op in enumerate(op_tensors(trace.table.et_details, _positions(trace), ops, stops)):
+        if turn in restarts:
+            memory.forget()
+        if op:
+            memory.run(turn, op)
+    reshaped: dict[int, list[Argument]] = {}
+    for turns in batched(np.flatnonzero(trace.col.et_fit[ops] == Fit.OTHER), _BATCH):
+        own = map(event_arguments, op_inputs(trace, ops[turns]))
+        reshaped.update(zip(turns.tolist(), own, strict=True))
     uses, sizes = own_shapes(memory.uses, memory.buffers, reshaped)
-    buffers = [
-        (
-            *(b.number, b.largest.dtype, size.shape, b.device, size.nbytes),
-            *(b.made, b.first, b.last, b.reads, b.writes),
-        )
-        for b, size in zip(memory.buffers, sizes, strict=True)
-    ]
-    rows = list(map(msgspec.structs.astuple, uses))
-    return _frame(rows, _USES).sort("turn", maintain_order=True), _frame(buffers, _BUFFERS)
+    # Polars reads lists from JSON many times faster than from Python.
+    shapes = pl.Series(list(map(msgspec.json.encode, _column(sizes, "shape"))), dtype=pl.Binary)
+    buffers = {
+        "tensor": _column(memory.buffers, "number"),
+        "dtype": _column(memory.buffers, "largest.dtype"),
+        "shape": shapes.cast(pl.String).str.json_decode(pl.List(pl.Int64)),
+        "device": _column(memory.buffers, "device"),
+        "bytes": _column(sizes, "nbytes"),
+        **{key: _column(memory.buffers, key) for key in _COUNTS},
+    }
+    columns = {key: _column(uses, "buffer" if key == "tensor" else key) for key in _USES}
+    return (
+        pl.DataFrame(columns, _USES, strict=False).sort("turn", maintain_order=True),
+        pl.DataFrame(buffers, _BUFFERS, strict=False),
+    )
 
 
-def _outputs(nodes: list[LazyNode | None]) -> list[TensorView]:
-    """The tensors that they returned, each once."""
-    views = [view for node in nodes if node for _, view in views_in(node.outputs())]
-    return list(dict.fromkeys(views))
-
-
-def _frame(rows: Sequence[tuple[Any, ...]], schema: pl.Schema) -> pl.DataFrame:
-    columns = dict(zip(schema, map(list, zip(*rows, strict=True)), strict=False))
-    return pl.DataFrame(columns or None, schema, strict=False)
+def _column(rows: Sequence[object], field: str) -> list[Any]:
+    return list(map(attrgetter(field), rows))

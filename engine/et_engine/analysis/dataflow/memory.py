@@ -2,10 +2,10 @@
 
 from msgspec import Struct, field
 
-from et_engine.analysis.dataflow.effects import Effects, effects_of, is_triton
+from et_engine.analysis.dataflow.effects import Effects
+from et_engine.analysis.dataflow.op_tensors import OpTensors
 from et_engine.analysis.dataflow.regions import Region, visible
-from et_engine.analysis.dataflow.views import Layout, TensorView, views_in
-from et_engine.model.et_values import LazyNode, schema_in
+from et_engine.analysis.dataflow.views import Layout, TensorView
 
 _NO_SOURCE = (None,)
 
@@ -59,6 +59,8 @@ class TrackedBuffer(Struct, gc=False):
     def sources(self, view: TensorView, region: Region) -> list[int]:
         """The op that made this view, if one did, and those that wrote its bytes since."""
         maker = self.view_makers.get(view.key) if self.view_makers else None
+        if maker is None and len(self.live) == 1 and self.live[0].region == region:
+            return [self.live[0].turn]  # Most reads are of just what one op wrote.
         since = self.live if maker is None else [w for w in self.live if w.turn > maker]
         turns = set() if maker is None else {maker}
         if since:
@@ -99,18 +101,9 @@ class StorageTracker:
         """Begin another recording, whose ids have nothing to do with those so far."""
         self._at.clear()
 
-    def run(self, turn: int, op: LazyNode, inner: list[TensorView]) -> None:
-        """`inner` has the outputs of the ops that `op` called."""
-        side, attrs = op.inputs(), op.attrs()
-        inputs = views_in(side)
-        if is_triton(op.name, attrs):
-            effects = self._triton_effects(inputs)
-        else:
-            effects = effects_of(op.name, schema_in(attrs), side[1])
-        given = {view.storage for _, view in inputs}
-        made, aliases = list[TensorView](), list[TensorView]()
-        for _, view in views_in(op.outputs()):
-            (aliases if view.storage in given else made).append(view)
+    def run(self, turn: int, op: OpTensors) -> None:
+        inputs, made, aliases = op.inputs, op.made, op.aliases
+        effects = op.effects or self._triton_effects(inputs)
         only_views = not (made or effects.updated or effects.overwritten)
         self._use(turn, inputs, effects, aliases if only_views else [])
         for view in aliases:
@@ -123,9 +116,13 @@ class StorageTracker:
             buffer = self._make(turn, view)
             buffer.has_content = "empty" not in op.name
             self._number(buffer)
-            given.add(view.storage)
-        # What an op saves for its backward pass, such as a dropout mask, is not among its outputs.
-        for view in inner:
+        if op.inner:
+            self._keep(turn, op)
+
+    def _keep(self, turn: int, op: OpTensors) -> None:
+        """What an op saves for its backward pass, such as a dropout mask, is not an output."""
+        given = {view.storage for _, view in op.inputs} | {view.storage for view in op.made}
+        for view in op.inner:
             if view.storage in given:
                 if known := self._at.get(view.storage):
                     known.spans.add(view.layout.span)

@@ -2,9 +2,9 @@
 
 from collections.abc import Iterator
 from functools import lru_cache
-from typing import Any, NamedTuple
+from typing import Any
 
-import msgspec
+from msgspec import Struct
 
 from et_engine.analysis.dataflow.regions import region_of
 from et_engine.model.arguments import dtype_of, split_types
@@ -14,7 +14,7 @@ from et_engine.model.whole_numbers import integers
 _MOST = 1 << 56  # More than any id or size, and few enough to count in bytes.
 
 
-class Declared(NamedTuple):
+class Declared(Struct, frozen=True, gc=False, cache_hash=True):
     """What a tensor's type, shape and strides say of it."""
 
     dtype: str
@@ -26,7 +26,7 @@ class Layout:
     """How a tensor lies in its storage. Like tensors share one, so it holds all that follows."""
 
     def __init__(self, declared: Declared, offset: int, numel: int, itemsize: int) -> None:
-        self.dtype, self.shape, self.strides = declared
+        self.dtype, self.shape, self.strides = declared.dtype, declared.shape, declared.strides
         self.numel, self.itemsize = numel, itemsize
         self.key = declared, offset, numel, itemsize
         self.span = self.dtype, offset, numel
@@ -36,7 +36,7 @@ class Layout:
         self.may_be_number = not self.shape and self.dtype in ("f64", "i64")
 
 
-class TensorView(msgspec.Struct, frozen=True, gc=False):
+class TensorView(Struct, frozen=True, gc=False):
     """A tensor as an ET records it. Both ids stand for addresses, which get reused."""
 
     tensor_id: int
@@ -92,7 +92,7 @@ def _within(
     elif (dims := _counts(shape)) is not None:
         steps = _counts(strides)
         steps = steps if steps is not None and len(steps) == len(dims) else None
-        yield path, Declared(dtype_of(kind[7:-1]), dims, steps)
+        yield path, _declared(dtype_of(kind[7:-1]), dims, steps)
 
 
 @lru_cache(maxsize=1024)  # An op's inputs are mostly the outputs of one just before it.
@@ -109,6 +109,7 @@ def _view(declared: Declared, *value: Any) -> TensorView | None:
     return TensorView(tensor_id, (storage, device), layout, is_number_like)
 
 
+_declared = lru_cache(maxsize=8192)(Declared)  # The same object is the quickest to compare.
 _layout = lru_cache(maxsize=8192)(Layout)
 
 

@@ -5,7 +5,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from et_engine.analysis.dataflow import consumers, longest_chain, producers
+from et_engine.analysis.dataflow import consumers, longest_chain, op_tensors, producers
 from et_engine.analysis.dataflow.memory import TrackedBuffer
 from et_engine.analysis.dataflow.views import Declared, Layout, TensorView
 from et_engine.browse.replayed import ReplayedTimes
@@ -210,3 +210,16 @@ def test_resnet_flows_from_convolution_to_norm_to_relu(shared):
         found = [producers(trace, id).filter(position=0) for id in nodes.filter(name=name)["id"]]
         assert {len(each) for each in found} == {1}
         assert {each["name"].item() for each in found} == wanted
+
+
+def test_ops_that_workers_decode_have_the_same_edges(monkeypatch):
+    monkeypatch.setenv("ET_TUI_WORKERS", "2")
+    monkeypatch.setattr(op_tensors, "_BATCH", 2)
+    monkeypatch.setattr(op_tensors, "_NODES_A_SECOND", 1)
+    assert edges_of(
+        ("aten::ones", [], [A]),
+        ("aten::slice", [A], [tensor(104, [4], storage=101)]),
+        ("aten::relu_", [A], [A]),
+        ("aten::relu", [A], [B]),
+        ("aten::add", [A, B], [C]),
+    ) == [(0, 1), (0, 2), (2, 3), (2, 4), (3, 4)]
