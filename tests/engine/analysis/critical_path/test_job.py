@@ -127,7 +127,7 @@ def test_a_saved_path_answers_alike_with_or_without_its_traces(job, tmp_path):
     assert ms(found["predicted_ns"]) == 15
     assert run_json("critical-path", "--restore", file, *asked) == found
     assert run_json("critical-path", job, "--restore", file, *asked) == found
-    with pytest.raises(TraceError, match="ranks 1.* are not open"):
+    with pytest.raises(TraceError, match=r"ranks 1.* are not open"):
         restore_path(file, load(job / "rank-0.json"))
 
 
