@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from et_engine.arrays.blocks import gather
 from et_engine.arrays.types import NONE, Ints
 from et_engine.model.frames import location
 from et_engine.model.nodes import outermost
@@ -46,7 +47,7 @@ def matching(trace: RankTrace, pattern: str, scope: Scope | None = None) -> Ints
     if not fits.any():
         return np.zeros(0, np.int64)
     rows = (scope or Scope()).rows(trace)
-    ids = where(rows, fits.take(trace.col.name[rows]))
+    ids = where(rows, gather(fits, trace.col.name[rows]))
     return ids[among(trace.col.kind[ids], HOST)]
 
 

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 import polars as pl
 
+from et_engine.arrays.blocks import blocks
 from et_engine.arrays.types import Ints
 from et_engine.arrays.vectors import add_up
 
@@ -37,8 +38,16 @@ class Groups:
         """Add up one value for each of `ids`, exactly, giving one for each of `names`."""
         return add_up(self.codes, values, len(self.names))
 
-    def largest(self, values: Ints) -> Ints:
-        """As `sums`, but the largest value of each; 0 where there is none."""
-        most = np.zeros(len(self.names), np.int64)
-        np.maximum.at(most, self.codes, values)
-        return most
+    def column_sums(self, column: Ints) -> Ints:
+        """As `sums`, of a column of the table."""
+        return self._folded(np.add, column)
+
+    def largest(self, column: Ints) -> Ints:
+        """As `column_sums`, but the largest value of each; 0 where there is none."""
+        return self._folded(np.maximum, column)
+
+    def _folded(self, fold: np.ufunc, column: Ints) -> Ints:
+        found = np.zeros(len(self.names), np.int64)
+        for block in blocks(0, len(self.ids)):
+            fold.at(found, self.codes[block], column[self.ids[block]])
+        return found

@@ -16,15 +16,13 @@ from et_engine.arrays.types import Ints, Mask
 S = TypeVar("S", bound=np.generic)
 
 BLOCK = 1 << 15
-_BLOCKS_A_RELEASE = 32
 
 
 def blocks(first: int, stop: int) -> Iterator[slice]:
     """Slices that tile `first : stop`. Mapped pages are released along the way."""
-    for number, start in enumerate(range(first, stop, BLOCK), 1):
+    for start in range(first, stop, BLOCK):
         yield slice(start, min(start + BLOCK, stop))
-        if number % _BLOCKS_A_RELEASE == 0:
-            release_pages()
+        release_pages()
 
 
 def gather(values: NDArray[S], rows: Ints) -> NDArray[S]:

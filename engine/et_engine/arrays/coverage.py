@@ -3,6 +3,7 @@
 import numpy as np
 
 from et_engine.arrays.intervals import merge
+from et_engine.arrays.mapped import set_aside
 from et_engine.arrays.types import Ints
 
 
@@ -10,8 +11,9 @@ class Coverage:
     """The union of some half-open intervals, ready for many questions at once."""
 
     def __init__(self, starts: Ints, ends: Ints) -> None:
-        self.starts, self.ends = merge(starts, ends)
-        self._so_far = np.append(0, np.cumsum(self.ends - self.starts))
+        starts, ends = merge(starts, ends)
+        so_far = np.append(0, np.cumsum(ends - starts))
+        self.starts, self.ends, self._so_far = set_aside(starts, ends, so_far)
 
     @property
     def length(self) -> int:

@@ -3,12 +3,13 @@
 import mmap
 import tempfile
 import threading
+import time
 import weakref
 from contextlib import suppress
-from typing import IO
+from typing import IO, Any
 
 import numpy as np
-from numpy.typing import DTypeLike
+from numpy.typing import DTypeLike, NDArray
 
 from et_engine.arrays.types import Ints
 from et_engine.base.files import cache_dir
@@ -17,7 +18,12 @@ LARGE_BYTES = 1 << 27
 """An index smaller than this keeps the pages that it has touched."""
 SPILL_ROWS = 1 << 23
 """A column longer than this waits in a scratch file while its table is built."""
+ASIDE_BYTES = 1 << 23
+"""What an analysis keeps for later goes to a scratch file if it is larger than this."""
+_ALIGNMENT = 64
+_SECONDS_BETWEEN_RELEASES = 0.005  # About one pass over a long column.
 
+_released_at = 0.0
 _releasable: weakref.WeakSet[mmap.mmap] = weakref.WeakSet()
 _lock = threading.Lock()
 
@@ -35,14 +41,18 @@ def map_file(file: IO[bytes], *, is_scratch: bool = False) -> mmap.mmap:
 def release_pages() -> None:
     """Hand the pages of large mappings back to the system's file cache. No array changes.
 
-    Call it between passes over whole columns. Touching such a page again costs no reading, unless
-    the system has needed its room meanwhile.
+    Call it freely between passes over columns, since it does nothing just after another call.
+    Touching such a page again costs no reading, unless the system has needed its room meanwhile.
     """
+    global _released_at
+    if time.monotonic() < _released_at + _SECONDS_BETWEEN_RELEASES:
+        return
     with _lock:
         mappings = list(_releasable)
     for mapping in mappings:
         with suppress(OSError):  # A program may have locked its memory.
             mapping.madvise(mmap.MADV_DONTNEED)
+    _released_at = time.monotonic()
 
 
 class GrowingColumn:
@@ -76,12 +86,9 @@ class GrowingColumn:
             return np.frombuffer(map_file(self._file, is_scratch=True), self._dtype)
 
     def _write(self, data: bytearray | memoryview) -> None:
-        # Beside the index, since the system's folder for such files is often memory.
-        self._file = self._file or tempfile.TemporaryFile(buffering=0, dir=cache_dir())  # noqa: SIM115
-        done = 0
-        while done < len(data):
-            done += self._file.write(memoryview(data)[done:])
-        self._written += done
+        self._file = self._file or _scratch_file()
+        _write_all(self._file, data)
+        self._written += len(data)
 
     def _take_back(self) -> None:
         file, self._file, self._may_spill = self._file, None, False
@@ -93,8 +100,40 @@ class GrowingColumn:
 
 def spilled(values: Ints) -> Ints:
     """`values` itself or, if it is long, a copy in a scratch file."""
-    if len(values) <= SPILL_ROWS:
-        return values
-    column = GrowingColumn(values.dtype)
-    column.append(values)
-    return column.finish()
+    return values if len(values) <= SPILL_ROWS else _in_scratch_file(values)[0]
+
+
+def set_aside(*arrays: NDArray[Any]) -> tuple[NDArray[Any], ...]:
+    """These flat arrays themselves or, if together they are large, copies in one scratch file.
+
+    It is for what is kept long and read now and then, such as the facts of a whole trace's path.
+    """
+    is_large = sum(each.nbytes for each in arrays) > ASIDE_BYTES
+    return _in_scratch_file(*arrays) if is_large else arrays
+
+
+def _in_scratch_file(*arrays: NDArray[Any]) -> tuple[NDArray[Any], ...]:
+    """Copies that can be changed in place; the arrays themselves if the disk has no room."""
+    offsets = []
+    try:
+        with _scratch_file() as file:
+            for each in arrays:
+                _write_all(file, bytes(-file.tell() % _ALIGNMENT))
+                offsets.append(file.tell())
+                _write_all(file, np.ascontiguousarray(each).view(np.uint8).data)
+            mapping = map_file(file, is_scratch=True)
+    except OSError:
+        return arrays
+    places = zip(arrays, offsets, strict=True)
+    return tuple(np.frombuffer(mapping, each.dtype, len(each), at) for each, at in places)
+
+
+def _scratch_file() -> IO[bytes]:
+    """Beside the index, since the system's folder for such files is often memory."""
+    return tempfile.TemporaryFile(buffering=0, dir=cache_dir())
+
+
+def _write_all(file: IO[bytes], data: bytes | bytearray | memoryview) -> None:
+    rest = memoryview(data)
+    while rest:
+        rest = rest[file.write(rest) :]

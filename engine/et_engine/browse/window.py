@@ -13,6 +13,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from et_engine.arrays.mapped import set_aside
 from et_engine.arrays.types import NONE, Ints
 from et_engine.browse.tree import Outline, title
 from et_engine.model.schema import DEVICE, DEVICE_WORK, Kind, among
@@ -55,15 +56,17 @@ class TimelineSpans:
     """Events by start, ready to be cut into cells."""
 
     def __init__(self, trace: RankTrace, ids: Ints) -> None:
-        self.ids, self._starts = ids, trace.col.start[ids]
-        ends = self._starts + trace.col.dur[ids]
-        self._reach = np.maximum.accumulate(ends)
+        starts = trace.col.start[ids]
+        ends = starts + trace.col.dur[ids]
+        reach = np.maximum.accumulate(ends)
         # An event that ends under an earlier one adds no time, and that one still fills the cell.
-        self._leader = np.maximum.accumulate(
-            np.where(ends == self._reach, np.arange(len(ids), dtype=np.int32), 0)
+        leader = np.maximum.accumulate(
+            np.where(ends == reach, np.arange(len(ids), dtype=np.int32), 0)
         )
-        earlier = np.concatenate([self._starts[:1], self._reach[:-1]])
-        self._covered = np.cumsum(self._reach - np.maximum(self._starts, earlier))
+        covered = np.cumsum(reach - np.maximum(starts, np.concatenate([starts[:1], reach[:-1]])))
+        self.ids, self._starts, self._reach, self._leader, self._covered = set_aside(
+            ids, starts, reach, leader, covered
+        )
 
     def around(self, start: int, end: int) -> int:
         """The event that lasts from `start` to `end` or longer, or NONE."""

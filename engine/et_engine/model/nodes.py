@@ -4,6 +4,7 @@ from collections.abc import Callable
 
 import numpy as np
 
+from et_engine.arrays.blocks import gather
 from et_engine.arrays.types import Ints, Mask
 from et_engine.arrays.vectors import are_outermost
 from et_engine.model.trace import RankTrace
@@ -21,4 +22,4 @@ def named(trace: RankTrace, ids: Ints, test: Callable[[str], object]) -> Mask:
     passes[codes] = True
     for code in np.flatnonzero(passes).tolist():
         passes[code] = bool(test(trace.names[code]))
-    return passes.take(codes)
+    return gather(passes, codes)

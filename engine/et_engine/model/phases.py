@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
+from et_engine.arrays.blocks import gather
 from et_engine.arrays.types import NONE, Ints
 from et_engine.arrays.vectors import are_outermost
 from et_engine.model.generation import ATTENTION, EMBEDDING, generated
@@ -68,7 +69,7 @@ def _in_steps(trace: RankTrace, fits: Callable[[str], object]) -> Ints:
     wanted = np.fromiter((bool(fits(name)) for name in trace.names), np.bool_, len(trace.names))
     if not wanted.any():
         return np.zeros(0, np.int64)
-    ids = np.flatnonzero(wanted.take(trace.col.name))
+    ids = np.flatnonzero(gather(wanted, trace.col.name))
     found: Ints = ids[among(trace.col.kind[ids], HOST) & (trace.col.step[ids] != NONE)]
     return found
 

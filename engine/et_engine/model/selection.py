@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, NamedTuple, TypeVar
 
 import numpy as np
 
+from et_engine.arrays.blocks import blocks
 from et_engine.arrays.types import Ints, Mask
 from et_engine.base.errors import NotRecorded, TraceError
 from et_engine.base.words import spell
@@ -98,11 +99,7 @@ class Selection:
             if kind == Kind.STREAM or not is_event.any():
                 first = marks[0] if marks else int(self.ids[0])
                 return int(col.start[first]), int(col.start[first] + col.dur[first])
-            start, limit = col.start[rows], np.iinfo(np.int64)
-            return (
-                int(start.min(where=is_event, initial=limit.max)),
-                int((start + col.dur[rows]).max(where=is_event, initial=limit.min)),
-            )
+            return _first_to_last(self._trace, rows, is_event)
         if kind in ANNOTATIONS and self._scope.node is not None and self._scope.annotation is None:
             rows = begun_during(self._trace, marks[0])
         work = where(rows, among(col.kind[rows], DEVICE_WORK))
@@ -160,6 +157,16 @@ class Selection:
             raise no_such_instance(trace.label, name, instance, len(ids))
         began = (col.start if trace.has_times else col.source_id)[ids]
         return int(ids[np.argsort(began, kind="stable")[instance]])
+
+
+def _first_to_last(trace: RankTrace, rows: Ints | slice, wanted: Mask) -> tuple[int, int]:
+    """The first start and the last end of the `wanted` among `rows`, of which there must be one."""
+    start, dur, limit = trace.col.start[rows], trace.col.dur[rows], np.iinfo(np.int64)
+    first, last = limit.max, limit.min
+    for block in blocks(0, len(start)):
+        first = start[block].min(where=wanted[block], initial=first)
+        last = (start[block] + dur[block]).max(where=wanted[block], initial=last)
+    return int(first), int(last)
 
 
 def instances(trace: RankTrace, scope: Scope) -> Ints:
@@ -225,7 +232,11 @@ def of_kinds(trace: RankTrace, scope: Scope, kinds: Iterable[Kind]) -> Ints:
 
 def where(rows: Ints | slice, wanted: Mask) -> Ints:
     """The ids among `rows` that are `wanted`, a mask over `column[rows]`."""
-    return np.flatnonzero(wanted) + rows.start if isinstance(rows, slice) else rows[wanted]
+    if not isinstance(rows, slice):
+        return rows[wanted]
+    ids = np.flatnonzero(wanted)
+    ids += rows.start
+    return ids
 
 
 def begun_during(trace: RankTrace, node: int) -> Ints:

@@ -17,7 +17,7 @@ import msgspec
 import numpy as np
 from isal import isal_zlib
 
-from et_engine.arrays.mapped import map_file
+from et_engine.arrays import mapped
 from et_engine.arrays.types import Ints
 from et_engine.base.problems import Problem, ProblemKind
 from et_engine.model.metadata import Metadata
@@ -145,10 +145,11 @@ class IndexFile:
 
     def __init__(self, file: IO[bytes], *, verify: bool) -> None:
         self.catalogue, size, crc = _read_trailer(file)
+        self.is_large = size >= mapped.LARGE_BYTES
         if verify and _checksum(file, size) != crc:
             raise Damaged
         self._data = (
-            file.getbuffer().toreadonly() if isinstance(file, io.BytesIO) else map_file(file)
+            file.getbuffer().toreadonly() if isinstance(file, io.BytesIO) else mapped.map_file(file)
         )
 
     def array(self, section: Section) -> Ints:

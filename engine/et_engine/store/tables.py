@@ -3,10 +3,12 @@
 from dataclasses import fields
 from importlib import import_module
 from pathlib import Path
+from typing import Any
 
 import msgspec
 import numpy as np
 
+from et_engine.arrays.mapped import release_pages
 from et_engine.arrays.types import NONE, Ints
 from et_engine.base import limits
 from et_engine.model.details import Details, SideTables
@@ -16,6 +18,17 @@ from et_engine.model.table import TIME_COLUMNS, Instants, RankTables, TraceFile
 from et_engine.store.index import IndexFile, IndexWriter, Part, Section
 
 _PIECES_A_WRITE = 32
+
+
+class _ReleasedColumns(Columns):
+    """Those of a large index, where an analysis of the whole would leave them all in memory.
+
+    Turning to a column releases what was read before, so only the last few passes count.
+    """
+
+    def __getattribute__(self, name: str) -> Any:
+        release_pages()
+        return super().__getattribute__(name)
 
 
 def open_table(
@@ -30,6 +43,7 @@ def open_table(
         return np.broadcast_to(blank, length)
 
     details = SideTables([_details_class(part)(_stored_entries(store, part.sections))])
+    columns = _ReleasedColumns if store.is_large else Columns
     has_nodes = "et_event" in part.sections
     file = TraceFile(
         rank,
@@ -45,7 +59,7 @@ def open_table(
         has_times=part.has_times,
         identity=part.identity,
         files=[file],
-        col=Columns(**{f.name: column(f.name, part.size) for f in fields(Columns)}),
+        col=columns(**{f.name: column(f.name, part.size) for f in fields(Columns)}),
         names=msgspec.json.decode(column("names", 0).tobytes()),
         categories=part.categories,
         tracks=part.tracks,

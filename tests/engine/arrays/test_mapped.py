@@ -15,6 +15,7 @@ from et_engine.arrays import mapped
 def short_columns(own_cache, monkeypatch):
     own_cache.mkdir()
     monkeypatch.setattr(mapped, "SPILL_ROWS", 25)
+    monkeypatch.setattr(mapped, "_SECONDS_BETWEEN_RELEASES", 0)
 
 
 def counted_to(stop):
@@ -58,3 +59,21 @@ def test_a_column_stays_whole_when_the_disk_fills(short_columns, monkeypatch, ro
 def test_a_column_stays_in_memory_with_no_cache_folder(short_columns, own_cache):
     own_cache.rmdir()
     assert counted_to(100).tolist() == list(range(100))
+
+
+KEPT = [([1, 2, 3], np.int8), ([2**40, -5], np.int64), ([], np.int32), ([True, False], np.bool_)]
+
+
+@pytest.mark.parametrize(("most", "spills"), [(21, False), (20, True)])
+def test_arrays_are_set_aside_by_their_size_together(short_columns, monkeypatch, most, spills):
+    monkeypatch.setattr(mapped, "ASIDE_BYTES", most)
+    kept = mapped.set_aside(*(np.array(values, dtype) for values, dtype in KEPT))
+    mapped.release_pages()
+    assert [(each.tolist(), each.dtype) for each in kept] == KEPT
+    assert all(each.flags.aligned and each.flags.owndata != spills for each in kept)
+
+
+def test_nothing_is_set_aside_with_no_cache_folder(own_cache, monkeypatch):
+    monkeypatch.setattr(mapped, "ASIDE_BYTES", 0)
+    values = np.arange(5)
+    assert mapped.set_aside(values)[0] is values

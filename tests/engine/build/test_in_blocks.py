@@ -1,4 +1,4 @@
-"""A table is the same whether it is built at once, or in blocks and through scratch files."""
+"""A table and its analyses are the same at once as in blocks and through scratch files."""
 
 from dataclasses import fields
 from pathlib import Path
@@ -7,7 +7,18 @@ import numpy as np
 import pytest
 
 from et_engine.arrays import blocks, mapped
-from tests.build import annotation, frame, kernel, launch, op, open_rank, trace_of
+from tests.build import (
+    annotation,
+    frame,
+    kernel,
+    kineto_text,
+    launch,
+    op,
+    open_rank,
+    run_json,
+    saved,
+    trace_of,
+)
 
 SAMPLES = Path(__file__).parents[3] / "samples"
 
@@ -19,6 +30,7 @@ def shrink(tmp_path, monkeypatch):
         monkeypatch.setattr(blocks, "BLOCK", block)
         monkeypatch.setattr(mapped, "SPILL_ROWS", block)
         monkeypatch.setattr(mapped, "LARGE_BYTES", 0)
+        monkeypatch.setattr(mapped, "ASIDE_BYTES", block)
 
     return to
 
@@ -33,6 +45,19 @@ def test_a_sample_has_the_same_table(shrink, name):
         assert np.array_equal(getattr(cut.col, column.name), getattr(whole.col, column.name))
     assert (cut.table.tracks, cut.table.steps) == (whole.table.tracks, whole.table.steps)
     assert cut.warnings == whole.warnings
+
+
+@pytest.mark.parametrize("command", ["summary", "critical-path", "gpu"])
+def test_a_queue_that_fills_is_judged_the_same(shrink, command):
+    events = []
+    for n in range(90):  # From the 40th on, a launch returns when an earlier kernel ends.
+        start, dur = (10 * n, 5) if n < 40 else (1000 * (n - 39) + 100, 910)
+        events += [op("aten::mm", start - 1, dur + 2), launch(start, dur, n + 1)]
+        events.append(kernel("gemm", 1000 * (n + 1), 1000, n + 1))
+    path = saved(kineto_text(*events))
+    whole = run_json(command, path)
+    shrink(7)
+    assert run_json(command, path) == whole
 
 
 @pytest.mark.parametrize("block", [1, 2, 3])

@@ -22,9 +22,11 @@ class PathCoverage:
             start, end = batch["start_ns"].to_numpy(), batch["end_ns"].to_numpy()
             for code, own in enumerate(spans):
                 own.append(merge(start[part == code], end[part == code]))
-        self._parts = [
-            coverage.Coverage(joined(s for s, _ in own), joined(e for _, e in own)) for own in spans
-        ]
+        self._parts = []
+        for own in spans:
+            starts, ends = joined(s for s, _ in own), joined(e for _, e in own)
+            own.clear()
+            self._parts.append(coverage.Coverage(starts, ends))
 
     def commonest(self, edges: Ints) -> Ints:
         """For each cell between `edges`, the `Part` that fills most of it, or NONE."""

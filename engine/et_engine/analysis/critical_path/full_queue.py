@@ -8,6 +8,8 @@ import numpy as np
 from et_engine.analysis.critical_path.overhead import FULL_QUEUE, overheads, time_in
 from et_engine.analysis.critical_path.streams import Stream, StreamWork
 from et_engine.analysis.critical_path.threads import Thread
+from et_engine.arrays.blocks import blocks, gather
+from et_engine.arrays.coverage import Coverage
 from et_engine.arrays.types import NONE, Ints, Mask
 from et_engine.arrays.vectors import joined
 from et_engine.model.nodes import named
@@ -28,17 +30,28 @@ _FEWEST_AT_LIMIT = 8
 
 def held_calls(trace: RankTrace, threads: list[Thread], work: StreamWork) -> tuple[Ints, Ints]:
     """Calls that need room in a queue that fills, and the row whose end gives it to each."""
-    col, recorded = trace.col, time_in(trace, overheads(trace, FULL_QUEUE))
+    recorded = time_in(trace, overheads(trace, FULL_QUEUE))
     streams = [s for s in work.streams if recorded.length or _backs_up(work, s)]
     if not streams:
         return joined([]), joined([])
-    calls = joined(thread.ids_of({Kind.LAUNCH}) for thread in threads)
-    calls = calls[col.kind[col.parent[calls]] != Kind.LAUNCH]
-    start, length = col.start[calls], col.dur[calls]
-    is_recorded = 2 * recorded.during(start, start + length) > length
-    kept = is_recorded | named(trace, calls, _ENQUEUES.search)
-    found = [p for s in streams for p in _of_stream(trace, work, s, calls[kept], is_recorded[kept])]
+    calls, is_recorded = _queueing_calls(trace, threads, recorded)
+    found = [p for s in streams for p in _of_stream(trace, work, s, calls, is_recorded)]
     return joined(calls for calls, _ in found), joined(rows for _, rows in found)
+
+
+def _queueing_calls(
+    trace: RankTrace, threads: list[Thread], recorded: Coverage
+) -> tuple[Ints, Mask]:
+    """The calls that may add to a queue, and which of them are recorded as held."""
+    col = trace.col
+    calls = joined(thread.ids_of({Kind.LAUNCH}) for thread in threads)
+    is_recorded = np.zeros(len(calls), np.bool_)
+    for block in blocks(0, len(calls) if recorded.length else 0):
+        start, length = col.start[calls[block]], col.dur[calls[block]]
+        is_recorded[block] = 2 * recorded.during(start, start + length) > length
+    kept = is_recorded | named(trace, calls, _ENQUEUES.search)
+    kept &= gather(col.kind, col.parent[calls]) != Kind.LAUNCH
+    return calls[kept], is_recorded[kept]
 
 
 def _backs_up(work: StreamWork, stream: Stream) -> bool:
@@ -56,13 +69,16 @@ def _of_stream(
     calls, is_recorded, is_own = calls[kept], is_recorded[kept], is_own[kept]
     if not is_own.any():
         return
-    start, length = col.start[calls], col.dur[calls]
-    ahead = np.searchsorted(work.queued[stream.rows], start)
-    freed = work.last(stream, start, start + length)
-    depth = ahead - np.where(freed == NONE, 0, freed + 1 - first)
+    length, has_waited = col.dur[calls], np.empty(len(calls), np.bool_)
+    ahead, freed, depth = np.empty((3, len(calls)), np.int32)
+    for block in blocks(0, len(calls)):
+        start = col.start[calls[block]]
+        ahead[block] = np.searchsorted(work.queued[stream.rows], start)
+        freed[block] = rows = work.last(stream, start, start + length[block])
+        depth[block] = ahead[block] - np.where(rows == NONE, 0, rows + 1 - first)
+        has_waited[block] = (work.end_of(rows) > start) & (depth[block] > 0)
     limit = int(depth[is_own].max())
 
-    has_waited = (work.end_of(freed) > start) & (depth > 0)
     is_slow = has_waited & (length >= min(_SLOW_NS, 3 * np.quantile(length[is_own], 0.05)))
     is_held = has_waited & is_recorded & (is_own | (depth >= _NEARLY * limit))
     at_limit = has_waited & (length >= _SLOW_NS) & (depth >= limit - 2)

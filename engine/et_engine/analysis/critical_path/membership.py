@@ -3,6 +3,7 @@
 import numpy as np
 
 from et_engine.analysis.critical_path.path import CriticalPath
+from et_engine.arrays.mapped import set_aside
 from et_engine.arrays.types import Ints
 from et_engine.model.schema import DEVICE_WORK, among
 from et_engine.model.trace import RankTrace
@@ -16,8 +17,9 @@ class Membership:
         self._nodes, time = (path.by_node[key].to_numpy() for key in ("node", "critical_ns"))
         self._delays = path.by_node["delay_ns"]
         on_device = among(trace.col.kind[self._nodes], DEVICE_WORK)
-        self._device = np.append(0, np.cumsum(time * on_device))
-        self._host = np.append(0, np.cumsum(time * ~on_device))
+        self._device, self._host = set_aside(
+            *(np.append(0, np.cumsum(np.where(own, time, 0))) for own in (on_device, ~on_device))
+        )
 
     def times(self, ids: Ints) -> tuple[Ints, Ints]:
         """For each node, the path's time in the node itself, and in device work that it launched.

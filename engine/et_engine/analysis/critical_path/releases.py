@@ -6,6 +6,7 @@ import numpy as np
 
 from et_engine.analysis.critical_path.records import StreamWaits
 from et_engine.analysis.critical_path.streams import StreamWork
+from et_engine.arrays.mapped import set_aside
 from et_engine.arrays.types import NONE, Ints, Mask
 from et_engine.arrays.vectors import best_of_each
 
@@ -50,7 +51,7 @@ def find_releases(work: StreamWork, waits: StreamWaits, has_host: bool) -> Relea
     freed = work.end_of(cause)
     by_launch = (freed <= ready) | (running & (work.start - freed >= PROMPT_NS))
     cause[by_launch] = NONE
-    return Releases(previous, ready, cause, inferred & ~by_launch)
+    return Releases(*set_aside(previous, ready, cause, inferred & ~by_launch))
 
 
 def _just_ended(work: StreamWork, rows: Ints, *, on_own_device: bool) -> Ints:

@@ -5,7 +5,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from et_engine.arrays.types import NONE, Ints
+from et_engine.arrays.mapped import set_aside
+from et_engine.arrays.types import NONE, Ints, Mask
 from et_engine.arrays.vectors import LONG_AGO, joined
 from et_engine.model.schema import DEVICE_WORK, Kind, among
 from et_engine.model.trace import RankTrace
@@ -27,7 +28,6 @@ class StreamWork:
     """
 
     def __init__(self, trace: RankTrace, window: tuple[int, int]) -> None:
-        col = trace.col
         self.streams: list[Stream] = []
         parts, count = [], 0
         tracks = trace.tracks.filter(is_stream=True)
@@ -36,27 +36,23 @@ class StreamWork:
                 self.streams.append(Stream(track, device, tid, slice(count, count + len(ids))))
                 parts.append(ids)
                 count += len(ids)
-        self.id = joined(parts)
-        self.start = col.start[self.id]
-        self.end = self.start + col.dur[self.id]
-        parent = col.parent[self.id]
-        self.has_call = col.kind[parent] != Kind.STREAM
-        self.call = np.where(self.has_call, parent, NONE)
-        self.call_start = np.where(self.has_call, col.start[parent], LONG_AGO)
-        self.call_end = np.where(self.has_call, self.call_start + col.dur[parent], LONG_AGO)
+        ids = joined(parts)
+        self.id, self.start, self.end = set_aside(ids, *_times(trace, ids))
+        self.has_call, self.call, self.call_start, self.call_end = set_aside(*_calls(trace, ids))
 
-        self.queued = np.empty(count, np.int64)
-        """When it was launched, made to rise along the stream. An orphan takes the last known."""
-        self.last_to_end = np.empty(count, np.int32)
-        """Of this row and those before it on the stream. Itself, unless events overlap."""
+        queued, last_to_end = np.empty(count, np.int64), np.empty(count, np.int32)
         for stream in self.streams:
             rows = stream.rows
             launch, end = self.call_start[rows], self.end[rows]
             filled = np.where(self.has_call[rows], launch, np.maximum.accumulate(launch))
-            self.queued[rows] = np.minimum.accumulate(filled[::-1])[::-1]
+            queued[rows] = np.minimum.accumulate(filled[::-1])[::-1]
             leads = np.where(end == np.maximum.accumulate(end), np.arange(rows.start, rows.stop), 0)
-            self.last_to_end[rows] = np.maximum.accumulate(leads)
-        self._reach = self.end[self.last_to_end]
+            last_to_end[rows] = np.maximum.accumulate(leads)
+        queued, last_to_end, self._reach = set_aside(queued, last_to_end, self.end[last_to_end])
+        self.queued = queued
+        """When it was launched, made to rise along the stream. An orphan takes the last known."""
+        self.last_to_end = last_to_end
+        """Of this row and those before it on the stream. Itself, unless events overlap."""
 
     def __len__(self) -> int:
         return len(self.id)
@@ -81,6 +77,20 @@ class StreamWork:
         queued = self.queued[second] - self.queued[first]
         in_order = (queued > 0) | ((queued == 0) & (self.start[first] < self.start[second]))
         return np.flatnonzero((first != NONE) & in_order)
+
+
+def _times(trace: RankTrace, ids: Ints) -> tuple[Ints, Ints]:
+    start = trace.col.start[ids]
+    return start, start + trace.col.dur[ids]
+
+
+def _calls(trace: RankTrace, ids: Ints) -> tuple[Mask, Ints, Ints, Ints]:
+    """Whether each device event has a call; and that call, its start and its end."""
+    call = trace.col.parent[ids]
+    has_call = trace.col.kind[call] != Kind.STREAM
+    start, end = _times(trace, call)
+    call[~has_call], start[~has_call], end[~has_call] = NONE, LONG_AGO, LONG_AGO
+    return has_call, call, start, end
 
 
 def _work_during(trace: RankTrace, track: int, window: tuple[int, int]) -> Ints:

@@ -7,6 +7,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from et_engine.arrays.blocks import blocks
+from et_engine.arrays.mapped import set_aside
 from et_engine.arrays.types import NONE, Ints
 from et_engine.arrays.vectors import LONG_AGO, best_of_each, joined
 from et_engine.model.nodes import named
@@ -29,7 +31,7 @@ class Thread:
         self.open = np.array(trace.ancestors(self.first)[2:], np.int64)
         """The events around `first`, outermost first."""
 
-        self.top = self._outermost(CALLS | {Kind.OP})
+        (self.top,) = set_aside(self._outermost(CALLS | {Kind.OP}))
         """The ops and calls that are not inside another."""
         launches = self.ids_of({Kind.LAUNCH})
         self.frees = launches[named(trace, launches, _FREE.fullmatch)]
@@ -47,7 +49,8 @@ class Thread:
     def ids_of(self, kinds: Set[Kind]) -> Ints:
         """The events of these kinds, by start."""
         kind = self.trace.col.kind
-        inside = np.flatnonzero(among(kind[self.first : self.stop], kinds)) + self.first
+        inside = np.flatnonzero(among(kind[self.first : self.stop], kinds))
+        inside += self.first
         return np.concatenate((self.open[among(kind[self.open], kinds)], inside))
 
     def _outermost(self, kinds: Set[Kind]) -> Ints:
@@ -55,11 +58,13 @@ class Thread:
         col = self.trace.col
         around = self.open[among(col.kind[self.open], kinds)][:1]
         first = int(around[0] + col.size[around[0]]) if len(around) else self.first
-        ids = np.arange(first, self.stop, dtype=np.int32)
-        wanted = among(col.kind[first : self.stop], kinds)
-        reach = np.maximum.accumulate((ids + col.size[first : self.stop]) * wanted)
-        wanted[1:] &= ids[1:] >= reach[:-1]
-        return np.concatenate((around, np.flatnonzero(wanted) + first))
+        found, reach = [around], first
+        for block in blocks(first, self.stop):
+            ids = np.flatnonzero(among(col.kind[block], kinds)) + block.start
+            reaches = np.maximum.accumulate(np.append(reach, ids + col.size[ids]))
+            found.append(ids[ids >= reaches[:-1]])
+            reach = reaches[-1]
+        return joined(found)
 
     def id_after(self, time: int) -> int:
         """The first event that starts after `time`, or the end of the thread's ids."""

@@ -18,6 +18,7 @@ from et_engine.analysis.critical_path.schedule import Schedule
 from et_engine.analysis.critical_path.walk import DeviceChains, Walk, walk
 from et_engine.arrays.coverage import Coverage
 from et_engine.arrays.forest import nearest
+from et_engine.arrays.mapped import set_aside
 from et_engine.arrays.types import NONE, Ints
 from et_engine.arrays.vectors import add_up, joined
 from et_engine.base.privacy import hosts_of
@@ -184,7 +185,10 @@ class TracedPath(CriticalPath):
             nodes = np.flatnonzero(total[:-1] > 0)
             total = total[nodes]
         delay = add_up(np.searchsorted(nodes, joined(delayed)), joined(delays), len(nodes))
-        return by_part, pl.DataFrame({"node": nodes, "critical_ns": total, "delay_ns": delay})
+        columns = zip(
+            ("node", "critical_ns", "delay_ns"), set_aside(nodes, total, delay), strict=True
+        )
+        return by_part, pl.DataFrame(dict(columns))
 
     def _pieces(self, start: int, end: int) -> Iterator[Pieces]:
         runs, stays = self._runs, self._stays

@@ -11,6 +11,7 @@ from et_engine.analysis.critical_path.records import Records
 from et_engine.analysis.critical_path.releases import PROMPT_NS
 from et_engine.analysis.critical_path.streams import StreamWork
 from et_engine.analysis.critical_path.threads import Thread
+from et_engine.arrays.mapped import set_aside
 from et_engine.arrays.types import NONE, Ints, Mask
 from et_engine.arrays.vectors import best_of_each, joined
 from et_engine.model.nodes import named
@@ -69,7 +70,8 @@ def find_waits(
         (copies, copied, _Basis.KNOWN),
     ]
     call, awaited = (joined(part[0] for part in parts), joined(part[1] for part in parts))
-    basis = np.repeat([part[2] for part in parts], [len(part[0]) for part in parts])
+    basis = np.array([part[2] for part in parts], np.int8).repeat([len(part[0]) for part in parts])
+    del parts
     since = col.start[call]
     until = since + col.dur[call]
     if len(copies):
@@ -80,7 +82,7 @@ def find_waits(
     blocks[best_of_each(call, work.end[awaited])] = True
     blocks &= work.end[awaited] > since
     inferred, for_room = basis == _Basis.INFERRED, basis == _Basis.FULL_QUEUE
-    return Waits(call, awaited, inferred, blocks, since, until, for_room)
+    return Waits(*set_aside(call, awaited, inferred, blocks, since, until, for_room))
 
 
 def _last_to_end_in(trace: RankTrace, work: StreamWork, calls: Ints) -> Ints:

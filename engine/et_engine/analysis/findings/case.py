@@ -19,7 +19,9 @@ from et_engine.analysis.gpu.work import (
     has_device,
     work_during,
 )
+from et_engine.arrays.blocks import gather
 from et_engine.arrays.coverage import Coverage
+from et_engine.arrays.mapped import set_aside
 from et_engine.arrays.types import Ints, Mask
 from et_engine.base.text import short_name
 from et_engine.base.units import duration
@@ -121,10 +123,12 @@ class Case:
         self._on_path = Costs(frame["node"].to_numpy(), frame["critical_ns"].to_numpy())
         self._kinds = self.col.kind[self._on_path.ids]
         rows = np.flatnonzero(among(self._kinds, DEVICE_WORK))
-        self._device = Costs(self._on_path.ids[rows], self._on_path.ns[rows])
-        self.delays = Costs(self._device.ids, frame["delay_ns"].to_numpy()[rows])
+        ns, delay = self._on_path.ns[rows], frame["delay_ns"].to_numpy()[rows]
+        ids, ns, delay, running = set_aside(self._on_path.ids[rows], ns, delay, ns - delay)
+        self._device = Costs(ids, ns)
+        self.delays = Costs(ids, delay)
         """The launch delay or gap before each device event on the path."""
-        self.running = Costs(self._device.ids, self._device.ns - self.delays.ns)
+        self.running = Costs(ids, running)
         """How long each of them ran on it."""
 
     def matters(self, ns: float) -> bool:
@@ -244,12 +248,14 @@ class Case:
         if not fits.any():
             return np.zeros(0, np.int64)
         rows = self.scope.rows(self.trace)
-        ids = where(rows, fits.take(self.col.name[rows]))
+        ids = where(rows, gather(fits, self.col.name[rows]))
         return ids[among(self.col.kind[ids], kinds)]
 
     def is_named(self, ids: Ints, pattern: str) -> Mask:
         return (
-            self._fitting(pattern).take(self.col.name[ids]) if len(ids) else np.zeros(0, np.bool_)
+            gather(self._fitting(pattern), self.col.name[ids])
+            if len(ids)
+            else np.zeros(0, np.bool_)
         )
 
     def outermost(self, ids: Ints) -> Ints:

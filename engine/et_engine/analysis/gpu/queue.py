@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from et_engine.analysis.gpu.work import DeviceWork, joined, work_by_stream
+from et_engine.arrays.mapped import set_aside
 from et_engine.arrays.types import Ints
 from et_engine.model.scope import Scope
 from et_engine.model.trace import RankTrace
@@ -25,7 +26,7 @@ class QueueDepth:
         order = np.argsort(moments, kind="stable")
         times, depths = moments[order], np.cumsum(np.where(order < len(work), 1, -1))
         settled = np.diff(times, append=times[-1:] + 1) > 0  # The last change at each time.
-        times, depths = times[settled], depths[settled]
+        times, depths = set_aside(times[settled], depths[settled])
         return cls(times, depths, int(_peaks(times, depths, np.array(window))[0]))
 
     def peaks(self, edges: Ints) -> Ints:

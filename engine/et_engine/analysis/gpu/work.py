@@ -8,6 +8,7 @@ import numpy as np
 
 from et_engine.analysis.how_to_add import how_to_add
 from et_engine.arrays.coverage import Coverage
+from et_engine.arrays.mapped import set_aside
 from et_engine.arrays.types import Ints, Mask
 from et_engine.base.errors import NotRecorded
 from et_engine.model.schema import DEVICE_WORK, Kind, among
@@ -38,11 +39,11 @@ class DeviceWork:
 
     @cached_property
     def start(self) -> Ints:
-        return self.trace.col.start[self.ids]
+        return set_aside(self.trace.col.start[self.ids])[0]
 
     @cached_property
     def end(self) -> Ints:
-        return self.start + self.trace.col.dur[self.ids]
+        return set_aside(self.start + self.trace.col.dur[self.ids])[0]
 
     @cached_property
     def call(self) -> Ints:

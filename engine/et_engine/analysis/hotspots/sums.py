@@ -26,12 +26,11 @@ def sum_groups(
             "calls": np.bincount(groups.codes, minlength=len(groups.names)),
         }
     )
-    dur = col.dur[ids]
-    device = dur if by == "device" else col.device[ids]  # The column lacks MTIA and CUPTI work.
-    times = {"self_ns": col.self_time[ids], "total_ns": dur, "device_ns": device}
+    device = col.dur if by == "device" else col.device  # The column lacks MTIA and CUPTI work.
+    times = {"self_ns": col.self_time, "total_ns": col.dur, "device_ns": device}
     if trace.has_times:
         frame = frame.with_columns(
-            **{key: groups.sums(values) for key, values in times.items()},
+            **{key: groups.column_sums(column) for key, column in times.items()},
             critical_ns=_on_path(trace, scope, by, groups),
         )
     else:
@@ -40,7 +39,7 @@ def sum_groups(
         frame = frame.with_columns(bytes=None)
     elif with_bytes:
         frame = frame.with_columns(bytes=groups.sums(tensor_bytes(trace, ids)))
-    frame = frame.with_columns(longest_ns=groups.largest(dur))
+    frame = frame.with_columns(longest_ns=groups.largest(col.dur))
     if groups.columns is not None:
         frame = frame.with_columns(groups.columns)
     return frame.filter(pl.col("calls") > 0)

@@ -7,12 +7,13 @@ import numpy as np
 from et_engine.analysis.gpu.missing import missing_records
 from et_engine.analysis.roofline.costs import OPS
 from et_engine.analysis.roofline.variants import Variant, variants
+from et_engine.arrays.blocks import gather
 from et_engine.arrays.types import Ints, Mask
 from et_engine.arrays.vectors import are_outermost
 from et_engine.base.errors import NotRecorded
 from et_engine.model.schema import CALLS, DEVICE_WORK, Kind, among
 from et_engine.model.scope import Scope
-from et_engine.model.selection import of_kinds
+from et_engine.model.selection import where
 from et_engine.model.trace import RankTrace
 
 _TRANSFER = re.compile(r"HtoD|DtoH|PtoP|Host_?To_?Device|Device_?To_?Host", re.IGNORECASE)
@@ -21,8 +22,11 @@ _PROBES = 32
 
 def ops_in(trace: RankTrace, scope: Scope, *, modelled: bool = False) -> Ints:
     """The ops in a scope, or only those whose name has a model."""
-    ids = of_kinds(trace, scope, {Kind.OP})
-    return ids[_modelled_names(trace)[trace.col.name[ids]]] if modelled else ids
+    rows = scope.rows(trace)
+    wanted = trace.col.kind[rows] == Kind.OP
+    if modelled:
+        wanted &= gather(_modelled_names(trace), trace.col.name[rows])
+    return where(rows, wanted)
 
 
 def require_shapes(trace: RankTrace, ids: Ints) -> None:

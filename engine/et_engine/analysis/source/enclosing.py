@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterable
 
 import numpy as np
 
+from et_engine.arrays.blocks import gather
 from et_engine.arrays.types import NONE, Ints, Mask
 from et_engine.model.schema import ANNOTATIONS, Kind, among
 from et_engine.model.trace import RankTrace
@@ -68,5 +69,5 @@ def named(trace: RankTrace, kinds: Iterable[Kind], wanted: Callable[[str], objec
 
 def with_names(trace: RankTrace, kinds: Iterable[Kind], is_wanted: Mask) -> Ints:
     """As `named`, given a mask over `trace.names`."""
-    ids = np.flatnonzero(is_wanted.take(trace.col.name)) if is_wanted.any() else np.empty(0, int)
+    ids = np.flatnonzero(gather(is_wanted, trace.col.name)) if is_wanted.any() else np.empty(0, int)
     return ids[among(trace.col.kind[ids], kinds)]
