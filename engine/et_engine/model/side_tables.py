@@ -45,6 +45,8 @@ def arg_texts(trace: RankTrace, ids: Ids) -> list[dict[str, msgspec.Raw]]:
     """As `RankTrace.args`, with each value as JSON."""
     if not trace.has_et:
         return of_events(trace, ids, lambda file, at: file.arg_texts(at))
+    if not len(trace.table.event_details):
+        return of_et_nodes(trace, ids, lambda file, at: file.arg_texts(at))
     both = _of_both(trace, ids, lambda file, at: file.arg_texts(at))
     return [node | event for event, node in both]
 

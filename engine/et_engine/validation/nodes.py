@@ -2,7 +2,9 @@
 
 import functools
 import re
+from collections import defaultdict
 from collections.abc import Hashable, Iterator
+from operator import itemgetter
 from typing import Any, NamedTuple
 
 import msgspec
@@ -10,16 +12,21 @@ from msgspec.structs import astuple
 
 from et_engine.analysis.dataflow.effects import arguments_in, is_triton
 from et_engine.arrays.types import NONE, Ints
+from et_engine.arrays.vectors import batched
 from et_engine.formats.chakra.kinds import NodeType
 from et_engine.formats.et.nodes import et_node, lists_of
 from et_engine.model.collective_names import PARAMS
+from et_engine.model.details import Excerpt
 from et_engine.model.et_values import EtNode
 from et_engine.model.schema import Kind
 from et_engine.model.trace import RankTrace
 from et_engine.validation.files import Version
 from et_engine.validation.ledger import Check, Ledger
+from et_engine.workers.tasks import executor_for, map_in_order
 
 _BATCH = 1024
+_NODES_A_SECOND = 200_000
+_MOST_WORKERS = 4  # More would wait for the checks.
 _SCHEMA = re.compile(r"([\w:]+)(\.\w+)?\(.*\) -> .+", re.DOTALL)
 _GROUP = "Tuple[String,String]"
 _NOT_TRAFFIC = ("wait", "init")
@@ -65,31 +72,46 @@ class _NodeSketch(msgspec.Struct, gc=False):
 
 def check_nodes(trace: RankTrace, ids: Ints, version: Version, ledger: Ledger, within: str) -> None:
     """`trace` is one file, alone."""
-    col, text = trace.col, trace.table.et_text
+    col = trace.col
     ids = ids[(col.et_event[ids] != NONE) & (col.kind[ids] > Kind.STREAM)]
     ids = ids[col.et_event[ids].argsort()]  # In the file's order, each piece is unpacked once.
+    batches = batched(ids, _BATCH) if len(ids) else []
+    excerpts = [Excerpt(trace.table.et_details, col.et_event[batch]) for batch in batches]
     sound: dict[Hashable, list[Check]] = {}
-    for first in range(0, len(ids), _BATCH):
-        batch = ids[first : first + _BATCH]
-        positions = col.et_event[batch].tolist()
-        outlines = text.decode(positions, _NodeSketch)
-        rest = []
-        for kind, position, outline in zip(col.kind[batch], positions, outlines, strict=True):
-            key = outline and outline.key()
-            if key in sound:
-                ledger.seen.update(sound[key])
-            else:
-                rest.append((position, kind, key))
-        entries = text.fields([position for position, _, _ in rest])
-        for (_, kind, key), fields in zip(rest, entries, strict=True):
-            node = et_node(fields)
-            found = {c: [*faults] for c, faults in _checks(trace.kind, kind, node, fields, version)}
-            ledger.seen.update(found.keys())
-            for check, (fault, fails) in ((c, each) for c in found for each in found[c]):
-                where = f"at node {node.id}, {node.name[:60]!r}{within}"
-                ledger.count(check, fault, where, fails=fails)
-            if key and trace.kind != "chakra" and found in ({}, {Check.OPS: []}):
-                sound[key] = list(found)  # Most nodes repeat an earlier one, and need no decoding.
+    seconds = [len(batch) / _NODES_A_SECOND for batch in batches]
+    with executor_for(seconds, most=_MOST_WORKERS) as executor:
+        for batch, alike in zip(batches, map_in_order(_alike, excerpts, executor), strict=True):
+            rest = []
+            for key, rows in alike.items():
+                if key in sound:
+                    ledger.seen.update(dict.fromkeys(sound[key], len(rows)))
+                else:
+                    rest += [(row, key) for row in rows]
+            rest.sort(key=itemgetter(0))
+            own = batch[[row for row, _ in rest]]
+            entries = trace.table.et_text.fields(col.et_event[own])
+            for (_, key), kind, fields in zip(rest, col.kind[own], entries, strict=True):
+                node = et_node(fields)
+                checks = _checks(trace.kind, kind, node, fields, version)
+                found = {check: [*faults] for check, faults in checks}
+                _note(ledger, found, f"at node {node.id}, {node.name[:60]!r}{within}")
+                if key and trace.kind != "chakra" and found in ({}, {Check.OPS: []}):
+                    sound[key] = list(found)  # Most nodes repeat an earlier one.
+
+
+def _alike(nodes: Excerpt) -> dict[Hashable, list[int]]:
+    """The places of the nodes that have each key. Those with no sketch are under None."""
+    groups: dict[Hashable, list[int]] = defaultdict(list)
+    for row, sketch in enumerate(nodes.read(lambda file, at: file.text.decode(at, _NodeSketch))):
+        groups[sketch and sketch.key()].append(row)
+    return groups
+
+
+def _note(ledger: Ledger, found: dict[Check, list[_Fault]], where: str) -> None:
+    ledger.seen.update(found.keys())
+    for check, faults in found.items():
+        for fault, fails in faults:
+            ledger.count(check, fault, where, fails=fails)
 
 
 def _checks(
