@@ -96,7 +96,7 @@ def command(
       et-tui critical-path --restore path.zip --what-if 'aten::mm=0.5' --launched
     """
     from et_engine.analysis.critical_path import saved
-    from et_engine.analysis.critical_path.across import job_path
+    from et_engine.analysis.critical_path.across import job_path, with_lines
     from et_engine.job.across import one_rank
     from et_engine.writers.existing import check_folder, check_outputs
     from et_engine.writers.files import Export
@@ -138,6 +138,15 @@ def command(
             from et_engine.writers.overlay import write_overlay
 
             write_overlay(job, path, Export(overlay, force, keep_header))
+        if out.as_text:
+            frame, shown = (
+                path_text.listing(path, by)
+                if slacks is None
+                else path_text.slack_listing(path, slacks)
+            )
+            rows = frame.head(top) if top else frame
+            if job is not None and slacks is None:
+                rows, shown = with_lines(job, rows), (*shown, path_text.LINE)
 
     for warning in warnings:
         warn(warning)
@@ -150,10 +159,7 @@ def command(
         if prediction:
             out.line()
             out.line(f"{question.words(prediction)}: {path_text.outcome(prediction)}", bold=True)
-        if slacks is None:
-            _print_rows(*path_text.listing(path, by), top, out)
-        else:
-            _print_rows(*path_text.slack_listing(path, slacks), top, out)
+        _print_rows(rows, shown, len(frame), out)
     for file in outputs:
         click.echo(f"Wrote {click.format_filename(file)}", err=True)
     return None
@@ -189,14 +195,13 @@ def _print_totals(path: "CriticalPath", out: Output) -> None:
 
 
 def _print_rows(
-    frame: "pl.DataFrame", shown: tuple[columns.Column, ...], top: int, out: Output
+    rows: "pl.DataFrame", shown: tuple[columns.Column, ...], total: int, out: Output
 ) -> None:
-    rows = frame.head(top) if top else frame
     if len(rows):
         out.line()
         out.table(rows, path_text.filled(shown, rows))
-    if len(rows) < len(frame):
-        out.line(f"… and {len(frame) - len(rows):,} more; --top 0 shows all.")
+    if len(rows) < total:
+        out.line(f"… and {total - len(rows):,} more; --top 0 shows all.")
 
 
 def _print_json(
@@ -243,4 +248,4 @@ def _print_chain(trace: "RankTrace", scope: "Scope", top: int, out: Output) -> N
     else:
         out.line(chain.label, bold=True)
         out.line(path_text.extent(chain))
-        _print_rows(chain.ops, path_text.CHAIN, top, out)
+        _print_rows(chain.ops.head(top) if top else chain.ops, path_text.CHAIN, len(chain.ops), out)

@@ -48,6 +48,7 @@ _SEGMENTS = (
 )
 _SLACK = (columns.NAME, columns.time("slack_ns", "slack"))
 _MOST_RANKS = 4
+LINE = columns.text("line", "line", 16)
 CHAIN = (columns.NAME, columns.REPLAYED, columns.text("via", "through", 16, flex=1))
 
 

@@ -1,10 +1,13 @@
 """The critical path of a job, with the job's ids."""
 
+import polars as pl
+
 from et_engine.analysis.critical_path.job.meetings import meetings_of
 from et_engine.analysis.critical_path.job.path import JobPath, stays_because
 from et_engine.analysis.critical_path.moved import MovedPath, in_job
 from et_engine.analysis.critical_path.path import CriticalPath
 from et_engine.analysis.critical_path.traced import critical_path
+from et_engine.analysis.source.origins import origins
 from et_engine.job.across import one_rank, split
 from et_engine.job.job import Job
 from et_engine.model.scope import Scope
@@ -24,6 +27,16 @@ def job_path(job: Job, scope: Scope) -> CriticalPath:
         for old in list(known)[:-_MOST_CACHED]:
             known.pop(old, None)
     return found
+
+
+def with_lines(job: Job, rows: pl.DataFrame) -> pl.DataFrame:
+    """Rows with a `rank` and a `node`, and the `line` of the user's code that each comes from."""
+    lines: dict[int, str | None] = {}
+    for (rank,), own in rows.drop_nulls("node").group_by("rank"):
+        trace, nodes = job.trace(rank), own["node"].to_numpy()
+        found = origins(trace, nodes - trace.place.first_id)["line"]
+        lines |= zip(nodes.tolist(), found, strict=True)
+    return rows.with_columns(line=pl.Series([*map(lines.get, rows["node"])], dtype=pl.String))
 
 
 def _path(job: Job, scope: Scope) -> CriticalPath:

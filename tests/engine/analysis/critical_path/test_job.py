@@ -7,10 +7,10 @@ import pytest
 
 from et_engine import Scope, TraceError, load, restore_path
 from et_engine.job.job import Job
-from tests.build import run, run_json
+from tests.build import frame, run, run_json
 from tests.engine.analysis.critical_path.events import assert_sound
 from tests.engine.analysis.critical_path.simulate_job import JobRun, Plan
-from tests.engine.analysis.ranks.jobs import MS, Simulation, data_parallel, slow
+from tests.engine.analysis.ranks.jobs import EPOCH, MS, Simulation, data_parallel, slow
 
 VERSION_2 = Path(__file__).with_name("path-v2.zip")
 """From `et-tui critical-path samples/ddp --step 2 --save`. Never write it again."""
@@ -42,6 +42,14 @@ def test_the_path_goes_to_the_last_rank_and_only_the_transfer_is_communication(j
     assert on_path(path) == {(2, "gemm"): 10, (2, "slow_kernel"): 5, (0, "ncclDevKernel"): 2}
     assert (path.length_ns, path.by_kind["gpu_comm"], path.warnings) == (17 * MS, 2 * MS, [])
     assert_sound(path, graph_agrees=False)
+
+
+def test_the_command_names_the_rank_and_the_line():
+    job = data_parallel(2, steps=1, extra=slow(1))
+    job.events[1].append(frame("data.py(7): pad", EPOCH + 10 * MS, 5 * MS, pid=101))
+    rows = run("critical-path", job.folder(), "--by", "name").stdout.splitlines()
+    (row,) = (row.split() for row in rows if "data.py:7" in row and "gpu_compute" in row)
+    assert row[:2] == ["slow_kernel", "1"]
 
 
 def test_a_chosen_rank_keeps_the_path_and_its_wait(job):
