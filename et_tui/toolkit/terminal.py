@@ -13,6 +13,7 @@ from textual import events
 from textual.app import App, ComposeResult
 from textual.geometry import Region
 from textual.strip import Strip
+from textual.timer import Timer
 from textual.widget import Widget
 
 from et_engine.base.errors import exhaustion
@@ -27,6 +28,7 @@ _PATIENCE = 2.0  # Seconds to wait for a terminal to say that it has shown a fra
 _RELAYED_RATE = 16_000  # Bytes a second through tmux or screen, once the burst is spent.
 _RELAYED_BURST = 8000  # bytes
 _HEAD_START = 0.001  # Seconds for a frame to go out, before its work competes with the writer.
+_SETTLING = 0.1  # Seconds without a resize, after which all is drawn again.
 _WHEEL = 3  # rows
 
 
@@ -66,6 +68,7 @@ class Terminal(App[None], inherit_bindings=False):
         self._paint_due = self._held_back = self._paused = self._answers = False
         self._unanswered: deque[int] = deque()
         self._waiting_since = 0.0
+        self._settling: Timer | None = None
         self._relayed = "TMUX" in os.environ or "STY" in os.environ
         self._carried_at = 0.0  # When all that was sent will have gone, at the relayed rate.
 
@@ -116,6 +119,9 @@ class Terminal(App[None], inherit_bindings=False):
                 self._after_answers(self.action_suspend_process)
             case events.Key(key="ctrl+l"):
                 self._surface.refresh()
+            case events.Resize():
+                await super().on_event(event)
+                self._repaint_when_settled()
             case events.Key():
                 typed = event.character if event.is_printable and event.key != "space" else None
                 self._act(lambda: shell.press(typed or event.key))
@@ -131,6 +137,13 @@ class Terminal(App[None], inherit_bindings=False):
 
     def on_click(self, event: events.Click) -> None:
         self._act(lambda: self.shell.click(event.screen_x, event.screen_y, event.chain > 1))
+
+    def _repaint_when_settled(self) -> None:
+        """A resize can wipe the screen, yet Textual draws nothing if it ends at the old size."""
+        if self._settling:
+            self._settling.stop()
+        if self._shown:
+            self._settling = self.set_timer(_SETTLING, self._surface.refresh)
 
     def _act(self, action: Callable[[], object]) -> None:
         if not self._paused:

@@ -171,3 +171,17 @@ def test_a_trace_can_be_piped_in_with_stderr_thrown_away(training):
         terminal.wait_for("forward")
         terminal.send("q")
         assert terminal.exit_code() == 0
+
+
+def test_two_quick_resizes_that_end_at_the_same_size_draw_the_screen_again(training):
+    with Terminal(COMMAND, training) as terminal:
+        terminal.wait_for("forward")
+        terminal.drain(0.5)
+        terminal.process.send_signal(signal.SIGSTOP)  # So that it sees only the last size.
+        terminal.resize(60, 10)
+        terminal.resize(100, 30)
+        terminal.forget()
+        terminal.screen.reset()  # A terminal may drop all that it showed.
+        terminal.process.send_signal(signal.SIGCONT)
+        terminal.wait_for("forward", timeout=10)
+        terminal.wait_for("q quit", timeout=10)
