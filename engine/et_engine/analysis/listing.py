@@ -1,12 +1,8 @@
 """Plain listings of a trace: its tree, its threads and its counts."""
 
-import fnmatch
-import re
-
 import numpy as np
 import polars as pl
 
-from et_engine.arrays.types import Mask
 from et_engine.job.across import across
 from et_engine.job.job import Job
 from et_engine.model.categories import KERNEL_CATEGORY, OP_CATEGORY
@@ -14,12 +10,6 @@ from et_engine.model.schema import DEVICE_WORK, GPU_WORK, Kind, among
 from et_engine.model.scope import Scope
 from et_engine.model.selection import where
 from et_engine.model.trace import RankTrace
-
-
-def names_matching(names: list[str], glob: str) -> Mask:
-    """Which names fit a glob. A name also fits itself, whatever brackets it holds."""
-    fits = re.compile(fnmatch.translate(glob)).match
-    return np.array([name == glob or fits(name) is not None for name in names], np.bool_)
 
 
 def tree(
@@ -36,9 +26,12 @@ def tree(
             else trace.col.depth[anchor]
         )
         wanted &= trace.col.depth[rows] <= int(top) + depth
+    ids = where(rows, wanted)
     if match is not None:
-        wanted &= names_matching(trace.names, match)[trace.col.name[rows]]
-    return trace.frame(where(rows, wanted))
+        from et_engine.analysis.naming import find_glob  # A summary needs none of it.
+
+        ids = ids[np.isin(ids, find_glob(trace, scope, match))]
+    return trace.frame(ids)
 
 
 def job_tree(

@@ -11,7 +11,8 @@ _ACTIVE = re.compile(
 _IDENTIFIER = re.compile(r"(?:\w+::)*([A-Za-z_]\w*)")
 _SOURCE_FRAME = re.compile(r"(?:.*?/)??((?:[^/]+/__init__\.py|[^/]+)\(\d+\): .*)")
 _BUILT_IN = re.compile(r"<built-in method (\w+) of (\S+) object at 0x\w+>")
-_SIGNATURE = re.compile(r"[\w:]+(<|\((?!\d)).*\)$")  # Not a name with a number, as in `mm(3)`.
+# Not a name with a number, as in `mm(3)`, nor one that goes on after its brackets, as vLLM's do.
+_SIGNATURE = re.compile(r"[\w:]+(<|\((?!\d|\w*\)_)).*\)$")
 _CAST = re.compile(r"\([\w: ]+\)(?=-?\d)")  # Nsight Systems writes `(int)4` for 4.
 _TAG = re.compile(r" #[0-9a-f]{4}$")
 _SYMBOL = re.compile(r"(?!(cuda|cu|hip)[A-Z])[A-Za-z_]\w+")  # Not a call of the runtime.

@@ -18,7 +18,7 @@ _MOST_INDENT = 30
 @click.command("tree")
 @reads_traces(cluster=True)
 @click.option("--depth", type=click.IntRange(0), metavar="N", help="Only N levels below the top.")
-@click.option("--match", metavar="GLOB", help="Only nodes whose whole name fits.")
+@click.option("--match", metavar="GLOB", help="Only nodes whose whole or shown name fits.")
 @reports()
 def command(request: Request, depth: int | None, match: str | None, out: Output) -> None:
     """List nodes in tree order, with the ids that --node takes.

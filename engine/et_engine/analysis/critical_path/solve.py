@@ -9,10 +9,10 @@ import polars as pl
 from numpy.typing import NDArray
 
 from et_engine.analysis.critical_path.graph import Edge, Graph
-from et_engine.analysis.listing import names_matching
 from et_engine.arrays.forest import nearest
 from et_engine.arrays.types import NONE, Ints, Mask
 from et_engine.base.errors import TraceError
+from et_engine.browse.search import names_matching
 from et_engine.model.keys import StoredFile
 
 LARGEST_FACTOR = 1000

@@ -5,6 +5,7 @@ import fnmatch
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import reduce
+from itertools import compress
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -16,6 +17,7 @@ from et_engine.arrays.vectors import runs_of
 from et_engine.base.errors import TraceError
 from et_engine.base.text import short_name
 from et_engine.base.words import some
+from et_engine.browse.search import names_matching
 from et_engine.browse.tree import Frames
 from et_engine.job.across import across
 from et_engine.job.job import Job
@@ -182,6 +184,7 @@ def _matches(graph: Flame, wanted: str) -> Iterator[list[str]]:
     yield [name for name in graph.names if short_name(name) == wanted]
     yield [name for name in graph.names if short_name(name).rpartition(" #")[0] == wanted]
     yield [name for name in graph.names if fnmatch.fnmatchcase(name, wanted)]
+    yield list(compress(graph.names, names_matching(graph.names, wanted)))
 
 
 def _not_one_name(wanted: str, found: _Lookup) -> TraceError:
