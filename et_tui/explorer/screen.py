@@ -89,16 +89,17 @@ class Explorer(View):
         below = 0 if active is _DETAILS or height < 14 else min(8, height // 5)
         if state.own(active.pane).shows_all_ranks:
             above = below = 0
+        strip = details.draw_strip(width, below) if below and self._wants_details(active) else []
         self._bar_y = len(top) + above
         shown = self._shown
-        middle = self._panes(shown, width, self._bar_y + 1, height - self._bar_y - 1 - below)
+        middle = self._panes(shown, width, self._bar_y + 1, height - self._bar_y - 1 - len(strip))
         if above:
             self._areas.append(_Area(range(width), range(len(top), self._bar_y), timeline, None))
             timeline.focused = False
             top += block(timeline.draw_strip(width, above), width, above)
         beside = next((tab.title for tab in shown if tab is not active), "")
         bar = self._bar.draw(self.tabs(), active, beside, width)
-        return [*top, bar, *middle, *(details.draw_strip(width, below) if below else [])]
+        return [*top, bar, *middle, *strip]
 
     def commands(self) -> list[Command]:
         state = self.state
@@ -171,6 +172,10 @@ class Explorer(View):
     def _active(self) -> Tab:
         known = (_TIMELINE, _DETAILS, *self._all_tabs)
         return next((tab for tab in known if tab.title == self.state.tab), TREE)
+
+    def _wants_details(self, active: Tab) -> bool:
+        """Not of a row that the tree chose by itself, while the tree is out of sight."""
+        return TREE in self._shown or active is _TIMELINE or not self.state.is_first_selection
 
     def _is_listed(self, tab: Tab) -> bool:
         return not tab.listed or tab.title == self.state.tab or bool(tab.listed(self.state))

@@ -64,6 +64,8 @@ class State:
         self.selection: int | None = None
         self.fold: Ints | None = None
         """If the tree's cursor is on a folded row, all of its nodes. `selection` is the first."""
+        self.is_first_selection = False
+        """Whether the tree chose the selection, and the user has not moved since."""
         self.hotspot: Hotspot | None = None
         self.marked_by_rank: dict[int, frozenset[int]] = {}
         self.replayed_by_rank: dict[int, ReplayedTimes | None] = {}
@@ -153,6 +155,7 @@ class State:
         if not 0 <= node < len(self.trace):
             raise TraceError(f"Rank {self.rank} has no node {self.id_in_job(node)}.")
         self.selection, self.fold = int(node), fold
+        self.is_first_selection = False
 
     def jump(self, node: int) -> None:
         """Land on `node` in the tree, leaving the scope if need be. Escape comes back."""
@@ -213,15 +216,32 @@ class State:
         if self.selection is not None and not self.holds(self.selection):
             self.selection = self.fold = None
 
+    def follow_step(self, step: int) -> None:
+        """For a cursor in a list of steps: if the scope is one step, make it this one."""
+        if (
+            self.scope == Scope(rank=self.rank, step=self.scope.step)
+            and self.scope.step is not None
+        ):
+            self.set_scope(Scope(step=step), remember=False)
+
     def switch_rank(
-        self, rank: int, step: int | None = None, then: Callable[[], object] | None = None
+        self,
+        rank: int,
+        step: int | None = None,
+        then: Callable[[], object] | None = None,
+        remember: bool = True,
     ) -> None:
-        """Open `rank` at `step` (by default the present one), then call `then`."""
+        """Open `rank` at `step` (by default the present one), then call `then`.
+
+        Without `remember` it only follows a cursor: Escape does not come back, and the verdict
+        keeps its scope.
+        """
 
         def arrive(trace: RankTrace) -> None:
             wanted = self.scope.step if step is None else step
-            self.is_scope_chosen |= step is not None
-            self._remember(self._place())
+            if remember:
+                self.is_scope_chosen |= step is not None
+                self._remember(self._place())
             scope = self._at_step(rank, wanted)
             if wanted is None and self.scope.phase and self.scope.phase in time_by_phase(trace):
                 scope = replace(scope, phase=self.scope.phase)

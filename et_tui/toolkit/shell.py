@@ -41,6 +41,8 @@ class Shell:
         self.screens: list[View] = []
         self.failure: TraceError | None = None
         """Why the app had to close, if it did."""
+        self.height = 24
+        """Of the terminal, in lines."""
         self.at_exit = ExitStack()
         """Clean-up for when the app closes, as in `shell.at_exit.callback(worker.stop)`."""
         self.tasks = Tasks(host.post, self.complain)
@@ -145,6 +147,7 @@ class Shell:
 
         A tall footer covers the screen's last lines, so that nothing shifts.
         """
+        self.height = height
         self.screens[-1].update(width)
         lines = block(self.screens[-1].draw(width, height - 1), width, height - 1)
         footer = self._footer(width)[-height:]

@@ -42,11 +42,12 @@ class Order(Enum):
 
 @dataclass(frozen=True, eq=False)
 class OutlineRow:
-    """One row: a node, or a fold of siblings that share a name."""
+    """One row: a node, or a fold of siblings that share a name or are all small."""
 
     node: int  # of a fold, its first
     fold: Ints | None = None
     within: Ints | None = None  # of a thread or stream, its children in a narrower scope
+    smaller: int = 0  # If the fold is of a level's small rows, whatever their names: how many.
 
 
 def title(trace: RankTrace, node: int) -> str:
@@ -145,6 +146,7 @@ class Outline:
         row = {"name": title(self.trace, entry.node), "kind": kind.label, "calls": len(ids)}
         if kind == Kind.STREAM and entry.within is None:  # Spares reading every kernel.
             events, busy = self.trace.tracks["events", "busy_ns"].row(col.track.item(entry.node))
+            busy = busy or None  # Its events are all waits.
             return row | {"nodes": events, "total_ns": busy, "self_ns": None, "device_ns": busy}
         if kind in ROOTS:
             ids = self.below(entry)
@@ -152,7 +154,7 @@ class Outline:
                 ids = ids[among(col.kind[ids], DEVICE_WORK)]
         row["nodes"] = int(col.size[ids].sum())
         if self.trace.has_times:
-            row["total_ns"] = int(col.dur[ids].sum())
+            row["total_ns"] = int(col.dur[ids].sum()) if len(ids) else None
             row["self_ns"] = None if kind in ROOTS else int(self.self_times(ids).sum())
             row["device_ns"] = int(col.device_total[ids].sum()) or None
         return row
@@ -162,7 +164,8 @@ class Outline:
         if order is Order.SELF:
             return self.self_times(ids)
         col = self._col
-        return {Order.DEVICE: col.device_total, Order.NODES: col.size}.get(order, col.dur)[ids]
+        column = {Order.DEVICE: col.device_total, Order.NODES: col.size}.get(order, col.dur)
+        return column.take(ids)
 
     def _roots(self, scope: Scope) -> list[OutlineRow]:
         """The top rows: the scope's own node, or the threads and streams that work in it."""

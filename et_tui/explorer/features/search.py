@@ -2,10 +2,10 @@
 
 import numpy as np
 
+from et_engine.analysis.naming import find
 from et_engine.arrays.types import Ints
 from et_engine.base.errors import TraceError
 from et_engine.base.text import short_name
-from et_engine.browse.search import find
 from et_engine.model.schema import ROOTS
 from et_engine.model.scope import Scope
 from et_tui.explorer.extend import Feature
@@ -48,8 +48,10 @@ class Search:
         shown = ids[~state.outline.hidden(ids)]
         ids = shown if len(shown) else ids
         here = state.selection
-        if here is None or (first and state.trace.kind_of(here) in ROOTS):
-            here = -1  # The cursor has not left the top rows, so begin with the scope's first.
+        if here is None or (
+            first and (state.is_first_selection or state.trace.kind_of(here) in ROOTS)
+        ):
+            here = -1  # The user has gone nowhere yet, so begin with the scope's first.
         at = int(np.searchsorted(ids, here + 1) if by > 0 else np.searchsorted(ids, here) - 1)
         at %= len(ids)
         (state.jump if first else state.reach)(int(ids[at]))  # One Escape undoes a whole search.

@@ -23,6 +23,7 @@ class DetailsPane(Pane):
         super().__init__(state)
         self.body = self._page = Page(self._in_full)
         self._followed: tuple[int, int | None] | None = None
+        self._tallest: tuple[object, int] = (None, 0)
 
     def corner(self) -> str:
         return self._page.position()
@@ -31,7 +32,18 @@ class DetailsPane(Pane):
         if (selected := (self.state.rank, self.state.selection)) != self._followed:
             self._followed, self._page.top = selected, 0
 
-    def draw_strip(self, width: int, height: int) -> Sequence[Line]:
+    def draw_strip(self, width: int, most: int) -> Sequence[Line]:
+        """As many lines as the selection needs, up to `most`.
+
+        It shrinks only with a change of tab or scope, or the panes would jump as the cursor moves.
+        """
+        lines = self._strip(width, most)
+        setting = (self.state.tab, self.state.rank, self.state.scope, width, most)
+        earlier = self._tallest[1] if self._tallest[0] == setting else 0
+        self._tallest = setting, max(earlier, len(lines))
+        return [*lines, *[()] * (earlier - len(lines))]
+
+    def _strip(self, width: int, height: int) -> list[Line]:
         """The name in a rule, then as many fields as fit, short ones sharing a line."""
         node, trace = self.state.selection, self.state.trace
         if node is None:

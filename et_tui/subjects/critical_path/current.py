@@ -186,7 +186,9 @@ def path_of(trace: RankTrace, scope: Scope, restored: CriticalPath | None) -> Cr
 def find(trace: RankTrace, scope: Scope, restored: CriticalPath | None) -> Found:
     traced = critical_path(trace, scope)
     path = restored or traced
-    return Found(path, Membership(trace, path), PathCoverage(path.batches()), traced.awaited_by)
+    return Found(
+        path, Membership(trace, path, scope), PathCoverage(path.batches()), traced.awaited_by
+    )
 
 
 def route_of(job: Job, scope: Scope, restored: CriticalPath | None) -> Routed:
@@ -199,4 +201,4 @@ def route_of(job: Job, scope: Scope, restored: CriticalPath | None) -> Routed:
 def find_share(trace: RankTrace, scope: Scope, routed: Routed) -> Found:
     share = RankShare(routed.path, trace, routed.offsets.get(trace.rank, 0))
     awaited_by = critical_path(trace, scope).awaited_by
-    return Found(share, Membership(trace, share), PathCoverage(share.batches()), awaited_by)
+    return Found(share, Membership(trace, share, scope), PathCoverage(share.batches()), awaited_by)

@@ -9,6 +9,7 @@ import polars as pl
 
 from et_engine.analysis.critical_path import CriticalPath
 from et_engine.analysis.critical_path.pieces import SEGMENT_KINDS
+from et_engine.analysis.gpu.work import has_device
 from et_engine.arrays.types import NONE, Ints
 from et_engine.base import units
 from et_engine.base.text import short_name
@@ -16,7 +17,7 @@ from et_engine.model.schema import DEVICE_WORK, HOST
 from et_engine.model.scope import Scope
 from et_engine.model.trace import RankTrace
 from et_tui.explorer.extend import Field, Lane, Mark
-from et_tui.explorer.state import State
+from et_tui.explorer.state import State, has_ranks
 from et_tui.subjects.critical_path import text as path_text
 from et_tui.subjects.critical_path.current import Current, Found, Routed, path_of
 from et_tui.toolkit import theme
@@ -30,7 +31,9 @@ _LOOKS[NONE] = (" ", theme.PLAIN)
 def lane(state: State) -> Iterator[Lane]:
     if state.trace.has_times:
         current = state.own(Current)
-        yield Lane("critical", partial(_draw_lane, current.found, current.routed, state.rank))
+        draw = partial(_draw_lane, current.found, current.routed, state.rank)
+        # On one CPU the path is all host time, and its lane a solid bar.
+        yield Lane("critical", draw, brief=has_device(state.trace) or has_ranks(state))
 
 
 def _draw_lane(found: Found | None, routed: Routed | None, rank: int, edges: Ints) -> Line:
@@ -54,7 +57,7 @@ def _draw_lane(found: Found | None, routed: Routed | None, rank: int, edges: Int
 
 def on_path(state: State, ids: Ints) -> Mark | None:
     found = _marked(state)
-    return Mark("◆", theme.CRITICAL, found.members.times(ids)[0] > 0) if found else None
+    return Mark("◆", theme.CRITICAL, found.members.telling(ids)[0]) if found else None
 
 
 def leads_to_path(state: State, ids: Ints) -> Mark | None:
@@ -62,7 +65,7 @@ def leads_to_path(state: State, ids: Ints) -> Mark | None:
     found = _marked(state)
     if found is None:
         return None
-    return Mark("◇", theme.CRITICAL, found.members.times(ids)[1] > 0, on_spans=False)
+    return Mark("◇", theme.CRITICAL, found.members.telling(ids)[1], on_spans=False)
 
 
 def _marked(state: State) -> Found | None:

@@ -68,6 +68,10 @@ class _Tables(Rows):
     def _row(self) -> Row:
         return self._frames[self.table].row(self.cursor, named=True)
 
+    def moved(self) -> None:
+        if self.table == "steps":
+            self._state.follow_step(self._row["step"])
+
     @key("g", "Move to the next table: steps, streams, launch delays", hint="next table")
     def next_table(self) -> None:
         self.table = self._order()[1 % len(self._order())]

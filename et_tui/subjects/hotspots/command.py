@@ -9,7 +9,7 @@ from et_engine.job.job import Job
 from et_engine.model.scope import Scope
 from et_tui.console.options import Request, reads_traces, reports
 from et_tui.console.output import Output
-from et_tui.toolkit import columns
+from et_tui.subjects.hotspots import text
 
 _IF_EMPTY = {
     "kernel": "No kernel in this scope. Copies, MTIA work and CUPTI ranges are under --by device.",
@@ -41,8 +41,10 @@ def command(request: Request, by: str, rank_by: str | None, top: int, out: Outpu
             job.warn(
                 f"Stalls are ranked within a rank, and these are rank {parts[0].scope.rank}'s."
             )
-    shown = [c for c in columns.HOTSPOTS if c.key in frame and frame[c.key].is_not_null().any()]
+    shown = text.filled(frame, RANKINGS.get(rank_by or ""))
     if_empty = _IF_EMPTY.get(rank_by or "") or _IF_EMPTY.get(by) or f"No {by} in this scope."
+    if by == "kernel" and job.has_times and not job.has_streams:
+        if_empty = "This trace has no kernels. Its ops are under --by op."
     out.rows(frame.head(top) if top else frame, shown, if_empty)
 
 

@@ -16,6 +16,7 @@ from et_engine.model.trace import RankTrace
 from et_tui.explorer.extend import Feature, Group
 from et_tui.explorer.pane import AnalysisPane, Nodes, TablePane, node_of, with_job_ids
 from et_tui.explorer.state import HOTSPOTS, Hotspot, State
+from et_tui.subjects.hotspots import text
 from et_tui.toolkit import columns
 from et_tui.toolkit.columns import Column
 from et_tui.toolkit.keys import key
@@ -187,9 +188,7 @@ def _rows(
 
 def _columns(frame: pl.DataFrame, ranked: str, of_device: bool) -> list[Column]:
     """Those with something in them: the name, the ranked one with a bar, then the rest."""
-    filled = [
-        c for c in columns.present(columns.HOTSPOTS, frame.columns) if _says_something(frame[c.key])
-    ]
+    filled = text.filled(frame, ranked)
     if of_device:  # A kernel's self, total and GPU time are one and the same.
         shown = ranked if ranked in _TIMES else "total_ns"
         filled = [column for column in filled if column.key == shown or column.key not in _TIMES]
@@ -203,8 +202,3 @@ def _call_columns(trace: RankTrace) -> list[Column]:
     device = [columns.time("device_total_ns", "GPU")] if trace.tracks["is_stream"].any() else []
     time, at = replace(columns.DURATION, keep=True), columns.time("at_ns", "at")
     return [columns.NAME, time, *device, at, columns.SELF, columns.STEP]
-
-
-def _says_something(values: pl.Series) -> bool:
-    values = values.drop_nulls()
-    return bool((values != 0).any()) if values.dtype.is_numeric() else len(values) > 0

@@ -53,8 +53,11 @@ _SPLIT = (
 _CALM_RANGE = 0.2  # Of the step. Shaded over less, a balanced job's noise would look hot.
 
 
+_Cell = tuple[int, int | None]  # A rank and a step.
+
+
 class RanksPane(AnalysisPane[Ranks]):
-    """Covers the whole job, whatever the scope. It starts on the straggler's worst step."""
+    """Covers the whole job. Its cursor is the scope, and starts on the straggler's worst step."""
 
     def __init__(self, state: State) -> None:
         super().__init__(state)
@@ -69,6 +72,7 @@ class RanksPane(AnalysisPane[Ranks]):
         self._brief: Brief | None = None
         self._glanced: Board | None = None
         self._glance_y: int | None = None
+        self._agreed: tuple[_Cell, _Cell] | None = None  # The cursor's and the header's.
         self._table_title, self._map_y, self._longest = "", 0, 1
 
     def task(self) -> Task[Ranks]:
@@ -107,6 +111,32 @@ class RanksPane(AnalysisPane[Ranks]):
             self._measure = "step_ns"
         self._arrange(rank)
         self._map.column = self._steps.index(step) if step in self._steps else 0
+
+    def follow(self) -> None:
+        """Whichever of the cursor and the scope has moved takes the other along."""
+        super().follow()
+        state = self.state
+        if not self._rows or self.body is not self._map or state.wanted_rank != state.rank:
+            return
+        cursor, scope = (self._rank, self._step), (state.rank, state.scope.step)
+        if self._agreed is None:  # The straggler wins only if the user has chosen no place.
+            is_chosen = state.is_scope_chosen or state.is_rank_chosen
+            is_open = state.is_first_selection and not is_chosen
+            self._agreed = (scope, scope) if is_open else (cursor, cursor)
+        if scope != self._agreed[1]:
+            self._move_to(*scope)
+        elif cursor != self._agreed[0] and self._ranks and self._ranks.cell(*cursor):
+            state.switch_rank(*cursor, remember=False)
+            self._agreed = cursor, cursor
+            return
+        self._agreed = (self._rank, self._step), scope
+
+    def _move_to(self, rank: int, step: int | None) -> None:
+        ranks = [row["rank"] for row in self._rows]
+        if rank in ranks:
+            self._map.cursor = ranks.index(rank)
+        if step in self._steps:
+            self._map.column = self._steps.index(step)
 
     def paint(self, result: Ranks, width: int, height: int) -> Sequence[Line]:
         if self.body is not self._map:

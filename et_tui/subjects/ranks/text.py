@@ -71,8 +71,9 @@ LOWER_BOUND = "Where ranks are missing, a transfer may hide a wait: its bandwidt
 
 
 def filled(shown: tuple[Column, ...], frame: "pl.DataFrame") -> list[Column]:
-    """Those of the columns that have a value in some row."""
-    return [column for column in shown if frame[column.key].is_not_null().any()]
+    """Those of the columns that have a value in some row. A run with no copies needs no column."""
+    known = [column for column in shown if frame[column.key].is_not_null().any()]
+    return [column for column in known if column.key != "memory_ns" or frame["memory_ns"].sum()]
 
 
 def headline(ranks: "Ranks") -> str:

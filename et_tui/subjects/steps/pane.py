@@ -10,7 +10,7 @@ from et_engine.base import units
 from et_engine.base.errors import TraceError
 from et_engine.model.scope import Scope
 from et_engine.model.trace import RankTrace
-from et_tui.explorer.extend import Feature
+from et_tui.explorer.extend import Feature, Group
 from et_tui.explorer.pane import AnalysisPane
 from et_tui.explorer.state import OPS, State
 from et_tui.subjects.steps import text
@@ -93,6 +93,9 @@ class _StepBars(Rows):
     def _row(self) -> text.Row:
         return self._answer.rows.row(self.cursor, named=True)
 
+    def moved(self) -> None:
+        self._state.follow_step(self._row["step"])
+
     @key("enter", "Go into the step", hint="open")
     def activate(self) -> None:
         self._state.set_scope(Scope(step=self._row["step"]))
@@ -117,6 +120,7 @@ class _StepBars(Rows):
         self.is_longest_first = not self.is_longest_first
         self.show(self._answer)
         self.go_to_step(self._answer.rows["step"][0] if self.is_longest_first else step)
+        self.moved()
 
     def draw(self, width: int, height: int) -> Sequence[Line]:
         answer = self._answer
@@ -158,7 +162,7 @@ class _StepBars(Rows):
         )
 
 
-@feature.tab("Steps (Z)", key="Z", order=35, wide=True, when=State.steps)
+@feature.tab("Steps (Z)", key="Z", order=35, group=Group.STEPS, wide=True, when=State.steps)
 class StepsPane(AnalysisPane[_StepsAnswer]):
     """It lists all steps, or a phase's: one step says little except beside the others."""
 

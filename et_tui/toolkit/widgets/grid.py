@@ -37,6 +37,7 @@ class Grid:
     sorted_by: str | None = None  # The key of the column that is marked, and never dropped.
     largest: Mapping[str, float] = field(default_factory=dict)  # The value that fills each bar.
     pairs: Sequence[tuple[str, str]] = ()  # Keys of columns that are dropped together.
+    keeps_bars: bool = False  # When room is short, columns go before bars do.
 
     def draw(
         self, rows: Sequence[GridRow], width: int, cursor: int | None, focused: bool
@@ -84,12 +85,16 @@ class Grid:
         def spare() -> int:
             return room + 1 - sum(sizes[column.key] + 1 for column in shown)
 
+        def with_bars() -> list[Column]:
+            return [column for column in shown if self.largest.get(column.key)]
+
         for column in reversed(self.columns[1:]):
             keys = next((pair for pair in self.pairs if column.key in pair), (column.key,))
-            if spare() < 0 and not column.keep and self.sorted_by not in keys:
+            needed = len(with_bars()) * (_BAR + 1) if self.keeps_bars else 0
+            if spare() < needed and not column.keep and self.sorted_by not in keys:
                 shown[:] = [other for other in shown if other.key not in keys]
-        barred = [column for column in shown if self.largest.get(column.key)]
-        if spare() < len(barred) * (_BAR + 1) + _ROOMY:
+        barred = with_bars()
+        if spare() < len(barred) * (_BAR + 1) + _ROOMY and not self.keeps_bars:
             barred = []
         left, shares = spare() - len(barred) * (_BAR + 1), sum(column.flex for column in shown)
         for column in shown:

@@ -40,6 +40,10 @@ class Rows(View):
         """Where the cursor is, if there is more than a page."""
         return f"{self.cursor + 1:,}/{self.count:,}" if self.count > self._page else ""
 
+    def scroll_to(self, row: int) -> None:
+        """Make `row` the first in sight, as far as that keeps the cursor in sight too."""
+        self._top = max(0, row)
+
     def go(self, row: int) -> None:
         """Move the cursor as the user would."""
         if self.count:

@@ -224,7 +224,7 @@ class Tree(Rows, Generic[T]):
 
 def _indents(depths: Sequence[int], cursor: int, room: int) -> Iterable[int]:
     """Cells of indent for the rows on screen, so that a deep stack still leaves room for names."""
-    if 2 * max(depths) <= room:
+    if 3 * max(depths) <= room:
         return (2 * depth for depth in depths)
     base = max(min(depths), min(depths[cursor], max(depths) - room))
     return (max(0, min(room, depth - base)) for depth in depths)

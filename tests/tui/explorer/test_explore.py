@@ -12,25 +12,30 @@ from tests.drive import App
 NARROW = (80, 24)
 
 
+def row(app):
+    """The row under the cursor, without its bar."""
+    return re.sub(r" [━╸]+", "", app.cursor_row)
+
+
 def test_it_opens_on_a_typical_step_with_the_main_thread_open(training):
     app = App.open(training, size=NARROW)
     assert "step 3 (3/4)  700 µs" in app.lines[0]
     assert "91% idle" in app.lines[0]  # Three kernels of 20 µs in 700.
-    assert app.line_with("▸ forward").split()[-6:] == ["400", "µs", "60.0", "µs", "160", "µs"]
+    assert app.line_with("▾ forward").split()[-6:] == ["400", "µs", "60.0", "µs", "160", "µs"]
 
 
 def test_enter_drills_down_to_a_kernel_and_escape_steps_back(training):
-    app = App.open(training, size=NARROW).press("enter", "enter", "enter")
-    assert app.cursor_row == "▾ aten::linear ×3 240 µs 60.0 µs 30.0 µs"
+    app = App.open(training, size=NARROW).press("home", "left", "enter", "enter", "enter")
+    assert row(app) == "▾ aten::linear ×3 34% 240 µs 60.0 µs 30.0 µs"
     app.press("enter", "enter", "enter", "enter")
-    assert app.cursor_row.startswith("gemm<float> 20.0 µs")
+    assert re.match(r"gemm<float> #\w+ 2.9% 20.0 µs", row(app))
     assert "f32[64,512], f32[512,8]" in app.line_with("inputs")
     assert app.press("escape", "escape").selected == "aten::addmm"
 
 
 def test_the_heaviest_path_ends_in_the_slowest_call(training):
-    app = App.open(training, size=NARROW).press("*", "up", "up")
-    assert app.cursor_row.startswith("▾ aten::addmm 100 µs")
+    app = App.open(training, size=NARROW).press("home", "left", "*", "up", "up")
+    assert row(app).startswith("▾ aten::addmm 14% 100 µs")
 
 
 @pytest.mark.parametrize(("inner", "reached"), [(9, "aten::mm"), (11, "aten::resolve_conj")])
@@ -40,9 +45,11 @@ def test_the_heaviest_path_stops_above_a_trifle(inner, reached):
 
 
 def test_sorting_and_unfolding_keep_the_selection(training):
-    app = App.open(training, size=NARROW).press("enter", "enter", "enter", "g", "o")
-    assert app.cursor_row.startswith("▾ aten::linear 60.0 µs")
-    assert re.findall(r"aten::linear +(\S+) µs", app.text)[:3] == ["110", "70.0", "60.0"]
+    app = App.open(training, size=NARROW).press("up", "g")
+    assert row(app).startswith("▾ aten::linear 16% 110 µs")
+    assert re.findall(r"aten::linear +(\S+)%", app.text) == ["16", "10", "8.6"]
+    assert row(app.press("o")).startswith("▾ aten::linear 16% 110 µs")
+    assert re.findall(r"aten::linear +(\S+)%", app.text) == ["8.6", "16", "10"]
 
 
 def test_a_hotspot_lists_its_calls_slowest_first_and_lands_on_one(training):
@@ -50,15 +57,15 @@ def test_a_hotspot_lists_its_calls_slowest_first_and_lands_on_one(training):
     assert app.cursor_row.startswith("aten::addmm 198 µs")  # 50 + 100 + 60, less 3 launches of 4.
     assert app.press("enter").cursor_row.startswith("aten::addmm 100 µs")
     assert app.press("down", "enter").state.tab == "Ops"
-    assert app.cursor_row.startswith("▸ aten::addmm 60.0 µs")
+    assert row(app).startswith("▸ aten::addmm 8.6% 60.0 µs")
     assert "calls of aten::addmm" in app.press("escape").text
     assert "by op" in app.press("escape").text
 
 
 def test_hotspots_group_by_kernel_and_follow_the_scope(training):
     app = App.open(training, size=NARROW).press("H", "g").type("kernel")
-    assert app.cursor_row.startswith("gemm<float> 60.0 µs")
-    assert app.press("u").cursor_row.startswith("gemm<float> 240 µs")
+    assert re.match(r"gemm<float> #\w+ 60.0 µs", app.cursor_row)
+    assert re.match(r"gemm<float> #\w+ 240 µs", app.press("u").cursor_row)
 
 
 def test_ranking_by_the_longest_call_selects_that_call():
@@ -103,7 +110,7 @@ def test_search_leaves_a_scope_that_has_no_match(training):
 
 
 def test_focus_narrows_every_pane_and_escape_widens_them(training):
-    app = App.open(training).press("enter", "enter", "f", "H")
+    app = App.open(training).press("home", "down", "down", "f", "H")
     assert "in forward  400 µs" in app.lines[0]
     assert "aten::item" not in app.text
     assert "aten::item" in app.press("escape").text
@@ -143,7 +150,7 @@ def test_a_scope_that_does_not_exist_closes_the_app_with_the_reason(training, sc
 def test_the_threads_pane_goes_to_a_root(training):
     app = App.open(training, size=NARROW).press("T", "end")
     assert app.cursor_row.startswith("stream 7 240 µs")
-    assert app.press("enter", "enter").cursor_row.startswith("▾ gemm<float> ×3 60.0 µs")
+    assert re.match(r"▾ gemm<float> #\w+ ×3 8.6% 60.0 µs", row(app.press("enter", "enter")))
 
 
 def test_the_timeline_zooms_on_the_selection_and_follows_it(training):
@@ -155,7 +162,7 @@ def test_the_timeline_zooms_on_the_selection_and_follows_it(training):
 
 
 def test_the_full_timeline_is_walked_by_arrows(training):
-    app = App.open(training).press("enter", "enter", "t", "right")
+    app = App.open(training).press("home", "down", "down", "t", "right")
     assert app.selected == "aten::item"
     assert app.press("up").selected == "ProfilerStep#3"
     assert app.press("enter").state.tab == "Ops"
@@ -176,13 +183,13 @@ def test_the_palette_and_the_help_come_from_the_commands(training):
 
 
 def test_the_mouse_opens_tabs_and_selects_rows(training):
-    app = App.open(training, size=NARROW).click("▸ forward")
+    app = App.open(training, size=NARROW).click("▾ forward")
     assert app.selected == "forward"
     assert app.click("Hot").state.tab == "Hotspots"
 
 
 def test_ranks_are_switched_at_the_same_step(samples):
-    app = App.open(samples / "ddp").press("O")
+    app = App.open(samples / "ddp", rank=0).press("O")
     step = app.state.scope.step
     assert f"rank 1  step {step}" in app.press("}").lines[0]
     assert app.press("escape").state.rank == 0

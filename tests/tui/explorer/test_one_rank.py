@@ -24,7 +24,10 @@ def folder(ranks):
 
 @pytest.fixture
 def app(folder):
-    return App.open(folder)
+    """It opens on the straggler, from which these tests begin far away."""
+    app = App.open(folder)
+    app.state.switch_rank(0, remember=False)
+    return app.settle()
 
 
 @pytest.fixture
@@ -129,7 +132,7 @@ def test_drawing_changes_nothing_that_panes_share(samples, monkeypatch):
 
 
 def test_nothing_goes_blank_while_another_ranks_answers_are_worked_out(folder):
-    app = App.open(folder).press("H").press("}", wait=False).wait_for("rank 1  step")
+    app = App.open(folder, rank=0).press("H").press("}", wait=False).wait_for("rank 1  step")
     assert "working…" in app.text and "Working…" not in app.text
     assert "-bound" in app.lines[1] and app.line_with("stream 7")
     app.settle()

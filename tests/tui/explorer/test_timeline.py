@@ -11,7 +11,7 @@ US = 1000
 
 def timeline(*events, height=30):
     app = App.open(saved(kineto_text(step(1, 0, 100 * US), *events)), size=(114, height))
-    return app.press(":").type("marks of the critical").press("t")
+    return app.press("home", ":").type("marks of the critical").press("t")
 
 
 def row(app, text):

@@ -4,21 +4,32 @@ import numpy as np
 
 from et_engine.analysis.critical_path.path import CriticalPath
 from et_engine.arrays.mapped import set_aside
-from et_engine.arrays.types import Ints
-from et_engine.model.schema import DEVICE_WORK, among
+from et_engine.arrays.types import Ints, Mask
+from et_engine.model.schema import DEVICE_WORK, HOST, ROOTS, Kind, among
+from et_engine.model.scope import Scope
 from et_engine.model.trace import RankTrace
+
+_NEARLY_ALL = 0.9
 
 
 class Membership:
     """Answers by binary search, so that a screen can ask for every row that it draws."""
 
-    def __init__(self, trace: RankTrace, path: CriticalPath) -> None:
+    def __init__(self, trace: RankTrace, path: CriticalPath, scope: Scope) -> None:
         self._col = trace.col
         self._nodes, time = (path.by_node[key].to_numpy() for key in ("node", "critical_ns"))
         self._delays = path.by_node["delay_ns"]
         on_device = among(trace.col.kind[self._nodes], DEVICE_WORK)
-        self._device, self._host = set_aside(
-            *(np.append(0, np.cumsum(np.where(own, time, 0))) for own in (on_device, ~on_device))
+        col, rows, count = trace.col, scope.rows(trace), len(trace.tracks)
+        is_work = among(col.kind[rows], HOST | DEVICE_WORK)
+        busy = np.bincount(col.track[rows][is_work], col.self_time[rows][is_work], count)
+        track = col.track[self._nodes]
+        on_path = np.bincount(track, time - self._delays.to_numpy(), count)
+        self._is_full = (on_path > 0) & (on_path >= _NEARLY_ALL * busy)
+        self._busy_tracks = np.count_nonzero(busy)
+        kinds = on_device, ~on_device, on_device & ~self._is_full[track]
+        self._device, self._host, self._contested = set_aside(
+            *(np.append(0, np.cumsum(np.where(own, time, 0))) for own in kinds)
         )
 
     def times(self, ids: Ints) -> tuple[Ints, Ints]:
@@ -31,6 +42,23 @@ class Membership:
         host, device = (sums[stop] - sums[first] for sums in (self._host, self._device))
         is_device = among(self._col.kind[ids], DEVICE_WORK)
         return np.where(is_device, device, host), np.where(is_device, 0, device)
+
+    def telling(self, ids: Ints) -> tuple[Mask, Mask]:
+        """Which nodes are mostly on the path, and which launched device work that mostly is.
+
+        Neither is said within a track whose work is nearly all on the path: it would be said of
+        every row. That thread or stream itself stands for them, if there is another beside it.
+        """
+        col = self._col
+        track, (own, _) = col.track[ids], self.times(ids)
+        is_root = among(col.kind[ids], ROOTS)
+        on_path = (own > 0) & (2 * own >= col.dur[ids]) & ~self._is_full[track] & ~is_root
+        if self._busy_tracks > 1:
+            on_path |= is_root & (col.kind[ids] != Kind.PROCESS) & self._is_full[track]
+        first, stop = self._nodes.searchsorted([ids, ids + col.size[ids]])
+        launched = self._contested[stop] - self._contested[first]
+        leads = (launched > 0) & (2 * launched >= col.device_total[ids])
+        return on_path, leads & ~among(col.kind[ids], DEVICE_WORK)
 
     def delay_before(self, node: int) -> int:
         """The launch delay or gap that the path spends before a device event."""

@@ -87,7 +87,7 @@ def test_a_steps_collectives_lead_to_the_longest_wait_and_on_to_its_cause(app):
 def test_what_waits_for_nobody_says_so(app):
     app.state.jump(id_of(app.state.trace, "gemm"))
     assert "does not wait for another" in app.press("@").text
-    assert app.state.rank == 0
+    assert app.state.rank == 2
 
 
 def test_from_a_wait_on_the_critical_path_one_key_goes_to_the_rank_that_caused_it(samples):
