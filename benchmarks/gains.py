@@ -9,6 +9,7 @@ import json
 import statistics
 import tempfile
 import time
+import warnings
 from collections.abc import Callable
 from functools import cache, partial
 from pathlib import Path
@@ -148,6 +149,7 @@ def _ms(values: list[float]) -> str:
 
 
 def main() -> None:
+    warnings.filterwarnings("ignore", "This DataLoader will create")  # Its workers only sleep.
     torch.manual_seed(0)
     torch.set_num_threads(1)
     rows = []

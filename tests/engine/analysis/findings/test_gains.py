@@ -179,3 +179,14 @@ def test_halving_an_op_leaves_its_calls_in_the_loader_alone():
         annotation(FETCH, 0, 6000), op("aten::mm", 0, 6000), op("aten::mm", 6000, 10_000)
     )
     assert gains_of(trace)["heavy_op"] == 2000
+
+
+@pytest.mark.parametrize(("name", "left"), [("SGD", 600 + 120), ("AdamW", 150 + 120)])
+def test_a_fused_optimizer_keeps_part_of_its_arithmetic_and_overhead(name, left):
+    # A call of 1,000 µs has 20 updates of 40: 600 of arithmetic. An interruption adds none.
+    events = []
+    for at, pause in ((0, 0), (1000, 1000)):
+        events.append(annotation(f"Optimizer.step#{name}.step", at, at + 1000 + pause))
+        events += [op("aten::add_", t, t + 40) for t in range(at, at + 950, 50)]
+        events.append(op("aten::add_", at + 950, at + 990 + pause))
+    assert gains_of(trace_of(*events))["optimizer_loop"] == pytest.approx(3 * (1000 - left), abs=1)

@@ -24,8 +24,11 @@ _UPDATE = r"^aten::(add|sub|mul|div|lerp|addcmul|addcdiv|zero)_$"
 DISPATCH_SHARE = 0.25
 _CAN_FUSE = ("Adam.", "AdamW.", "SGD.")
 _CAN_BATCH = ("Adadelta.", "Adagrad.", "Adamax.", "ASGD.", "NAdam.", "RAdam.", "RMSprop.", "Rprop.")
-_OVERHEAD_NS = 10_000  # Of an op on the CPU. The rest is arithmetic, which fusing leaves.
+_OVERHEAD_NS = 10_000  # Of an op on the CPU. The rest is arithmetic.
 _OVERHEAD_LEFT = 0.15  # A fused optimizer still gathers its tensors in Python.
+_OVERHEAD_LEFT_ON_CPU = 0.3  # There it also runs a kernel for each.
+_ADAM_LEFT = 0.25  # Of its arithmetic on the CPU: one pass over memory replaces many.
+_MOST_CALLS = 8
 
 
 def optimizer_loop(case: Causes) -> Iterator[Finding]:
@@ -68,12 +71,17 @@ def _for_optimizer(case: Causes, name: str) -> str:
 
 def _fused(case: Causes, call: int, ops: Ints) -> Change:
     """`ops` are those of one `call` of the optimizer."""
-    on_host = ops[case.col.device_total[ops] == 0]
-    arithmetic = int((case.col.dur[on_host] - _OVERHEAD_NS).clip(min=0).sum()) / case.col.dur[call]
-    calls = case.find(r"^Optimizer\.")
-    calls = case.outermost(calls[case.col.name[calls] == case.col.name[call]])
+    col, calls = case.col, case.find(r"^Optimizer\.")
+    calls = case.outermost(calls[col.name[calls] == col.name[call]])
+    # An op that was interrupted would pass for arithmetic, so each counts at its quickest.
+    alike = calls[col.size[calls] == col.size[call]][:_MOST_CALLS]
+    on_host = ops[col.device_total[ops] == 0]
+    quickest = col.dur[alike[:, None] + (on_host - call)].min(axis=0)
+    arithmetic = int((quickest - _OVERHEAD_NS).clip(min=0).sum()) / max(1, col.dur[alike].min())
+    overhead_left = _OVERHEAD_LEFT if col.device_total[call] else _OVERHEAD_LEFT_ON_CPU
+    arithmetic_left = _ADAM_LEFT if case.is_named(alike[:1], r"#AdamW?\.step")[0] else 1
     change = Change("one call updates all the tensors", events=case.inside(calls))
-    return change.scaled(arithmetic + _OVERHEAD_LEFT * (1 - arithmetic))
+    return change.scaled(arithmetic_left * arithmetic + overhead_left * (1 - arithmetic))
 
 
 def dispatch(case: Causes) -> Iterator[Finding]:
