@@ -1,6 +1,6 @@
 """One scope's critical path, in the forms that the rules ask for."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from functools import cached_property
 from typing import NamedTuple
 
@@ -86,20 +86,25 @@ class JobPart(NamedTuple):
     path: TracedPath
     unlinked: Ints
     """The calls whose partners are not all here, so that their time may hold a wait."""
-    overstaying: Ints
-    """The calls that were left open long after their partner was done."""
 
 
 class Case:
     """The facts about one scope of one rank. Each is worked out when a rule first asks.
 
-    With `part`, they are about that alone.
+    With `part`, they are about that alone. `overstaying` has the calls that were left open long
+    after their partner was done, which only the job can tell.
     """
 
-    def __init__(self, trace: RankTrace, scope: Scope, part: JobPart | None = None) -> None:
+    def __init__(
+        self,
+        trace: RankTrace,
+        scope: Scope,
+        part: JobPart | None = None,
+        overstaying: Sequence[int] = (),
+    ) -> None:
         self.trace, self.scope, self.col = trace, scope, trace.col
         self.on_gpu = has_device(trace)
-        self.part = part
+        self.part, self.overstaying = part, overstaying
         self.path = path = part.path if part else critical_path(trace, scope)
         self.start, self.end = path.start_ns, path.end_ns
         self.window = np.array([self.start]), np.array([self.end])
@@ -118,8 +123,8 @@ class Case:
         self.by_kind, frame = path.outside(self.missing | self.stalled | self.unrecorded)
         self.host_ns = sum(self.by_kind[kind] for kind in ("cpu", "cpu_comm", "untraced"))
         """The path's time on host threads."""
-        if part:  # The thread was at something that left no event.
-            frame = frame.filter(~np.isin(frame["node"].to_numpy(), part.overstaying))
+        if overstaying:  # The thread was at something that left no event.
+            frame = frame.filter(~np.isin(frame["node"].to_numpy(), overstaying))
         self._on_path = Costs(frame["node"].to_numpy(), frame["critical_ns"].to_numpy())
         self._kinds = self.col.kind[self._on_path.ids]
         rows = np.flatnonzero(among(self._kinds, DEVICE_WORK))

@@ -35,7 +35,7 @@ def examine(trace: RankTrace, scope: Scope, gains: bool) -> Diagnosis:
 def rank_verdict(case: Causes) -> Verdict:
     """A server's is on the phase that takes longest."""
     if case.scope.is_whole and (phase := chief_phase(case.trace)):
-        case = Causes(case.trace, replace(case.scope, phase=phase))
+        case = Causes(case.trace, replace(case.scope, phase=phase), None, case.overstaying)
     return without_verdict(case) or judge([case])
 
 

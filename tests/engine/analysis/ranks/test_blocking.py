@@ -136,6 +136,9 @@ def test_a_thread_that_slept_through_its_message_was_not_waiting_before_it_came(
     folder = job((step(1, 0, 100), *sleeper), (step(1, 0, 100), *partner))
     assert figures(folder, "wait", "late", "comm") == [(0, 0, 3), (0, 0, 2)]
     assert run_json("summary", folder)["verdict"]["bound"] == "host-bound"
+    assert run_json("summary", folder, "--rank", 0)["verdict"]["bound"] == "host-bound"
+    pauses = run_json("findings", folder, "--rank", 0)["rows"]
+    assert any("lasts 89.0 ms" in row["evidence"] for row in pauses)
 
 
 def test_a_long_wait_stays_one_though_the_thread_is_slow_to_wake():

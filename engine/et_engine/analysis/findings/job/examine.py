@@ -31,6 +31,7 @@ from et_engine.base.words import spell
 from et_engine.job.across import one_rank
 from et_engine.job.job import Job
 from et_engine.model.scope import Scope
+from et_engine.model.trace import RankTrace
 
 MOST_EXAMINED = 8
 """Ranks that the rules run on: those that hold most of the path. They stand for the rest."""
@@ -59,7 +60,7 @@ def examine_job(job: Job, scope: Scope, gains: bool) -> Diagnosis | None:
         path = path if path and scope.rank in path.ranks else None
         if path is None and survey(job, scope.phase).at_step(scope.step).straggler is None:
             return None
-        cases = [Causes(trace, scope)]
+        cases = [Causes(trace, scope, None, _overstaying(job, path, trace) if path else ())]
     chief, length = cases[0], sum(case.length for case in cases)
     if unjudged := without_verdict(chief):
         return _with_job_ids(job, only_what_is_lost(chief, unjudged, gains))
@@ -83,16 +84,18 @@ def _tied_path(job: Job, scope: Scope) -> JobPath | None:
 def _cases(job: Job, path: JobPath, scope: Scope) -> list[Causes]:
     """One for each rank that the path spends time in, the longest first."""
     meetings, cases = meetings_of(job, path.ranks), []
-    overstaying = meetings.calls.filter("overstays")
     for rank, part in path.parts.items():
         trace = job.trace(rank)
-        unlinked, idle = (
-            np.unique(calls.filter(rank=rank)["node"].to_numpy()) - trace.place.first_id
-            for calls in (meetings.unlinked, overstaying)
-        )
-        cases.append(Causes(trace, replace(scope, rank=rank), JobPart(part, unlinked, idle)))
+        unlinked = np.unique(meetings.unlinked.filter(rank=rank)["node"].to_numpy())
+        own = JobPart(part, unlinked - trace.place.first_id)
+        cases.append(Causes(trace, replace(scope, rank=rank), own, _overstaying(job, path, trace)))
     cases.sort(key=lambda case: -case.length - case.missing.length)
     return [cases[0], *(case for case in cases[1:] if case.length)]
+
+
+def _overstaying(job: Job, path: JobPath, trace: RankTrace) -> list[int]:
+    calls = meetings_of(job, path.ranks).calls.filter("overstays", rank=trace.rank)
+    return (calls["node"] - trace.place.first_id).to_list()
 
 
 def _verdict(job: Job, scope: Scope, cases: Sequence[Causes]) -> Verdict:

@@ -139,7 +139,7 @@ def _pauses(case: Causes, place: Costs) -> tuple[Ints, Ints]:
         if 2 * (ends - starts).sum() >= place.total:
             return starts, ends
         node, batches = NONE, case.path.batches()
-    is_own = pl.col("node").fill_null(NONE) == node
+    is_own = pl.col("node").fill_null(NONE).is_in([node, *case.overstaying])
     is_long = pl.col("end_ns") - pl.col("start_ns") >= LONG_NS
     was_recorded = pl.col("name") != NOT_RECORDED
     long = pl.concat(batch.filter(is_own, is_long, was_recorded) for batch in batches)
