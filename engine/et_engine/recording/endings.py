@@ -17,14 +17,15 @@ def at_exit(action: Callable[[BaseException | None], None]) -> None:
     def ending() -> None:
         if os.getpid() in waiting:
             waiting.clear()
-            action(_failure())
+            action(failure())
 
     atexit.register(ending)
     if multiprocessing.parent_process():  # One that was forked ends without `atexit`.
         multiprocessing.util.Finalize(None, ending, exitpriority=0)
 
 
-def _failure() -> BaseException | None:
+def failure() -> BaseException | None:
+    """The exception that this thread is handling, or else the one that ended the program."""
     error = sys.exc_info()[1] or getattr(sys, "last_value", None)
     if isinstance(error, SystemExit):  # As `torch.multiprocessing.spawn` makes of any other.
         return error.__context__ if error.code else None

@@ -22,7 +22,7 @@ from torch.optim.optimizer import Optimizer
 
 from . import files, rescue
 from .dumps import DumpFolder, name_of_job
-from .endings import at_exit, cause_of, say
+from .endings import at_exit, cause_of, failure, say
 from .flight import NcclTimeouts, dump_flight, serve_dumps
 from .patches import wrap
 from .progress import StepCounter
@@ -89,8 +89,7 @@ class HangWatch:
 
     def _logging(self, original: Callable[..., Any], *args: Any, **keywords: Any) -> Any:
         """Torch logs each collective that raises, which the program may go on to catch."""
-        error = sys.exc_info()[1]
-        if isinstance(error, RuntimeError) and _LOST_PEER.search(str(error)):
+        if error := _if_lost_peer(sys.exc_info()[1]):
             self._failed(error)
         return original(*args, **keywords)
 
@@ -120,7 +119,8 @@ class HangWatch:
     def _start(self) -> None:
         self._listed_ns, self._known = 0, files.stamps(self._folder, files.FLIGHT)
         at_exit(self._exiting)
-        self._termination.first = lambda: self._dump("SIGTERM came.")
+        # A peer that dies of the signal first breaks off our call, before our handler can run.
+        self._termination.first = lambda: self._dump("SIGTERM came.", _if_lost_peer(failure()))
         self._termination.install()
         self._thread = threading.Thread(target=self._watch, name="et-tui hangs", daemon=True)
         self._thread.start()
@@ -194,10 +194,14 @@ class HangWatch:
             try:
                 self._dumps.write(self._rank, _stacks(error), dump_flight)
                 outcome = self._dumps.advice
-            except Exception as failure:
-                outcome = f"Its dump could not be saved ({cause_of(failure)})."
+            except Exception as cause:
+                outcome = f"Its dump could not be saved ({cause_of(cause)})."
             if is_news:
                 say(f"rank {self._rank}: {why} {outcome}")
+
+
+def _if_lost_peer(error: BaseException | None) -> RuntimeError | None:
+    return error if isinstance(error, RuntimeError) and _LOST_PEER.search(str(error)) else None
 
 
 def _places() -> dict[int, tuple[int, int]]:

@@ -12,15 +12,23 @@ JOB = """
 import ctypes, datetime, glob, multiprocessing, os, signal, sys, time, torch, torch._dynamo
 import torch.distributed as dist
 
+DUMPS = [f"trace/rank-{rank}.flight.json" for rank in range(3)]
+
 def until(*names):
     while not all(map(os.path.exists, names)) or glob.glob("trace/.*"):
         time.sleep(0.05)
 
 def asleep():
+    open("in-2", "w")
     time.sleep(600)
 
 def holding_the_lock():
     ctypes.PyDLL(None).sleep(600)
+
+def has_lock_in_stack():
+    stacks = "trace/rank-2.stacks.txt"
+    is_whole = os.path.getmtime(DUMPS[2]) >= os.path.getmtime(stacks)
+    return is_whole and "holding_the_lock" in open(stacks).read()
 
 def work(rank):
     dist.init_process_group("gloo", f"file://{os.getcwd()}/store", rank=rank, world_size=3)
@@ -31,6 +39,8 @@ def work(rank):
         if step == 6:
             open(f"at-{rank}", "w")
             until("at-0", "at-1", "at-2")
+            if fault == "timeout" and rank != 2:
+                until("in-2")
             if fault in ("timeout", "other_call"):
                 dist.distributed_c10d._set_pg_timeout(datetime.timedelta(seconds=1))
         if step == 6 and rank == 2:
@@ -42,6 +52,10 @@ def work(rank):
                 holding_the_lock()
             elif fault != "none":
                 asleep()
+        if step == 6 and fault in ("terminated", "lock"):
+            call = dist.all_reduce(model.weight.grad, async_op=True)
+            open(f"in-{rank}", "w")
+            call.wait()
         dist.all_reduce(model.weight.grad)
         optimizer.step()
     dist.destroy_process_group()
@@ -51,12 +65,18 @@ ranks = [fork.Process(target=work, args=(rank,)) for rank in range(3)]
 for each in ranks:
     each.start()
 if fault == "terminated":
-    until("at-0", "at-1", "at-2")
-    time.sleep(1)
+    until("in-0", "in-1", "in-2")
+    time.sleep(0.6)  # A shorter wait is no hang.
     for each in ranks:
         each.terminate()
+if fault == "lock":  # On a busy machine a slow step may have left dumps before.
+    until("in-0", "in-1")
+    since = max(map(os.path.getmtime, ("in-0", "in-1")))
+    until(*DUMPS)
+    while min(map(os.path.getmtime, DUMPS[:2])) < since or not has_lock_in_stack():
+        time.sleep(0.05)
 if fault in ("timeout", "lock"):
-    until(*(f"trace/rank-{rank}.flight.json" for rank in range(3)))
+    until(*DUMPS)
     for each in ranks:
         each.kill()
 for each in ranks:
@@ -121,8 +141,13 @@ def test_a_healthy_job_leaves_only_its_traces(job):
 
 def test_one_process_that_stalls_before_its_first_step_leaves_its_stack_and_runs_on(program):
     stall = """
-def loading():
-    time.sleep(1)
+import pathlib, shutil
+def loading(stacks=pathlib.Path("trace/rank-0.stacks.txt")):
+    while not (stacks.exists() and "in loading" in stacks.read_text()):
+        time.sleep(1)
+    while not os.path.exists("trace/rank-0.flight.json"):
+        time.sleep(0.01)
+    shutil.copytree("trace", "stalled", ignore=shutil.ignore_patterns(".*"))
 loading()
 train(1)
 print("done")
@@ -130,7 +155,7 @@ print("done")
     ended = program(stall, hang_after=0.3)
     assert (ended.status, ended.out) == (0, "done\n")
     assert "No step has ended for 0.3 s" in ended.lines[0]
-    assert run_json("hang", "trace")["rows"][0]["stack"][0].endswith(": loading")
+    assert run_json("hang", "stalled")["rows"][0]["stack"][0].endswith(": loading")
 
 
 def test_the_dump_of_another_job_in_the_folder_is_neither_followed_nor_replaced(program):
