@@ -20,6 +20,7 @@ def later(number):
 """
 _PRELOADED = [
     *("torch", "torch._dynamo", "torch._inductor.config", "et_engine.recording.automatic"),
+    *("torch._functorch.aot_autograd", "torch._inductor.codecache"),  # For a first compilation.
     "pytest",  # Multiprocessing imports the parent's main script in each child.
 ]
 # Each program gets a process of its own, forked from one that has imported torch already.

@@ -1,5 +1,4 @@
 import json
-import os
 import signal
 import subprocess
 import sys
@@ -106,38 +105,35 @@ def test_an_unchanged_script_is_recorded_in_whole_steps(script):
     assert not any("inflated" in note for note in again.notes)
 
 
-def test_each_rank_under_torchrun_records_itself(script):
-    torchrun = [sys.executable, "-m", "torch.distributed.run", "--nproc-per-node", 2]
-    result = recorded("--", *torchrun, "--master-addr", "127.0.0.1", script, 12)
-    assert result["ranks"] == [0, 1]
-    assert [open_rank("trace", rank=rank).kind for rank in (0, 1)] == ["linked"] * 2
-    assert script.with_name("finished").exists()
-
-
-def test_a_rank_that_torchrun_ends_keeps_its_steps(script):
+def test_each_rank_under_torchrun_records_itself_even_one_that_torchrun_ends(script):
     fail = """
+torch.distributed.barrier()
 if os.environ["RANK"] == "1":
     sys.exit(3)
 torch.distributed.FileStore("never", 1).wait(["key"])
 """
     script.write_text(TRAIN + fail)
     torchrun = [sys.executable, "-m", "torch.distributed.run", "--nproc-per-node", 2]
-    assert run("record", "--", *torchrun, "--master-addr", "127.0.0.1", script, 4).exit_code == 1
+    result = run("record", "--json", "--", *torchrun, "--master-addr", "127.0.0.1", script, 9)
+    assert (result.exit_code, json.loads(result.stdout)["ranks"]) == (1, [0, 1])
+    assert script.with_name("finished").exists()
     for rank in (0, 1):
-        assert steps_of(f"trace/rank-{rank}.kineto.json.gz") == [2, 3]
+        assert open_rank("trace", rank=rank).kind == "linked"
+        assert steps_of(f"trace/rank-{rank}.kineto.json.gz") == [2, 3, 4, 5, 6]
 
 
-def test_inference_steps_on_the_model_and_the_exit_status_is_passed_on(script):
-    program = (
-        "import torch\nm = torch.nn.Linear(2, 2)\nfor _ in range(9): m(torch.ones(2))\nexit(7)"
-    )
-    result = run("record", "--step-on", "forward", "--steps", 2, "--json", "--", "-c", program)
-    assert result.exit_code == json.loads(result.stdout)["status"] == 7
+def test_inference_steps_on_the_model(program):
+    program("for _ in range(9): model(torch.ones(8))", step_on="forward", steps=2)
     assert open_rank("trace").nodes.filter(name="aten::linear")["step"].to_list() == [2, 3]
 
 
-def test_a_program_with_no_steps_is_recorded_whole(script):
-    recorded("--step-on", "exit", "--", "-c", "import torch; torch.ones(3).cos()")
+def test_the_exit_status_is_passed_on(script):
+    result = run("record", "--json", "--", "-c", "exit(7)")
+    assert result.exit_code == json.loads(result.stdout)["status"] == 7
+
+
+def test_a_program_with_no_steps_is_recorded_whole(program):
+    program("import torch; torch.ones(3).cos()", prelude="", step_on="exit")
     assert open_rank("trace").nodes.filter(name="aten::cos")["source_id"].count() == 1
 
 
@@ -166,14 +162,21 @@ def test_an_earlier_recording_and_a_missing_program_are_refused(script):
         path.unlink()
 
 
-def test_force_replaces_a_recording_whole_but_only_with_a_new_one(script):
+def test_force_replaces_a_recording_whole_but_only_with_a_new_one_such_as_sigterm_leaves(script):
     (folder := script.with_name("trace")).mkdir()
     for name in ("rank-0.kineto.json.gz", "rank-0.et.json.gz", "rank-1.kineto.json.gz", "notes"):
         (folder / name).write_text("precious")
         (folder / name).chmod(0o640)
     assert run("record", "--force", "--", "-c", "exit(3)").exit_code == 3
     assert [path.read_text() for path in folder.iterdir()] == ["precious"] * 4
-    recorded("--force", "--", script, 4)
+    handler = "import signal, time; signal.signal(15, lambda *_: sys.exit(9))\n"
+    script.write_text(f"{TRAIN}{handler}print(flush=True); time.sleep(600)")
+    command = [COMMAND, "record", "--force", "--", script, "4"]
+    with subprocess.Popen(command, stdout=subprocess.PIPE) as process:
+        process.stdout.readline()
+        process.send_signal(signal.SIGTERM)
+        assert process.wait() == 9  # It reached the program, whose status stands.
+    assert steps_of("trace") == [2, 3]
     assert sorted(path.name for path in folder.iterdir()) == ["notes", "rank-0.kineto.json.gz"]
     assert (folder / "rank-0.kineto.json.gz").stat().st_mode & 0o777 == 0o640
 
@@ -184,18 +187,6 @@ def test_a_folder_that_cannot_be_made_leaves_the_program_its_status(script, capf
     assert capfd.readouterr().err.count("\n") == 1
 
 
-def test_sigterm_reaches_the_program_whose_status_stands(script):
-    handler = "import signal, time; signal.signal(15, lambda *_: sys.exit(9))\n"
-    script.write_text(f"{TRAIN}{handler}print(flush=True); time.sleep(50)")
-    command = [COMMAND, "record", "--", script, "4"]
-    with subprocess.Popen(command, stdout=subprocess.PIPE) as process:
-        process.stdout.readline()
-        process.send_signal(signal.SIGTERM)
-        assert process.wait() == 9
-    assert steps_of("trace") == [2, 3]
-
-
-def test_the_recorder_imports_nothing_but_torch():
+def test_the_recorder_imports_nothing_but_torch(program):
     check = "import sys; from et_engine import Recorder; print('polars' in sys.modules)"
-    env = {**os.environ, "PYTHONPATH": os.pathsep.join(sys.path)}
-    assert subprocess.check_output([sys.executable, "-c", check], env=env) == b"False\n"
+    assert program(check, armed=False, prelude="").out == "False\n"
