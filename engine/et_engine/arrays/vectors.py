@@ -18,7 +18,7 @@ def joined(parts: Iterable[Ints]) -> Ints:
 def distinct(*parts: Ints) -> Ints:
     """Their values, ascending and each once. `np.unique` hashes, at many times the cost of this."""
     values = np.sort(joined(parts))
-    return values[np.diff(values, prepend=LONG_AGO) != 0]
+    return values.compress(np.diff(values, prepend=LONG_AGO) != 0)
 
 
 def batched(values: Ints, size: int) -> list[Ints]:

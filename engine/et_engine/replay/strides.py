@@ -24,7 +24,7 @@ def view_makers(trace: RankTrace, ops: Ints) -> Ints:
         return ops[:0]
     ids = np.flatnonzero(col.name == trace.names.index(_MAKER))
     made_at = col.source_id[ids]
-    return ids[(made_at > readers.min() - _LOOK_BACK) & (made_at < readers.max())]
+    return ids.compress((made_at > readers.min() - _LOOK_BACK) & (made_at < readers.max()))
 
 
 class ViewStrides:
