@@ -89,7 +89,9 @@ class Explorer(View):
         below = 0 if active is _DETAILS or height < 14 else min(8, height // 5)
         if state.own(active.pane).shows_all_ranks:
             above = below = 0
-        strip = details.draw_strip(width, below) if below and self._wants_details(active) else []
+        strip: Sequence[Line] = []
+        if below and self._wants_details(active):
+            strip = details.draw_strip(width, below, spare=max(0, min(8, height // 4 + 1) - below))
         self._bar_y = len(top) + above
         shown = self._shown
         middle = self._panes(shown, width, self._bar_y + 1, height - self._bar_y - 1 - len(strip))

@@ -7,6 +7,7 @@ import numpy as np
 
 from et_engine.arrays.types import Ints, Mask
 from et_engine.base.errors import NotRecorded
+from et_engine.base.text import is_generated, short_shapes
 from et_engine.browse.search import names_containing, names_matching, without_signs
 from et_engine.browse.tree import title
 from et_engine.model.schema import Kind
@@ -16,6 +17,7 @@ from et_engine.model.trace import RankTrace
 
 Matcher = Callable[[list[str], str], Mask]
 
+_WITH_SHAPES = re.compile(r"\S+ \S*[\[…]")
 _REGION = re.compile(r"(?:.*, )?(?:region|frame) ([!\d/]{1,40})")
 
 
@@ -47,7 +49,6 @@ def _find(trace: RankTrace, scope: Scope, query: str, match: Matcher) -> Ints:
 def _generated(trace: RankTrace, scope: Scope, query: str, match: Matcher) -> Ints:
     from et_engine.analysis.compiles.generated import generated_names
     from et_engine.analysis.source.enclosing import named
-    from et_engine.base.text import is_generated
 
     ids = named(trace, [Kind.PYTHON], is_generated)
     ids = ids[np.isin(ids, scope.ids(trace))] if len(ids) else ids
@@ -74,14 +75,15 @@ def _threads(trace: RankTrace, scope: Scope, query: str, match: Matcher) -> Ints
 
 
 def _shapes(trace: RankTrace, scope: Scope, query: str, match: Matcher) -> Ints:
-    """A row of the ranking by shape, such as `aten::mm f32[8,4] f32[4,2]`."""
+    """A row of the ranking by shape, such as `aten::mm f32[8,4] f32[4,2]`, or of the roofline."""
     from et_engine.analysis.roofline.shapes import by_shape
 
-    op, _, shapes = query.partition(" ")
-    if not shapes or op not in trace.names:
+    if not _WITH_SHAPES.match(query):
         return np.empty(0, np.int64)
     try:
         groups = by_shape(trace, scope)
     except NotRecorded:
         return np.empty(0, np.int64)
-    return groups.ids[match(groups.names, query)[groups.codes]]
+    if not (wanted := match(groups.names, query)).any():
+        wanted = match(list(map(short_shapes, groups.names)), query)
+    return groups.ids[wanted[groups.codes]]

@@ -3,6 +3,7 @@
 import re
 import zlib
 from functools import lru_cache
+from itertools import groupby
 
 # Control codes, line separators, the marks that reorder text, and halves of surrogate pairs.
 _ACTIVE = re.compile(
@@ -73,6 +74,14 @@ def short_name(name: str) -> str:
     if plain.startswith(("void ", "std::enable_if")) or _SIGNATURE.match(plain):
         return (_function_words(plain) or name) + _tag(whole)
     return name + _tag(whole) if len(whole) > _LONGEST else name
+
+
+def short_shapes(name: str) -> str:
+    """An op and its shapes in few cells: `sdpa_flash bf16[1,8,141,64]×3`."""
+    short = name.removeprefix("aten::")
+    short = re.sub(r"^_?scaled_dot_product(\w*?)_attention(_for_cpu)?", r"sdpa\1", short)
+    runs = ((word, len(list(run))) for word, run in groupby(short.split(" ")))
+    return " ".join(word if times == 1 else f"{word}×{times}" for word, times in runs)
 
 
 def tag_when_cut(text: str) -> str:

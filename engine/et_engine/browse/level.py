@@ -26,10 +26,19 @@ class Level(Sequence[OutlineRow]):
     """
 
     def __init__(
-        self, outline: Outline, parent: OutlineRow, order: Order, fold: bool, first: int = 5
+        self,
+        outline: Outline,
+        parent: OutlineRow,
+        order: Order,
+        fold: bool,
+        first: int = 5,
+        negligible_ns: int = 0,
     ) -> None:
-        """Past the `first` rows, only large ones keep a row of their own."""
-        self._first = first
+        """Past the `first` rows, only large ones keep a row of their own.
+
+        So does one that is large by another measure than `order`, unless that is `negligible_ns`.
+        """
+        self._first, self._negligible_ns = first, negligible_ns
         self._outline, self._col, self._parent = outline, outline.trace.col, parent
         self._ids = ids = outline.below(parent)
         self._order, self._fold_codes = order, _fold_codes(outline.trace)
@@ -131,7 +140,7 @@ class Level(Sequence[OutlineRow]):
         for order in {Order.TOTAL, Order.DEVICE} - {self._order}:
             if small.any():
                 other = self._weights(order)
-                small &= other <= int(_LARGE * other.sum())
+                small &= other <= max(int(_LARGE * other.sum()), self._negligible_ns)
         return small
 
     def _make_entry(self, row: int) -> OutlineRow:

@@ -13,6 +13,7 @@ from et_tui.toolkit.widgets.lines import Line, Span, cells, cut, fit, notice, ru
 from et_tui.toolkit.widgets.page import Page
 
 _WIDEST_LABEL = 22
+_LAST_ESSENTIAL = 21  # The order of the inputs, which follow the time, the source and the op.
 _LEAST_CUT = 32  # Cells in which the start of a field is still worth showing.
 
 
@@ -32,18 +33,18 @@ class DetailsPane(Pane):
         if (selected := (self.state.rank, self.state.selection)) != self._followed:
             self._followed, self._page.top = selected, 0
 
-    def draw_strip(self, width: int, most: int) -> Sequence[Line]:
-        """As many lines as the selection needs, up to `most`.
+    def draw_strip(self, width: int, most: int, spare: int = 0) -> Sequence[Line]:
+        """As many lines as the selection needs, up to `most`, or `spare` more to say what it is.
 
         It shrinks only with a change of tab or scope, or the panes would jump as the cursor moves.
         """
-        lines = self._strip(width, most)
+        lines = self._strip(width, most, spare)
         setting = (self.state.tab, self.state.rank, self.state.scope, width, most)
         earlier = self._tallest[1] if self._tallest[0] == setting else 0
         self._tallest = setting, max(earlier, len(lines))
         return [*lines, *[()] * (earlier - len(lines))]
 
-    def _strip(self, width: int, height: int) -> list[Line]:
+    def _strip(self, width: int, height: int, spare: int) -> list[Line]:
         """The name in a rule, then as many fields as fit, short ones sharing a line."""
         node, trace = self.state.selection, self.state.trace
         if node is None:
@@ -55,7 +56,7 @@ class DetailsPane(Pane):
             room = next((ln for ln in lines[-2:] if width_of([*ln, " ", *chip]) <= width), None)
             if room is not None:
                 room += [" ", *chip]
-            elif len(lines) < height - 1:
+            elif len(lines) < height - 1 + (spare if field.order <= _LAST_ESSENTIAL else 0):
                 lines.append([*chip])
             elif lines and width - width_of(lines[-1]) >= _LEAST_CUT:
                 lines[-1] += [" ", *chip]

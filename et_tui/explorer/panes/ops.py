@@ -37,6 +37,7 @@ _SORTED_BY = {
 }
 _ROOM_FOR_BAR, _ROOM_FOR_SHARE = 52, 72  # cells
 _GPU_BOUND = 0.6  # Of the scope. With a stream busier than this, the tree is sorted by GPU time.
+_NEGLIGIBLE = 0.01  # Of the scope.
 _MOST_ROOTS = 32  # Threads and streams that are weighed to find the largest.
 _MOST_AROUND = 22  # Lines that the header, the timeline and the details take at most.
 _MOST_DECODED = 256  # Nodes of one folded row whose arguments are read for its bytes.
@@ -197,6 +198,8 @@ class OpsPane(Pane):
         main = self._main_root(roots)
         if self.order in (Order.TOTAL, Order.DEVICE):
             self._open_heaviest_from(roots, main)
+            if (stream := self._more_telling_stream(roots)) is not None:
+                self._open_heaviest_from(roots, stream)
         else:
             self.tree.reveal(lambda rows: main if rows is roots else None)
             self.tree.expand()
@@ -222,6 +225,20 @@ class OpsPane(Pane):
         if self.order is Order.DEVICE and self._whole:
             return max(range(min(len(roots), 2 * _MOST_ROOTS)), key=launched)
         return max(range(len(roots)), key=importance)
+
+    def _more_telling_stream(self, roots: Sequence[OutlineRow]) -> int | None:
+        """The busiest stream, if the path ends in a heap of launches: no op names their work."""
+        kind, end = self.state.trace.col.kind, self.tree.item
+        if self.order is not Order.DEVICE or end is None or end.fold is None:
+            return None
+        if kind[end.node] != Kind.LAUNCH or 2 * (self._values(end)["device_ns"] or 0) < self._whole:
+            return None
+        streams = [at for at, root in enumerate(roots) if kind[root.node] == Kind.STREAM]
+        return max(
+            streams[:_MOST_ROOTS],
+            key=lambda at: self._values(roots[at])["device_ns"] or 0,
+            default=None,
+        )
 
     def _open_heaviest_from(self, roots: Sequence[OutlineRow], main: int) -> None:
         kind, key = self.state.trace.col.kind, _SORTED_BY[self.order]
@@ -265,7 +282,8 @@ class OpsPane(Pane):
         self._followed = entry.node
 
     def _level(self, entry: OutlineRow) -> Level:
-        return Level(self.state.outline, entry, self.order, self.folds, self._room() // 3)
+        first, negligible = self._room() // 3, int(_NEGLIGIBLE * self._whole)
+        return Level(self.state.outline, entry, self.order, self.folds, first, negligible)
 
     def _marks_of(self, entries: list[OutlineRow]) -> dict[OutlineRow, Span]:
         """The mark that wins on each of these rows, asking the features once for all of them."""

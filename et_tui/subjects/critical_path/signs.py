@@ -1,6 +1,7 @@
 """How the path shows outside its pane: a lane, marks, and a node's details."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from functools import partial
 from itertools import groupby
 
@@ -87,8 +88,10 @@ def details(state: State, node: int) -> Iterator[Field]:
         yield Field("on path", text, 15, style=theme.CRITICAL)
     if own:
         yield Field("slack", units.duration(0), 16, brief=False)
-    else:
+    elif not launched:
         yield from _slack(state, node)
+    else:  # Beside its kernels' time on the path, the call's own slack would read as a denial.
+        yield from (replace(field, brief=False) for field in _slack(state, node))
     if own and (awaited := found.awaited_by(node)) is not None:
         name = short_name(trace.name(awaited))
         yield Field("waits for", f"{name} (id {state.id_in_job(awaited)})", 17)

@@ -1,13 +1,12 @@
 """The roofline's columns and sentences, and how peaks are typed."""
 
 import math
-import re
 from collections.abc import Iterable, Mapping
-from itertools import groupby
 from typing import TYPE_CHECKING, Any
 
 from et_engine.base import units
 from et_engine.base.errors import TraceError
+from et_engine.base.text import short_shapes
 from et_tui.toolkit import columns
 from et_tui.toolkit.columns import Column
 
@@ -20,11 +19,7 @@ NOTHING = "No op in this scope has both a FLOP model and a time."
 
 
 def label(name: str | None) -> str:
-    """An op and its shapes in few cells: `sdpa_flash bf16[1,8,141,64]×3`."""
-    short = columns.plain(name).removeprefix("aten::")
-    short = re.sub(r"^_?scaled_dot_product(\w*?)_attention(_for_cpu)?", r"sdpa\1", short)
-    runs = ((word, len(list(run))) for word, run in groupby(short.split(" ")))
-    return " ".join(word if times == 1 else f"{word}×{times}" for word, times in runs)
+    return short_shapes(columns.plain(name))
 
 
 _COLUMNS = (

@@ -26,8 +26,12 @@ class Membership:
         track = col.track[self._nodes]
         on_path = np.bincount(track, time - self._delays.to_numpy(), count)
         self._is_full = (on_path > 0) & (on_path >= _NEARLY_ALL * busy)
+        # The tree shows the kernels of all streams side by side, so they are judged together.
+        is_stream = trace.tracks["is_stream"].to_numpy()
+        is_device_full = on_path[is_stream].sum() >= _NEARLY_ALL * busy[is_stream].sum()
+        self._is_unmarked = np.where(is_stream, is_device_full, self._is_full)
         self._busy_tracks = np.count_nonzero(busy)
-        kinds = on_device, ~on_device, on_device & ~self._is_full[track]
+        kinds = on_device, ~on_device, on_device & ~self._is_unmarked[track]
         self._device, self._host, self._contested = set_aside(
             *(np.append(0, np.cumsum(np.where(own, time, 0))) for own in kinds)
         )
@@ -46,13 +50,13 @@ class Membership:
     def telling(self, ids: Ints) -> tuple[Mask, Mask]:
         """Which nodes are mostly on the path, and which launched device work that mostly is.
 
-        Neither is said within a track whose work is nearly all on the path: it would be said of
-        every row. That thread or stream itself stands for them, if there is another beside it.
+        Neither is said within a thread, or a device, whose work is nearly all on the path: it would
+        be said of every row. The thread or stream stands for them, if there is another beside it.
         """
         col = self._col
         track, (own, _) = col.track[ids], self.times(ids)
         is_root = among(col.kind[ids], ROOTS)
-        on_path = (own > 0) & (2 * own >= col.dur[ids]) & ~self._is_full[track] & ~is_root
+        on_path = (own > 0) & (2 * own >= col.dur[ids]) & ~self._is_unmarked[track] & ~is_root
         if self._busy_tracks > 1:
             on_path |= is_root & (col.kind[ids] != Kind.PROCESS) & self._is_full[track]
         first, stop = self._nodes.searchsorted([ids, ids + col.size[ids]])

@@ -56,7 +56,7 @@ def test_the_lane_shows_each_kind_in_proportion(app):
 
 
 def test_the_tree_and_the_timeline_mark_only_what_is_on_the_path(app):
-    assert "◆ncclAllReduce" in app.line_with("stream 9")
+    assert "◆ncclAllReduce" in go_to(app, "aten::item").line_with("stream 9")
     assert "◆" not in app.line_with("stream 7")
     go_to(app, "gemm")
     assert app.line_with("    gemm ")[0] == " "
@@ -67,10 +67,14 @@ def test_the_tree_and_the_timeline_mark_only_what_is_on_the_path(app):
 def test_an_op_whose_kernel_alone_is_on_the_path_has_another_mark():
     first = step(1, 0, 40), launch(0, 5, 1), kernel("first", 8, 50, 1)
     second = op("aten::relu", 10, 30), launch(15, 20, 2), kernel("second", 52, 90, 2)
-    app = go_to(App.open(saved(kineto_text(*first, *second)), size=WIDE), "aten::relu")
+    aside = launch(5, 6, 3), kernel("aside", 8, 40, 3, stream=9)
+    app = go_to(App.open(saved(kineto_text(*first, *second, *aside)), size=WIDE), "aten::relu")
     assert app.line_with("▸ aten::relu")[0] == "◇"
     assert "◇" not in app.line_with("relu")
     assert "on path 40.0 µs (44%), all on the GPU" in app.text
+    assert "slack" not in app.text and "slack" in app.press("i").text
+    all_on_path = go_to(App.open(saved(kineto_text(*first, *second)), size=WIDE), "aten::relu")
+    assert "◇" not in all_on_path.text and all_on_path.line_with("▸ stream 7")[0] == "◆"
 
 
 def test_keys_walk_the_segments_both_ways_and_the_pane_follows(app):
