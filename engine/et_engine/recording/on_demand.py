@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import Any
 
 import torch.distributed as dist
+from torch._compile import _disable_dynamo
 from torch.nn.modules.module import register_module_parameter_registration_hook
 from torch.optim.optimizer import Optimizer
 
@@ -169,8 +170,11 @@ class _Request:
         return bool(poll.poll(0))
 
     def stepped(self, count: int) -> None:
-        if self._is_over:
-            return
+        if not self._is_over:
+            self._step_or_fail(count)
+
+    @_disable_dynamo
+    def _step_or_fail(self, count: int) -> None:
         with self._lock:
             try:
                 self._step(count)

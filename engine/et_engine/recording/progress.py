@@ -6,6 +6,7 @@ import time
 from collections.abc import Callable
 
 from torch._compile import _disable_dynamo
+from torch.compiler import is_dynamo_compiling
 from torch.optim.optimizer import register_optimizer_step_post_hook
 
 _LOST_AFTER = 16
@@ -26,8 +27,17 @@ class StepCounter:
         self._ended_at = 0.0
         register_optimizer_step_post_hook(self._stepped)
 
-    @_disable_dynamo
     def _stepped(self, optimizer: object, *_: object) -> None:
+        if is_dynamo_compiling():
+            self._count_uncompiled(optimizer)
+        else:
+            self._count(optimizer)  # Turning Dynamo off would cost more than all the rest.
+
+    @_disable_dynamo
+    def _count_uncompiled(self, optimizer: object) -> None:
+        self._count(optimizer)
+
+    def _count(self, optimizer: object) -> None:
         now = self.stepped_at = time.monotonic()
         if self.count and self._optimizer != id(optimizer):
             self._others += 1
