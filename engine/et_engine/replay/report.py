@@ -202,7 +202,8 @@ def _notes(
 ) -> list[str]:
     notes = []
     trace = drafts[0].share.trace
-    if same_kind and environment.device == "cpu" and _observer_was_on(drafts[0]):
+    has_recorded = same_kind and any(op.recorded_ns is not None for op in ops)
+    if has_recorded and environment.device == "cpu" and _observer_was_on(drafts[0]):
         notes.append("The recorded times are inflated: the Execution Trace observer was on.")
     if any(op.median_ns is not None and trace.has_times for op in ops) and all(
         call.overload is None for draft in drafts for call in draft.calls

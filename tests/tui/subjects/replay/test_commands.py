@@ -79,6 +79,8 @@ def test_a_run_of_one_mode_can_be_repeated_in_another(samples):
         (0, "c10d::allreduce_"),
         (1, "c10d::allreduce_"),
     }
+    assert comm["recorded_ns"] is None
+    assert not any("recorded times" in note for note in comm["notes"])
 
 
 def test_a_run_is_not_repeated_on_another_trace(three, pair):
