@@ -111,7 +111,7 @@ class Tasks:
         try:
             value = task._work()
         except TraceError as refusal:
-            error = refusal
+            error = refusal.with_traceback(None)  # Or the cache would keep its frames' arrays.
         except Cancelled:
             error = TraceError("Cancelled.")
         except BaseException as fault:  # A panic in Polars is no `Exception`.

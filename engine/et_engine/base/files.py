@@ -2,7 +2,6 @@
 
 import os
 import re
-import secrets
 import stat
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
@@ -95,7 +94,7 @@ def whole_file(path: Path, *, force: bool = False, private: bool = False) -> Ite
     """
     check_writable(path, force)
     target = Path(os.path.realpath(path))  # Write through a link, rather than over it.
-    scratch = target.parent / f".{target.name[:48]}.{secrets.token_hex(4)}.tmp"
+    scratch = target.parent / f".{target.name[:48]}.{os.urandom(4).hex()}.tmp"
     try:
         old = target.stat() if force and not private and target.exists() else None
         scratch.touch(0o600 if old or private else 0o666, exist_ok=False)

@@ -1,6 +1,7 @@
 """Nest events by their times, and put each device event under the call that launched it."""
 
 from collections.abc import Iterator
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -15,6 +16,7 @@ from et_engine.build.events import Events, note
 from et_engine.build.layout import Layout
 from et_engine.build.tree import ArrangedTree, Put, Times
 from et_engine.model.schema import CALLS, DEVICE, GPU_WORK, Kind, among
+from et_engine.workers.threads import map_on_threads
 
 CROSSING = damage(
     "crossing", "An op or annotation outlasted the one that it began in; both were kept"
@@ -173,6 +175,21 @@ def _nested(
     size = spilled(np.ones(len(kind), np.int32))
     self_time = spilled(np.zeros(len(kind), np.int64))
     manner = nesting.manners(layout.names, layout.name)
+
+    def nest(root: int, run: slice) -> Ints:
+        """Fill in one run of a thread's events. Returns those that outlast their parent."""
+        own = np.flatnonzero(~among(kind[run], DEVICE)) + run.start
+        following = np.append(own, run.stop)
+        # A device event follows its call, and takes all of its own time.
+        parent[run], self_time[run] = own.repeat(np.diff(following)), nodes.dur[run]
+        own_manner = None if manner is None else manner.take(nodes.label[own])
+        nested = nesting.nest(nodes.start[own], nodes.dur[own], kind[own], own_manner)
+        parent[own] = np.append(own, root).take(nested.parent)
+        size[own] = following[np.arange(len(own)) + nested.size] - own
+        self_time[own] = nested.self_time
+        release_pages()
+        return own.take(nested.crossing)
+
     for lane, ids in zip(layout.tracks, roots.tracks, strict=True):
         root, process = ids.start, roots.processes[lane.process]
         parent[root], size[root], size[process] = process, len(ids), ids.stop - process
@@ -180,18 +197,8 @@ def _nested(
             below = slice(root + 1, ids.stop)
             parent[below], self_time[below] = root, nodes.dur[below]
             continue
-        crossing = []
-        for run in _runs_of_subtrees(nodes, kind, ids):
-            own = np.flatnonzero(~among(kind[run], DEVICE)) + run.start
-            following = np.append(own, run.stop)
-            # A device event follows its call, and takes all of its own time.
-            parent[run], self_time[run] = own.repeat(np.diff(following)), nodes.dur[run]
-            own_manner = None if manner is None else manner.take(nodes.label[own])
-            nested = nesting.nest(nodes.start[own], nodes.dur[own], kind[own], own_manner)
-            parent[own] = np.append(own, root).take(nested.parent)
-            size[own] = following[np.arange(len(own)) + nested.size] - own
-            self_time[own] = nested.self_time
-            crossing.append(own[nested.crossing])
+        runs = _runs_of_subtrees(nodes, kind, ids)
+        crossing = map_on_threads(partial(nest, root), runs, len(ids))
         note(problems, CROSSING, nodes, joined(crossing))
         release_pages()
     return parent, size, self_time

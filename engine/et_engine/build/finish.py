@@ -3,7 +3,7 @@
 Each column is handed over as soon as it is final, so that few are in memory at once.
 """
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 import numpy as np
 
@@ -19,6 +19,7 @@ from et_engine.model.categories import OP_CATEGORY
 from et_engine.model.schema import CALLS, DEVICE, DEVICE_WORK, Kind, among
 from et_engine.model.tracks import Track
 from et_engine.store.index import Part
+from et_engine.workers.threads import in_background
 
 # Frames and steps cover a thread even while it sleeps, so they are not being busy.
 _BUSY = DEVICE_WORK | CALLS | {Kind.OP, Kind.OTHER}
@@ -26,6 +27,12 @@ _BUSY = DEVICE_WORK | CALLS | {Kind.OP, Kind.OTHER}
 
 def finish(tree: ArrangedTree, put: Put) -> BuiltPart:
     """Store the columns, and describe the table. Uses up `tree`."""
+    with in_background(put.store, len(tree.kind)) as store:
+        return _finish(tree, store)
+
+
+def _finish(tree: ArrangedTree, put: Callable[[str, Ints], None]) -> BuiltPart:
+    """A column is written while the next is worked out, so none may change once it is put."""
     spans = steps.find_steps(tree)
     is_op = gather(np.array([text == OP_CATEGORY for text in tree.categories]), tree.category)
     put("name", tree.name)
@@ -34,8 +41,10 @@ def finish(tree: ArrangedTree, put: Put) -> BuiltPart:
 
     times, kind, span = tree.times, tree.kind, None
     by_stream = _by_stream(tree)
-    tracks = list(_tracks(tree, by_stream))
     put("by_stream", by_stream)
+    for key in ("kind", "parent"):
+        put(key, getattr(tree, key))
+    tracks = list(_tracks(tree, by_stream))
     if times:
         span = _measure_processes(times, kind, tracks)
         put("self_time", times.self_time)
@@ -50,7 +59,7 @@ def finish(tree: ArrangedTree, put: Put) -> BuiltPart:
         put("device_total", forest.subtree_sums(times.dur, tree.size, among(kind, DEVICE_WORK)))
         put("dur", times.dur)
     put("depth", forest.depths_in_preorder(tree.size))
-    for key in ("kind", "parent", "size", "track"):
+    for key in ("size", "track"):
         put(key, getattr(tree, key))
     if tree.source_id is not None:
         put("source_id", tree.source_id)
@@ -92,7 +101,8 @@ def _track(tree: ArrangedTree, root: int, ids: Ints) -> Track:
     if times := tree.times:
         _stretch(times, root, ids)
         if not is_stream:
-            times.self_time[root] = max(0, times.dur[root] - gather(times.self_time, ids).sum())
+            used = sum(times.self_time.take(ids[block]).sum() for block in blocks(0, len(ids)))
+            times.self_time[root] = max(0, times.dur[root] - used)
         busy = _busy_time(times, ids[among(gather(tree.kind, ids), _BUSY)])
     own_id = NONE if tree.source_id is None else int(tree.source_id[root])
     label = tree.tracks[int(tree.track[root])]

@@ -75,7 +75,9 @@ def is_last_finished(tree: ArrangedTree, steps: list[Step], index: Ints) -> bool
     if not len(ops):
         ops = rows_where(among(tree.kind, DEVICE_WORK))
     where = gather(index, ops)
-    counts = np.bincount(where + 1, minlength=len(steps) + 1)[1:]
+    counts = np.zeros(len(steps), np.int64)
+    for block in blocks(0, len(where)):
+        counts += np.bincount(where[block] + 1, minlength=len(steps) + 1)[1:]
     last, fewest = counts[-1], counts[:-1].min()
     if last >= fewest:
         return True

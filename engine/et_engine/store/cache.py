@@ -226,7 +226,8 @@ def fingerprint() -> str:
     for folder, folders, names in os.walk(Path(__file__).parent.parent):
         folders[:] = sorted(name for name in folders if name != "__pycache__")
         for name in sorted(name for name in names if name.endswith(".py") and name[0] != "."):
-            digest.update(Path(folder, name).read_bytes())
+            with io.FileIO(f"{folder}/{name}") as file:
+                digest.update(file.readall())
     return digest.hexdigest()
 
 

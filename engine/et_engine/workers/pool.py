@@ -4,6 +4,7 @@ Spawning is safe whatever threads the caller has, where a fork deadlocks once Po
 and results cross private pipes pickled. No file is ever unpickled.
 """
 
+import fcntl
 import itertools
 import multiprocessing
 import os
@@ -13,7 +14,7 @@ import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import BrokenExecutor, Future, ProcessPoolExecutor
-from contextlib import ExitStack, contextmanager, redirect_stderr
+from contextlib import ExitStack, contextmanager, redirect_stderr, suppress
 from importlib.machinery import ModuleSpec
 from multiprocessing import resource_tracker
 from multiprocessing.connection import wait
@@ -29,6 +30,7 @@ P = ParamSpec("P")
 T = TypeVar("T")
 
 _SECONDS_TO_LEAVE = 1
+_PIPE_BYTES = 1 << 20  # A block's result fits, so its worker goes on without waiting for us.
 _spawning_lock = threading.Lock()
 _shared = memoryview(b"")
 """In a worker, the slots of its pool."""
@@ -62,6 +64,9 @@ class Pool(ProcessPoolExecutor, WatchedExecutor):
         # With these ends open, we would wait for ever on a worker that died within a message.
         self._call_queue._reader.close()
         self._result_queue._writer.close()
+        if slot_bytes and sys.platform == "linux":
+            with suppress(OSError):  # A user's pipes have a quota.
+                fcntl.fcntl(self._result_queue._reader, fcntl.F_SETPIPE_SZ, _PIPE_BYTES)
         lazy.preload()
 
     def submit(self, fn: Callable[P, T], /, *args: P.args, **kwargs: P.kwargs) -> Future[T]:

@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 from et_engine.arrays import blocks, mapped
+from et_engine.workers import threads
 from tests.build import (
     annotation,
     frame,
@@ -31,6 +32,8 @@ def shrink(tmp_path, monkeypatch):
         monkeypatch.setattr(mapped, "SPILL_ROWS", block)
         monkeypatch.setattr(mapped, "LARGE_BYTES", 0)
         monkeypatch.setattr(mapped, "ASIDE_BYTES", block)
+        monkeypatch.setattr(threads, "LONG_ROWS", 0)
+        monkeypatch.setenv("ET_TUI_WORKERS", "2")
 
     return to
 

@@ -1,7 +1,11 @@
-"""The GPU work on the path, held against the device's roofline."""
+"""The GPU work on the path, held against the device's roofline.
+
+The models of ops are slow to import, so they wait until there is a GPU to hold them against.
+"""
 
 import re
 from collections.abc import Iterator
+from typing import TYPE_CHECKING
 
 import numpy as np
 import polars as pl
@@ -11,12 +15,13 @@ from et_engine.analysis.findings.causes import Causes
 from et_engine.analysis.findings.change import HALF, Change
 from et_engine.analysis.findings.finding import Finding
 from et_engine.analysis.findings.practice import PRODUCT, bits_of, either
-from et_engine.analysis.roofline import bounds, op_work
-from et_engine.analysis.roofline.costs import MATRIX_FAMILIES
 from et_engine.analysis.roofline.peaks import peaks_of
 from et_engine.base.units import duration, share
 from et_engine.base.words import counted
 from et_engine.model.schema import DEVICE_WORK, among
+
+if TYPE_CHECKING:
+    from et_engine.analysis.roofline.bounds import Row
 
 MOST_OPS = 2_000
 """Reading shapes is slow. Of more ops than this, one stretch stands for all, and says so."""
@@ -34,6 +39,9 @@ def against_roofline(case: Causes) -> Iterator[Finding]:
     peaks = peaks_of(case.trace)
     if peaks.tb_per_s is None or case.running.total < max(1, HEAVY_SHARE * case.length):
         return
+    from et_engine.analysis.roofline import bounds, op_work
+    from et_engine.analysis.roofline.costs import MATRIX_FAMILIES
+
     ops = op_work.ops_in(case.trace, case.scope, modelled=True)
     ops = ops[case.col.device_total[ops] > 0]
     outer = case.beneath(case.outermost(ops), case.running)
@@ -122,7 +130,9 @@ def _saving(case: Causes, text: str, rows: pl.DataFrame, saved_ns: float) -> Cha
 
 def against_peak(case: Causes, kernel: int) -> tuple[str, str]:
     """A sentence on how near its peak a kernel's op runs, if that is known; and a suggestion."""
-    row = bounds.place_node(case.trace, kernel)
+    from et_engine.analysis.roofline.bounds import place_node
+
+    row = place_node(case.trace, kernel)
     is_product = case.is_named(np.array([kernel, case.caller(kernel)]), PRODUCT).any()
     lower = case.practice.lower_precision(case.practice.bits(kernel), bool(is_product))
     if not row or "bound" not in row or row["small"]:
@@ -133,11 +143,11 @@ def against_peak(case: Causes, kernel: int) -> tuple[str, str]:
     return rate, f"It is well tuned, so only {either('less work', lower)} will help."
 
 
-def _roof(row: bounds.Row) -> str:
+def _roof(row: "Row") -> str:
     return f"{row['precision']} peak" if row["bound"] == "compute" else "memory bandwidth"
 
 
-def _remedy(case: Causes, row: bounds.Row) -> str:
+def _remedy(case: Causes, row: "Row") -> str:
     if row["family"] == "convolution":
         return "Try channels_last and torch.backends.cudnn.benchmark = True."
     if row["family"] == "attention":
