@@ -87,7 +87,7 @@ def write_et_plus(work: Workload, file: OutputFile, export: Export) -> int:
     markers = list(_markers(work))
     file.write(b",\n".join(export.json_texts(markers)))
     for rows in work.batches():
-        file.write(b",\n" + b",\n".join(export.json_texts(_nodes(work, rows))))
+        file.write(b",\n".join([b"", *export.json_texts(_nodes(work, rows))]))
     file.write(b"\n]}\n")
     return len(markers) + len(work.tasks)
 

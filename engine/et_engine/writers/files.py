@@ -16,7 +16,6 @@ from et_engine.base.lazy import pl
 from et_engine.base.privacy import (
     frame_without_home,
     json_without_home,
-    may_hold_home,
     without_home,
 )
 
@@ -50,9 +49,7 @@ class Export:
 
     def encoded(self, texts: list[bytes]) -> list[bytes]:
         """JSON from the trace, as this file may hold it."""
-        if self.keep_header or not may_hold_home(b"".join(texts)):
-            return texts
-        return list(map(json_without_home, texts))
+        return texts if self.keep_header else list(map(json_without_home, texts))
 
 
 OutputFile = io.BufferedWriter | gzip.GzipFile

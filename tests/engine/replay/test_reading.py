@@ -1,8 +1,12 @@
 import numpy as np
 import pytest
 
-from et_engine.replay import reading
-from et_engine.replay.protocol import tensors_in
+from et_engine.base.errors import TraceError
+from et_engine.model.entries import Entries
+from et_engine.model.scope import WHOLE
+from et_engine.replay import reading, selection
+from et_engine.replay.protocol import Settings, tensors_in
+from et_engine.replay.runner import drafts_of
 from tests.build import et_of, id_of, node, tensor
 
 
@@ -59,3 +63,11 @@ def test_scratch_is_what_inner_ops_returned_and_were_not_given():
     assert [call.name for call in found.calls] == ["aten::relu", "aten::dropout"]
     assert found.scratch == {id_of(trace, "aten::dropout"): {22, 23}}
     assert found.with_ranges == {id_of(trace, "aten::relu")}
+
+
+def test_too_many_ops_are_refused_before_any_is_decoded(monkeypatch):
+    trace = et_of(*(old(id, "aten::relu", 2, [VIEW], []) for id in (10, 11, 12)))
+    monkeypatch.setattr(selection, "MOST_OPS", 2)
+    monkeypatch.delattr(Entries, "_text")
+    with pytest.raises(TraceError, match="3 ops are selected"):
+        drafts_of(selection.of_scope(trace, WHOLE), Settings(), [])
