@@ -77,6 +77,7 @@ class Mark:
     style: Style
     where: Mask  # which of the ids asked about bear it
     on_spans: bool = True  # False keeps it off the timeline
+    needs_most: bool = False  # True keeps it off a folded row unless half of its nodes bear it
 
 
 Action = Callable[[State], object]

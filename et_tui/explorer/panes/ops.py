@@ -245,7 +245,7 @@ class OpsPane(Pane):
         threads = [row for row in roots[main + 1 : main + 4] if kind[row.node] != Kind.STREAM]
         weight, *beside = (self._values(row)[key] or 0 for row in (roots[main], *threads))
         room = self._room()
-        found = unfolding(roots[main], weight, beside, self._levels, self.order, room)
+        found = unfolding(roots[main], weight, beside, self._levels, kind, room)
         picks = iter([main, *[0] * found.depth])
         self.tree.reveal(lambda rows: next(picks, None))
         if found.is_open:
@@ -290,12 +290,14 @@ class OpsPane(Pane):
         if not entries:
             return {}
         ids = [[e.node] if e.fold is None else e.fold[:_MOST_MARKED] for e in entries]
-        rows = np.repeat(np.arange(len(ids)), [len(each) for each in ids])
-        return {
-            entries[row]: (mark.glyph, mark.style)
-            for mark in reversed(marks_on(self.state, np.concatenate(ids)))
-            for row in set(rows[mark.where].tolist())
-        }
+        sizes = np.array([len(each) for each in ids])
+        rows = np.repeat(np.arange(len(ids)), sizes)
+        marks: dict[OutlineRow, Span] = {}
+        for mark in reversed(marks_on(self.state, np.concatenate(ids))):
+            bearers = np.bincount(rows[mark.where], minlength=len(ids))
+            for row in np.flatnonzero(2 * bearers >= sizes if mark.needs_most else bearers):
+                marks[entries[row]] = mark.glyph, mark.style
+        return marks
 
     def _look(self, entry: OutlineRow) -> GridRow:
         values = self._values(entry)

@@ -58,7 +58,9 @@ def _draw_lane(found: Found | None, routed: Routed | None, rank: int, edges: Int
 
 def on_path(state: State, ids: Ints) -> Mark | None:
     found = _marked(state)
-    return Mark("◆", theme.CRITICAL, found.members.telling(ids)[0]) if found else None
+    if found is None:
+        return None
+    return Mark("◆", theme.CRITICAL, found.members.telling(ids)[0], needs_most=True)
 
 
 def leads_to_path(state: State, ids: Ints) -> Mark | None:
@@ -66,7 +68,7 @@ def leads_to_path(state: State, ids: Ints) -> Mark | None:
     found = _marked(state)
     if found is None:
         return None
-    return Mark("◇", theme.CRITICAL, found.members.telling(ids)[1], on_spans=False)
+    return Mark("◇", theme.CRITICAL, found.members.telling(ids)[1], on_spans=False, needs_most=True)
 
 
 def _marked(state: State) -> Found | None:

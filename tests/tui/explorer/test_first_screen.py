@@ -148,3 +148,29 @@ def test_a_row_of_shapes_can_be_pasted_too(shown):
 
     app = opened(product(0, 16), product(20, 8)).press("/").type(shown)
     assert "1 of 1" in app.lines[-1] and "8.00 µs" in app.cursor_row
+
+
+def test_with_lines_to_spare_one_of_many_like_layers_is_opened():
+    events = [step(1, 0, 2100 * US)]
+    for at in range(20):
+        length = (90 if at == 7 else 80) * US
+        events += [
+            annotation("layer", 100 * at * US, length),
+            op("aten::mm", 100 * at * US, length),
+        ]
+    tall = opened(*events, size=(200, 50))
+    assert tall.cursor_row.startswith("aten::mm 4.3%")  # 90 µs of 2,100.
+    assert opened(*events).cursor_row.startswith("▸ layer ×20")
+
+
+def test_a_folded_row_has_a_diamond_only_if_half_of_its_nodes_do():
+    def sign(hidden):
+        """Of four kernels alike, the first `hidden` end while the host still works."""
+        events = [step(1, 0, 1000 * US), op("aten::mm", 10 * US, 990 * US)]
+        for at in range(4):
+            start = (20 + 100 * at if at < hidden else 1000 + 100 * at) * US
+            events += [launch(start if at < hidden else (990 + at) * US, US, at + 1)]
+            events += [kernel("gemm", start + 2 * US, 90 * US, at + 1)]
+        return opened(*events).press("T", "end", "enter", "enter").line_with("gemm ×4")[0]
+
+    assert (sign(hidden=1), sign(hidden=3)) == ("◆", " ")

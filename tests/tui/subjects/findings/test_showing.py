@@ -191,5 +191,5 @@ def test_the_gpu_tab_counts_the_rows_that_it_has_no_room_for(training):
     app = App.open(training, size=(100, 40), step=2).press("G")
     assert "other tables" not in app.text
     # Of 11 lines, the overview, 4 steps, a stream and 3 headings leave one for 5 rows of delays.
-    app.size = (80, 24)
+    app.size = (80, 19)
     assert "4 more in other tables (g)" in app.settle().text
