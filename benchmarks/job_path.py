@@ -2,7 +2,7 @@
 
     python -m benchmarks.job_path [RANKS]
 
-The ranks are those of `benchmarks.ranks`. Opening starts with an empty cache, and the other commands
+The ranks are those of `benchmarks.ranks`. Opening starts with an empty cache, and the others
 find the indexes that it left. Memory and CPU time include the workers, except on the cluster.
 """
 

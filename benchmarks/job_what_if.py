@@ -4,17 +4,17 @@
 
 `record_jobs` records DDP, FSDP2, tensor parallel and GPipe on gloo with one slow rank, and again
 with that rank mended. From the first recording alone, `et-tui ranks` must name the rank and predict
-the step of the second. Figures are medians over the rounds.
+the step of the second. Figures are medians over the rounds. The recordings stay in the work folder.
 """
 
 import json
+import shutil
 import statistics
 import sys
-import tempfile
 from pathlib import Path
 
 from benchmarks import record_jobs
-from benchmarks.harness import ET_TUI, measure, print_table
+from benchmarks.harness import ET_TUI, WORK, measure, print_table
 
 ROUNDS = {"sleeps": 2, "compute": 3}
 TOLERANCE = {"sleeps": 0.05, "compute": 0.10}
@@ -56,9 +56,9 @@ def _ms(ns: float) -> str:
 def main(works: list[str]) -> None:
     rows = []
     for work in works:
-        with tempfile.TemporaryDirectory() as folder:
-            record_jobs.record(Path(folder), work, ROUNDS[work], [*record_jobs.JOBS])
-            rows += [compare(Path(folder, job), work) for job in record_jobs.JOBS]
+        shutil.rmtree(folder := WORK / f"jobs-{work}", ignore_errors=True)
+        record_jobs.record(folder, work, ROUNDS[work], [*record_jobs.JOBS])
+        rows += [compare(folder / job, work) for job in record_jobs.JOBS]
     times = ["Recorded", "Predicted", "Recorded again"]
     print_table(["Job", "Work", "Rank named", *times, "Error", "Target"], rows)
 
