@@ -25,7 +25,7 @@ def _hang_in(dumps: list[Source]) -> "Hang | None":
         hang = find_hang(open_dumps([], already_read=dumps))
     except TraceError:
         return None
-    return hang if hang.culprits else None
+    return hang if hang.culprits or hang.suspects else None
 
 
 class _DumpsBeside:

@@ -67,6 +67,8 @@ def row(hang: Hang, alike: AlikeRanks) -> dict[str, str]:
 
 def headline(hang: Hang) -> str:
     total = counted(len(hang.ranks), "rank")
+    if hang.suspects and not hang.culprits:
+        return f"It is unknown which of {total} holds up the job."
     if not (culprits := hang.culprits):
         return f"No culprit among {total}."
     waiting = sum(each.state is RankState.WAITING for each in hang.ranks)
@@ -89,6 +91,12 @@ def reasons(hang: Hang) -> list[str]:
         said[_MOST_SENTENCES:] = [f"The table has {len(rest):,} more."]
     states = {each.state for each in hang.ranks if each.is_culprit}
     said += [advice for state, advice in _ADVICE.items() if state in states]
+    if hang.suspects:
+        said.append(
+            f"Suspect {_ranks(hang.suspects)}: either a device has failed there, or the sends and "
+            "receives are in a deadlock. The dumps lack the earlier calls that would tell. Look in "
+            "the log for a CUDA error, or raise TORCH_FR_BUFFER_SIZE."
+        )
     if not said:
         said.append(_why_none(hang))
     if early := _in_state(hang, RankState.DUMPED_EARLY):
@@ -146,7 +154,7 @@ def as_json(hang: Hang) -> dict[str, Any]:
         for each in hang.ranks
     ]
     verdict = " ".join([headline(hang), *reasons(hang)])
-    return {"culprits": hang.culprits, "verdict": verdict, "rows": rows}
+    return {"culprits": hang.culprits, "suspects": hang.suspects, "verdict": verdict, "rows": rows}
 
 
 def _why_none(hang: Hang) -> str:

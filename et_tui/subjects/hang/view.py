@@ -27,7 +27,9 @@ class HangView(View):
         self._folded = self._rows = text.fold(hang)
         self._folded_cursor = self._rows_y = 0
         self._headline, self._reasons = text.headline(hang), text.reasons(hang)
-        self._style = theme.BOLD + (theme.CRITICAL if hang.culprits else theme.GOOD)
+        self._style = theme.BOLD + (
+            theme.CRITICAL if hang.culprits or hang.suspects else theme.GOOD
+        )
         self.body = self._table = Table(
             *text.COLUMNS, on_open=self._open, look=self._look, sortable=False
         )

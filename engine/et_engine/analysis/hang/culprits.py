@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Iterator
 from functools import cache
 
-from et_engine.analysis.hang.deadlock import gone_astray
+from et_engine.analysis.hang.deadlock import broke_habit, gone_astray
 from et_engine.analysis.hang.graph import WaitGraph
 from et_engine.analysis.hang.groups import needs_everyone, progress_by_group
 from et_engine.analysis.hang.mismatch import first_mismatch
@@ -267,8 +267,25 @@ class _Inquiry:
             hosts = [rank for rank in cycle if rank in self.absent_from and self._is_free(rank)]
             for rank in hosts:
                 self._blame(rank, RankState.NEVER_ARRIVED, self.absent_from[rank][1])
-            members = [self.ranks[rank] for rank in cycle]
-            for rank in () if hosts else gone_astray(members, self.job.dumps):
+            if not hosts:
+                self._blame_deadlock([self.ranks[rank] for rank in cycle])
+
+    def _blame_deadlock(self, cycle: list[RankVerdict]) -> None:
+        """A failed device seems to wait for a message that its peer has completed."""
+        unsure = [
+            each
+            for each in cycle
+            if any(
+                w.is_next and self.finder.may_be_over(each.rank, w.call)
+                for w in self.waits[each.rank]
+            )
+        ]
+        astray = gone_astray(cycle, self.job.dumps)
+        if unsure and not broke_habit(cycle, self.job.dumps):
+            for rank in astray.union(each.rank for each in unsure):
+                self.ranks[rank].state = RankState.SUSPECT
+        else:
+            for rank in astray:
                 self._blame(rank, RankState.DEADLOCK, self.awaited.get(rank))
 
     def _is_free(self, rank: int) -> bool:

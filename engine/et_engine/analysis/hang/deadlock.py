@@ -17,13 +17,14 @@ def gone_astray(cycle: list[RankVerdict], dumps: Mapping[int, FlightDump]) -> se
     """
     waits = {each.rank: each.waits_for for each in cycle}
     suspects = _on_every_loop(waits) or set(waits)
-    habits = {
-        each.rank: _is_habit(dumps[each.rank].calls, each.call)
-        for each in cycle
-        if each.rank in suspects
-    }
+    return broke_habit([each for each in cycle if each.rank in suspects], dumps) or suspects
+
+
+def broke_habit(ranks: list[RankVerdict], dumps: Mapping[int, FlightDump]) -> set[int]:
+    """The one that changed the order of its calls, if the rest are seen to keep theirs."""
+    habits = {each.rank: _is_habit(dumps[each.rank].calls, each.call) for each in ranks}
     strays = {rank for rank, is_habit in habits.items() if is_habit is False}
-    return strays if len(strays) == 1 and None not in habits.values() else suspects
+    return strays if len(strays) == 1 and None not in habits.values() else set()
 
 
 def _on_every_loop(waits: dict[int, frozenset[int]]) -> set[int]:

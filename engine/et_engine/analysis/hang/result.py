@@ -12,6 +12,7 @@ class RankState(StrEnum):
     OTHER_SIZES = "other_sizes"
     STUCK_ON_DEVICE = "stuck_on_device"
     DEADLOCK = "deadlock"
+    SUSPECT = "suspect"
     NO_DUMP = "no_dump"
     WAITING = "waiting"
     IN_CALL = "in_call"
@@ -48,3 +49,8 @@ class Hang:
     @property
     def culprits(self) -> list[int]:
         return [each.rank for each in self.ranks if each.is_culprit]
+
+    @property
+    def suspects(self) -> list[int]:
+        """The ranks among which the dumps cannot single out the one at fault."""
+        return [each.rank for each in self.ranks if each.state is RankState.SUSPECT]

@@ -119,6 +119,16 @@ class WaitFinder:
         ahead = self._completed_messages(group, call.peer) - self._completed_messages(group, rank)
         return ahead > 0 and call.is_next and not call.is_overtaken
 
+    def may_be_over(self, rank: int, call: FlightCall) -> bool:
+        """Whether too little is left of the dumps to tell if the peer has completed a message."""
+        if call.peer is None or call.peer not in self._job.dumps:
+            return False
+        group = self._groups[call.group]
+        has_none_over = all(each.is_pending for each in self._other_end(rank, call))
+        if self._job.dumps[call.peer].is_whole and (call.nth or has_none_over):
+            return False
+        return len(group.members) != 2 or call.peer not in group.messages
+
     def _completed_messages(self, group: GroupProgress, rank: int) -> int:
         calls = (each for each in self._job.dumps[rank].calls if each.group == group.name)
         pending = {each.seq for each in calls if each.peer is not None and each.is_pending}

@@ -9,6 +9,7 @@ from hypothesis import strategies as st
 from et_engine.analysis.hang.culprits import find_hang
 from et_engine.formats.flight.reader import read_dump
 from et_engine.job.dumps import DumpedJob
+from et_tui.subjects.hang.text import as_json
 from tests.flight import START_NS, Op, asleep, dumps, programs, run_until_stuck
 
 SECOND = 10**9
@@ -253,3 +254,25 @@ def test_calls_from_before_a_group_was_made_again_are_passed_over():
         again = [entry | {"pg_id": entry["pg_id"] + 2} for entry in dump["entries"]]
         dump["entries"] = before[rank]["entries"] + again
     assert blamed(by_rank) == {1: "never_arrived"}
+
+
+@pytest.mark.parametrize("buffer", [{"keep": 12}, {"only_active": True}])
+@pytest.mark.parametrize(("rank", "at", "suspects"), [(0, 28, [0, 1]), (2, 46, [1, 2])])
+def test_a_failed_device_among_messages_that_cannot_be_counted_is_unknown(
+    rank, at, suspects, buffer
+):
+    calls = programs(1, 4, 1, steps=12)
+    done = run_until_stuck(calls, {rank: at})
+    issued = [count + 1 for count in done]
+    done[rank] -= 1
+    assert blamed(dumps(calls, done, issued)) == {rank: "stuck_on_device"}
+    result = as_json(hang_of(dumps(calls, done, issued, **buffer)))
+    assert (result["culprits"], result["suspects"]) == ([], suspects)
+    assert result["verdict"].startswith("It is unknown which of 4 ranks holds up the job. Suspect")
+
+
+def test_a_skipped_message_is_a_deadlock_though_the_buffer_has_wrapped():
+    calls = programs(1, 3, 1, steps=12)
+    del calls[0][27]
+    done = run_until_stuck(calls)
+    assert blamed(dumps(calls, done, [count + 1 for count in done], keep=20)) == {0: "deadlock"}
