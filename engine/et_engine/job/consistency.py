@@ -14,7 +14,7 @@ if TYPE_CHECKING:
     from et_engine.job.sources import Source
 
 _MOST_NAMED = 4
-_MOST_SKEW_NS = 2 * 10**9
+MOST_SKEW_NS = 2 * 10**9
 """The clocks of two machines differ by less than this, and starting a job again takes longer."""
 
 
@@ -58,7 +58,7 @@ def apart_in_time(ranks: Mapping[int, Sequence["Source"]]) -> str | None:
         if sources[0].part.has_times and sources[0].part.role is Role.TIMELINE
     )
     hosts = {each.part.metadata.host for sources in ranks.values() for each in sources}
-    skew = 0 if len(hosts) == 1 and None not in hosts else _MOST_SKEW_NS
+    skew = 0 if len(hosts) == 1 and None not in hosts else MOST_SKEW_NS
     ends = list(accumulate((end for _, end, _ in spans), max))
     for at in range(1, len(spans)):
         if (gap := spans[at][0] - ends[at - 1]) > skew:

@@ -20,6 +20,7 @@ from et_engine.job.discover import ReadFiles, discover
 from et_engine.job.job import Job
 from et_engine.job.numbering import number_across_files
 from et_engine.job.reading import MakeDigest, read_all
+from et_engine.job.runs import of_latest_run
 from et_engine.job.serving import number_replicas, without_front_ends
 from et_engine.job.sources import Source
 from et_engine.job.steps import with_steps_aligned
@@ -76,7 +77,8 @@ def open_job(
     warnings += _unused_globs(options, sources)
     label = " + ".join(path.absolute().name for path in inputs[:2])
     label += f" + {len(inputs) - 2} more" if len(inputs) > 2 else ""
-    sources = number_across_files(without_front_ends(sources, warnings), warnings)
+    sources = of_latest_run(without_front_ends(sources, warnings), warnings)
+    sources = number_across_files(sources, warnings)
     paired = pair_up(sources, warnings)
     recordings = by_rank(number_replicas(paired, warnings), warnings)
     mains = {rank: [each.main for each in group] for rank, group in recordings.items()}
