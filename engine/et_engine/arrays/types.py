@@ -6,6 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 Ints = NDArray[np.signedinteger[Any]]
+Floats = NDArray[np.float64]
 Mask = NDArray[np.bool_]
 NONE = -1
 """Stands for null in the integer columns that cannot otherwise be negative."""

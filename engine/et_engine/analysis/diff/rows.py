@@ -3,9 +3,10 @@
 import polars as pl
 
 from et_engine.analysis.diff.sides import Side
+from et_engine.analysis.diff.significance import margins
 from et_engine.analysis.diff.spelling import respelled
 from et_engine.analysis.diff.tally import tallies
-from et_engine.analysis.noise import ENOUGH_STEPS, margin
+from et_engine.analysis.noise import ENOUGH_STEPS
 
 
 def changes(a: Side, b: Side, by: str = "op") -> pl.DataFrame:
@@ -15,10 +16,10 @@ def changes(a: Side, b: Side, by: str = "op") -> pl.DataFrame:
     The rest are means for one steady step on one rank. `host_change_ns` and `device_change_ns`
     are the change in the row's own time, which leaves out the rows beneath it, so that a slow op
     outranks all that merely contain it. `change_ns` is the larger of the two, from `step_a_ns` to
-    `step_b_ns`, and `noise_ns` what chance could make of it. The four `tree_` columns are
-    the same with what lies beneath. `status` is added, removed, slower, faster, noise or same. It
-    is unsure in place of noise when the steps are too few to tell. Without times it is more or
-    fewer, by `calls_change`. `steps` is how many the side with fewer has.
+    `step_b_ns`, and `noise_ns` what chance could make of it among so many rows. The four `tree_`
+    columns are the same with what lies beneath. `status` is added, removed, slower, faster, noise
+    or same. It is unsure in place of noise when the steps are too few to tell. Without times it is
+    more or fewer, by `calls_change`. `steps` is how many the side with fewer has.
     """
     (tally_a,), (tally_b,) = tallies(a, [by]), tallies(b, [by])
     of_a, of_b = tally_a.statistics(), tally_b.statistics()
@@ -45,9 +46,15 @@ def changes(a: Side, b: Side, by: str = "op") -> pl.DataFrame:
         return pl.when((moved > 0) | ((moved == 0) & is_greater)).then(device).otherwise(host)
 
     def noise(suffix: str = "") -> pl.Expr:
-        pairs = frame.select(a=larger("var", "a", suffix), b=larger("var", "b", suffix)).rows()
-        margins = [margin((count_a, x), (count_b, y)) for x, y in pairs]
-        return pl.lit(pl.Series(margins, dtype=pl.Float64))
+        if min(count_a, count_b) < 2:
+            return pl.lit(None, pl.Float64)
+        tested = frame.select(
+            change=larger("mean", "b", suffix) - larger("mean", "a", suffix),
+            a=larger("var", "a", suffix),
+            b=larger("var", "b", suffix),
+        )
+        found = margins((count_a, count_b), *(column.to_numpy() for column in tested))
+        return pl.lit(pl.Series(found))
 
     times = {
         "total_a_ns": pl.col("total_a"),

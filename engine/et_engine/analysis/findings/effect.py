@@ -6,16 +6,13 @@ from typing import NamedTuple
 
 import numpy as np
 import polars as pl
-from numpy.typing import NDArray
 
 from et_engine.analysis.critical_path.graph import Edge, Graph
 from et_engine.analysis.critical_path.job.pace import BARE, WORK, Pace
 from et_engine.analysis.findings.change import Change
 from et_engine.arrays.coverage import Coverage
-from et_engine.arrays.types import NONE, Ints, Mask
+from et_engine.arrays.types import NONE, Floats, Ints, Mask
 from et_engine.model.trace import RankTrace
-
-Floats = NDArray[np.float64]
 
 
 class Effect(NamedTuple):
