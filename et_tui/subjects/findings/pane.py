@@ -218,8 +218,8 @@ def verdict_line(state: State, width: int) -> Line | None:
     bound, _, reason = verdict.headline.partition(":")
     if _is_overall(state):
         bound += " overall"
-    if verdict.ranks and len(findings):  # The first finding says where, in fewer words.
-        reason = reason.partition(" Of the path's ")[0]
+    if len(findings):
+        reason = _shortened(verdict, reason, width - len(f" {bound}:"))
     line: list[str | Span] = [(f" {bound}:", theme.BOLD + theme.WARNING), reason]
     if findings.is_empty():
         return line
@@ -231,6 +231,15 @@ def verdict_line(state: State, width: int) -> Line | None:
         title, source = findings["title", "source"].row(0)
         line.append((cut(f" {title} ({source})" if source else f" {title}", room), theme.WARNING))
     return spread(line, [(count, theme.DIM)], width) if room >= 0 else line
+
+
+def _shortened(verdict: Verdict, reason: str, room: int) -> str:
+    """Without the last clauses, if they do not fit. A job's rank is kept, in fewer words."""
+    clauses = reason.partition(" Of the path's ")[0].removesuffix(".").split("; ")
+    end = f". Mostly in rank {verdict.rank}." if verdict.ranks and verdict.bound else "."
+    while len(clauses) > (2 if verdict.also else 1) and len("; ".join(clauses) + end) > room:
+        clauses.pop()
+    return "; ".join(clauses) + end
 
 
 @feature.command("!", "Show the next finding", when=has_times)

@@ -92,6 +92,13 @@ def test_the_app_and_the_summary_give_one_verdict_for_a_folder(samples, scope):
     assert shown.startswith(f" {headline.partition(' Of the path')[0]}")
 
 
+def test_a_narrow_verdict_line_of_a_job_still_names_the_rank(samples):
+    line = App.open(samples / "ddp", size=(100, 30)).lines[1]
+    assert line.startswith(" Host-bound overall: code between the ops takes")
+    assert "Mostly in rank 1." in line
+    assert line.endswith("(!)")
+
+
 def test_the_app_opens_on_the_verdict_of_all_steps_until_one_is_chosen(training):
     app = App.open(training)
     assert app.lines[1].startswith(" Host-bound overall: the host takes 60% of 6.00 ms")
