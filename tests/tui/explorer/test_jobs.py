@@ -12,10 +12,12 @@ def size(request):
 
 
 def test_why_is_my_step_slow(shared, size):
-    app = App.open(shared / "traces/tracelens/h100_bert_small.json.gz", size=size)
+    app = App.open(file := shared / "traces/tracelens/h100_bert_small.json.gz", size=size)
     assert "4.43 ms" in app.lines[0]
-    assert "Host-bound" in app.lines[1]
-    assert "7.0%" in app.lines[1]
+    # The GPU works for 309 µs: of the whole trace, as `summary` judges it, or of the one step.
+    assert "Host-bound overall" in app.lines[1]
+    assert "4.87 ms; the GPU is busy for 6.4%" in app.lines[1]
+    assert "4.43 ms; the GPU is busy for 7.0%" in App.open(file, size=size, step=6).lines[1]
     assert "CUDA graph" in " ".join(app.press("F").text.split())
 
 
