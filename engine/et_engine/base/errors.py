@@ -4,8 +4,8 @@ import errno
 import re
 
 WHAT_WE_READ = (
-    "Give a trace from torch.profiler's export_chrome_trace, an Execution Trace, a Chakra file "
-    "or an Nsight Systems export."
+    "Give a trace from torch.profiler's export_chrome_trace, an Execution Trace, a Chakra file, "
+    "an Nsight Systems export, a memory snapshot or flight recorder dumps."
 )
 
 # How Python, Rust, zstd, OpenBLAS and the loader put it.

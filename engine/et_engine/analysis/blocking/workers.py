@@ -17,7 +17,14 @@ from et_engine.model.trace import RankTrace
 _QUEUES = re.compile(r"c10d::(?!send|recv|monitored)")
 # FSDP waits in its hooks, which the autograd engine runs around a node of the backward pass.
 _MAY_BLOCK = re.compile(r"c10d|record_param_comms|^autograd::engine::|^RegisterPostBackward")
+_AFTER_A_WAIT = re.compile(r"torch\.distributed\.ddp\.reducer::copy_bucket_to_grad")
 _SHORTEST_WAIT_NS = 500_000  # A shorter pause between two ops is taken for Python's own time.
+
+
+def _last_before(mask: Mask, places: Ints) -> Ints:
+    """The last true place before each of these, or NONE."""
+    true = np.append(NONE, np.flatnonzero(mask))
+    return true[(np.searchsorted(true, places) - 1).clip(min=0)]
 
 
 class WorkerSpans:
@@ -83,16 +90,20 @@ class WorkerSpans:
         lengths = np.diff(moments)
         ending_in = np.searchsorted(moments, self.end[rows]) - 1
         # A worker wakes those that wait for it first, and can close its span afterwards.
-        long = np.append(NONE, np.flatnonzero(lengths >= _SHORTEST_WAIT_NS))
-        before = long[(np.searchsorted(long, ending_in) - 1).clip(min=0)]
-        pause = np.concatenate((ending_in, before, ending_in - 1))
-        row = np.tile(rows, 3)
+        is_long = lengths >= _SHORTEST_WAIT_NS
+        # DDP copies a bucket only once it is reduced, however late the span is closed.
+        copies = start[named(self.trace, ids, _AFTER_A_WAIT.match)]
+        soon = np.searchsorted(copies, moments[1:] + _SHORTEST_WAIT_NS)
+        is_sure = is_long & (soon > np.searchsorted(copies, moments[1:]))
+        earlier = (_last_before(is_long, ending_in), _last_before(is_sure, ending_in))
+        pause = np.concatenate((ending_in, *earlier, ending_in - 1))
+        row = np.tile(rows, 4)
         kept = (pause >= 0) & (pause < len(lengths))
         pause, row = pause[kept], row[kept]
 
         since, resumed = np.maximum(moments[pause], self.queued[row]), moments[pause + 1]
         time, late = np.minimum(self.end[row], resumed), self.end[row] - resumed
-        fits = np.where(late > 0, 4 * late < time - since, -late < time - since)
+        fits = np.where(late > 0, is_sure[pause] | (4 * late < time - since), -late < time - since)
         fits &= self.start[row] < time
         # However short, a pause is a wait if the thread has run no op since the call.
         ops = start[self.trace.col.kind[ids] == Kind.OP]

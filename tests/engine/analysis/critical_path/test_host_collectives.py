@@ -75,6 +75,12 @@ def test_a_span_may_close_just_after_the_thread_has_woken():
     assert collectives_on(path_of(*reducing(9200))) == [(GLOO, 1150, 9000)]
 
 
+def test_however_late_a_span_closes_it_was_waited_for_if_ddp_then_copies_its_bucket():
+    copy = op("torch.distributed.ddp.reducer::copy_bucket_to_grad", 9050, 9100)
+    assert collectives_on(path_of(*reducing(14_000, copy))) == [(GLOO, 1150, 9000)]
+    assert collectives_on(path_of(*reducing(14_000))) == []
+
+
 @pytest.mark.parametrize(
     "events",
     [reducing(2900), reducing(4000), reducing(8900, op("vision::nms", 3000, 9000))],
