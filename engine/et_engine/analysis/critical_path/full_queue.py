@@ -44,7 +44,7 @@ def _queueing_calls(
 ) -> tuple[Ints, Mask]:
     """The calls that may add to a queue, and which of them are recorded as held."""
     col = trace.col
-    calls = joined(thread.ids_of({Kind.LAUNCH}) for thread in threads)
+    calls = joined(thread.launches for thread in threads)
     is_recorded = np.zeros(len(calls), np.bool_)
     for block in blocks(0, len(calls) if recorded.length else 0):
         start, length = col.start[calls[block]], col.dur[calls[block]]

@@ -33,8 +33,8 @@ class Thread:
 
         (self.top,) = set_aside(self._outermost(CALLS | {Kind.OP}))
         """The ops and calls that are not inside another."""
-        launches = self.ids_of({Kind.LAUNCH})
-        self.frees = launches[named(trace, launches, _FREE.fullmatch)]
+        (self.launches,) = set_aside(self.ids_of({Kind.LAUNCH}))
+        self.frees = self.launches[named(trace, self.launches, _FREE.fullmatch)]
         self.syncs = self.ids_of({Kind.SYNC})
         has_ops = among(col.kind[self.first : self.stop], {Kind.OP}).any()
         self.does_work = bool(

@@ -22,7 +22,7 @@ from et_engine.arrays.mapped import set_aside
 from et_engine.arrays.types import NONE, Ints
 from et_engine.arrays.vectors import add_up, joined
 from et_engine.base.privacy import hosts_of
-from et_engine.model.schema import Kind
+from et_engine.model.schema import DEVICE_WORK, Kind, among
 from et_engine.model.scope import Scope, require_times
 from et_engine.model.selection import recent
 from et_engine.model.trace import RankTrace
@@ -190,11 +190,25 @@ class TracedPath(CriticalPath):
         )
         return by_part, pl.DataFrame(dict(columns))
 
-    def _pieces(self, start: int, end: int) -> Iterator[Pieces]:
-        runs, stays = self._runs, self._stays
+    def running_times(self, ids: Ints) -> Ints:
+        """How long each of these device events, which ascend, runs on the path."""
+        times = np.zeros(len(ids), np.int64)
+        for some in self._on_device(self.start_ns, self.end_ns):
+            running = np.flatnonzero(~some.are_delays())
+            place = ids.searchsorted(some.node[running])
+            is_asked = ids.take(place, mode="clip") == some.node[running]
+            np.add.at(times, place[is_asked], (some.end - some.start)[running[is_asked]])
+        return times
+
+    def _on_device(self, start: int, end: int) -> Iterator[Pieces]:
+        runs = self._runs
         runs = DeviceChains(*(column[(runs.end > start) & (runs.start < end)] for column in runs))
         runs = runs._replace(start=runs.start.clip(min=start), end=runs.end.clip(max=end))
-        yield from pieces.of_runs(self._schedule, runs)
+        return pieces.of_runs(self._schedule, runs)
+
+    def _pieces(self, start: int, end: int) -> Iterator[Pieces]:
+        yield from self._on_device(start, end)
+        stays = self._stays
         starts, ends = stays.start.clip(min=start), stays.end.clip(max=end)
         for thread in np.unique(stays.thread).tolist():
             own = (stays.thread == thread) & (ends > starts)
@@ -234,12 +248,15 @@ def charged_to(trace: RankTrace, scope: Scope, ids: Ints) -> Ints:
     kernels and the delays before them. A kernel has only its running time.
     """
     charged = np.zeros(len(ids), np.int64)
-    is_listed = np.zeros(len(trace), np.bool_)
-    is_listed[ids] = True
     if not len(ids):
         return charged
+    are_leaves = (trace.col.size[ids] == 1).all()
+    if are_leaves and among(trace.col.kind[ids], DEVICE_WORK).all():
+        return critical_path(trace, scope).running_times(ids)
+    is_listed = np.zeros(len(trace), np.bool_)
+    is_listed[ids] = True
     node, critical, delay = (column.to_numpy() for column in time_on_path(trace, scope))
-    if (trace.col.size[ids] == 1).all():  # Such as kernels, which spares climbing from host events.
+    if are_leaves:  # That spares climbing from the other events.
         owner = np.where(is_listed[node], node, NONE)
     else:
         owner = nearest(trace.col.parent, is_listed, node)
