@@ -72,6 +72,8 @@ def screen(
         with Terminal(program, trace, env=env) as terminal:
             terminal.wait_for(sign, timeout=1200)
             seconds = time.perf_counter() - began
+            if keys:
+                settle(terminal)  # It judges the whole trace first.
             for key in keys:
                 terminal.send(key)
                 settle(terminal)

@@ -74,7 +74,7 @@ def _of_stream(
     for block in blocks(0, len(calls)):
         start = col.start[calls[block]]
         ahead[block] = np.searchsorted(work.queued[stream.rows], start)
-        freed[block] = rows = work.last(stream, start, start + length[block])
+        freed[block] = rows = work.last_among(stream, ahead[block], start + length[block])
         depth[block] = ahead[block] - np.where(rows == NONE, 0, rows + 1 - first)
         has_waited[block] = (work.end_of(rows) > start) & (depth[block] > 0)
     limit = int(depth[is_own].max())

@@ -59,7 +59,12 @@ class StreamWork:
 
     def last(self, stream: Stream, queued_before: Ints, ended_by: Ints | None = None) -> Ints:
         """For each pair of times, the last row of a stream to end that meets both; or NONE."""
-        count = np.searchsorted(self.queued[stream.rows], queued_before)
+        return self.last_among(
+            stream, self.queued[stream.rows].searchsorted(queued_before), ended_by
+        )
+
+    def last_among(self, stream: Stream, count: Ints, ended_by: Ints | None) -> Ints:
+        """As `last`, among the first `count` rows of the stream."""
         if ended_by is not None:
             count = np.minimum(count, np.searchsorted(self._reach[stream.rows], ended_by, "right"))
         return np.where(count > 0, self.last_to_end[stream.rows.start + count - 1], NONE)

@@ -60,10 +60,12 @@ class Thread:
         first = int(around[0] + col.size[around[0]]) if len(around) else self.first
         found, reach = [around], first
         for block in blocks(first, self.stop):
-            ids = np.flatnonzero(among(col.kind[block], kinds)) + block.start
-            reaches = np.maximum.accumulate(np.append(reach, ids + col.size[ids]))
-            found.append(ids[ids >= reaches[:-1]])
-            reach = reaches[-1]
+            ids = np.arange(block.start, block.stop, dtype=np.int32)
+            wanted = among(col.kind[block], kinds) & (ids >= reach)
+            reaches = np.maximum.accumulate(np.where(wanted, ids + col.size[block], 0))
+            wanted[1:] &= ids[1:] >= reaches[:-1]
+            found.append(np.flatnonzero(wanted) + block.start)
+            reach = max(reach, int(reaches[-1]))
         return joined(found)
 
     def id_after(self, time: int) -> int:
