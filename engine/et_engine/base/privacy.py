@@ -26,9 +26,10 @@ _FOLDER_END = r"""(?=[/\\]|(?<!\.py)(?:$|["']))"""
 _JSON_STRING = re.compile(rb'"[^"\\]*(?:\\.[^"\\]*)*"')
 _HOST_IN_FILE_NAME = re.compile(
     r"(?<![\w.-])(?!rank_\d+\.)[\w.-]+"
-    r"(?=_\d+\.(?:async_llm\b|\d{9,}\.|(?:[\w-]+\.){0,3}pt\.trace\b))"
+    r"(?=_\d+\.(?:async_llm\b|\d{9,}\.|(?:[\w-]+\.){0,3}pt\.trace\b)|_[A-Z][a-z]{2}(?:_\d\d){4}\.)"
 )
-"""`tensorboard_trace_handler` writes HOST_PID.TIME.pt.trace.json; vLLM, HOST_PID.async_llm..."""
+"""`tensorboard_trace_handler` writes HOST_PID.TIME.pt.trace.json; vLLM, HOST_PID.async_llm...;
+and PyTorch's recipe for memory snapshots, HOST_Dec_06_12_30_45.pickle."""
 
 
 def without_home(text: str) -> str:

@@ -132,7 +132,8 @@ def command(
         except NoTree as error:
             if fail_above is not None:
                 raise TraceError(f"--fail-above cannot judge: {error.message}", error.fix) from None
-            peaks = diff_memory.change_in_snapshots(paths, scopes, strict, markdown)
+            public = markdown and not keep_header
+            peaks = diff_memory.change_in_snapshots(paths, scopes, strict, public)
             diff_memory.print_snapshots(peaks, fail_memory_above, top, markdown, out)
             leaving.callback(diff_memory.enforce, peaks, fail_memory_above)
             return

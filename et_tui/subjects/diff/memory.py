@@ -1,5 +1,6 @@
 """What `diff` says of memory, and its gate."""
 
+import socket
 import sys
 from collections.abc import Sequence
 from pathlib import Path
@@ -11,7 +12,7 @@ import polars as pl
 from et_engine.analysis.diff.memory import PeakChange, peak_of_snapshots
 from et_engine.base import units
 from et_engine.base.errors import TraceError
-from et_engine.base.privacy import shareable
+from et_engine.base.privacy import hosts_of, shareable
 from et_engine.job.opening import open_job
 from et_engine.job.treeless import NoTree
 from et_engine.model.scope import Scope
@@ -127,8 +128,9 @@ def change_in_snapshots(
                 "They count memory differently: give two of one kind.",
             )
         for warning in snapshots.warnings:
-            warn(f"{letter}: {shareable(warning) if hides_home else warning}")
-        peaks.append(peak_of_snapshots(path.absolute().name, snapshots, scope.rank))
+            warn(f"{letter}: {_without_host(warning) if hides_home else warning}")
+        label = _without_host(path.absolute().name) if hides_home else path.absolute().name
+        peaks.append(peak_of_snapshots(label, snapshots, scope.rank))
     return PeakChange(*peaks)
 
 
@@ -154,5 +156,10 @@ def print_snapshots(
         if markdown:
             out.line()
     for line in (f"A: {change.a.label}", f"B: {change.b.label}"):
-        out.line(f"- {diff_text.markdown_text(shareable(line))}" if markdown else line)
+        out.line(f"- {diff_text.markdown_text(line)}" if markdown else line)
     print_sites(change, top, markdown, out)
+
+
+def _without_host(text: str) -> str:
+    """A snapshot states no host, so this machine's is the only one known."""
+    return shareable(text, hosts_of([("", socket.gethostname())]))

@@ -23,6 +23,7 @@ from et_engine.replay import store
 from et_engine.sql import history
 from tests.build import annotation, frame, kineto_text, op, open_rank, run, run_json, saved, step
 from tests.conftest import ROOT
+from tests.fixtures.allocator import training
 
 FRAME = "/home/zelda/net/train.py(7): main"
 LOADING = "load /home/zelda/data/x.bin"
@@ -138,6 +139,15 @@ def test_a_host_in_a_file_name_is_not_passed_on(name, header, tmp_path):
     run_json("critical-path", a, "--save", tmp_path / "command.zip")
     et_engine.load(a).critical_path().save(tmp_path / "api.zip")
     assert b"zeus" not in content(tmp_path / "command.zip") + content(tmp_path / "api.zip")
+
+
+@pytest.mark.parametrize("name", ["zeus7.corp_Dec_06_12_30_45.pickle", "oom-hera2.pickle"])
+def test_a_host_in_a_snapshots_name_is_not_passed_on(name, tmp_path, monkeypatch):
+    monkeypatch.setattr("socket.gethostname", lambda: "hera2.corp.net")
+    snapshot = training().save(tmp_path / name)
+    comment = run("diff", snapshot, snapshot, "--fail-memory-above", 5).stdout
+    assert "HOST" in comment and "zeus" not in comment and "hera" not in comment
+    assert name[:5] in run("diff", snapshot, snapshot, "--markdown", "--keep-header").stdout
 
 
 def test_the_source_of_an_exported_frame_is_still_found(tmp_path, monkeypatch):
