@@ -14,7 +14,9 @@ _SUFFIXES = (
     *(".folded", ".collapsed", ".py", ".dat"),
 )
 _LEFT_BY_A_HANG = (".stacks.txt", ".flight.json")
-_OPENING = re.compile(rb"digraph |# |(?i:<!doctype html)|PAR1|[^\n]*;[^\n]* \d+\n")
+_OPENING = re.compile(
+    rb"digraph |<\?xml [^>]*>\s*<graphml |# |(?i:<!doctype html)|PAR1|[^\n]*;[^\n]* \d+\n"
+)
 """A graph, a report, a table or collapsed stacks, under any other name."""
 _HEAD_BYTES = 1 << 16
 

@@ -18,7 +18,7 @@ EXPORTS = {
     "report.html": ("report", "-o"),
     "nodes.parquet": ("convert", "--to", "parquet", "-o"),
     "graph.txt": ("convert", "--rank", 0, "--step", 1, "--to", "dot", "-o"),
-    "graph.graphml": ("convert", "--rank", 0, "--step", 1, "--to", "graphml", "-o"),
+    "graph.xml": ("convert", "--rank", 0, "--step", 1, "--to", "graphml", "-o"),
     "stacks.txt": ("convert", "--to", "collapsed", "-o"),
 }
 
