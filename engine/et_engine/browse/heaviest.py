@@ -51,7 +51,8 @@ def unfolding(
             if int(kinds[row.node]) not in _WRAPPERS or depth + _ROOM_INSIDE > room:
                 break
             least_followed *= weight / above
-        others += [0] * (len(level) > len(level.weights))  # The row of the small ones.
+        if len(level) > len(level.weights):
+            others.append(0)  # The row of the small ones.
         below = [*((other, depth) for other in others), *below]
         large = [(depth + at, of) for at, (other, of) in enumerate(below, 1) if other >= least]
         last_row, its_depth = large[-1] if large else (depth, depth)

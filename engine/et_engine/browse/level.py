@@ -8,7 +8,7 @@ from typing import overload
 import numpy as np
 
 from et_engine.arrays.types import Ints, Mask
-from et_engine.browse.tree import Order, Outline, OutlineRow
+from et_engine.browse.tree import Outline, OutlineRow, SortOrder
 from et_engine.model.frames import MODULE_PREFIX, module_class
 from et_engine.model.schema import ROOTS
 from et_engine.model.trace import RankTrace
@@ -29,7 +29,7 @@ class Level(Sequence[OutlineRow]):
         self,
         outline: Outline,
         parent: OutlineRow,
-        order: Order,
+        order: SortOrder,
         fold: bool,
         first: int = 5,
         negligible_ns: int = 0,
@@ -51,7 +51,7 @@ class Level(Sequence[OutlineRow]):
         """What each row but that one was sorted by. Empty in the order of time."""
         if fold and (parent.fold is None or parent.smaller) and len(ids) >= _FOLD_FROM:
             self._fold()
-        if order is not Order.START:
+        if order is not SortOrder.START:
             self._sort()
 
     def __len__(self) -> int:
@@ -82,14 +82,18 @@ class Level(Sequence[OutlineRow]):
         rows = np.flatnonzero(self._heads == (place if fold is None else fold.item(0)))
         return int(rows[0]) if len(rows) else len(self._heads)
 
-    def heaviest(self, order: Order) -> int | None:
+    def heaviest(self, order: SortOrder) -> int | None:
         """The row that is largest by `order`, if any has some.
 
         None too if the parent's time is nearly all its own and no kernel lies beneath.
         """
         weights = self.weights if order is self._order else self._weights(order)
         parent = self._parent
-        if order is Order.TOTAL and parent.fold is None and not self._col.device_total[parent.node]:
+        if (
+            order is SortOrder.TOTAL
+            and parent.fold is None
+            and not self._col.device_total[parent.node]
+        ):
             is_root = int(self._col.kind[parent.node]) in ROOTS
             if not is_root and weights.sum() < _TRIFLE * self._col.dur[parent.node]:
                 return None
@@ -122,8 +126,10 @@ class Level(Sequence[OutlineRow]):
             self._small, self._heads = self._heads[small], self._heads[~small]
             weights = weights[~small]
         ranks = weights
-        if self._order is Order.DEVICE and not weights.all():  # Those with none go by host time.
-            host = self._weights(Order.TOTAL)
+        if (
+            self._order is SortOrder.DEVICE and not weights.all()
+        ):  # Those with none go by host time.
+            host = self._weights(SortOrder.TOTAL)
             ranks = np.where(weights > 0, weights + host.max(), host)
         largest_first = _descending(ranks)
         self._heads, self.weights = self._heads.take(largest_first), weights.take(largest_first)
@@ -137,7 +143,7 @@ class Level(Sequence[OutlineRow]):
             if limit and 2 * sizable[sizable > limit].sum() >= whole:
                 small = weights <= limit
                 break
-        for order in {Order.TOTAL, Order.DEVICE} - {self._order}:
+        for order in {SortOrder.TOTAL, SortOrder.DEVICE} - {self._order}:
             if small.any():
                 other = self._weights(order)
                 small &= other <= max(int(_LARGE * other.sum()), self._negligible_ns)
@@ -158,7 +164,7 @@ class Level(Sequence[OutlineRow]):
         ids = self._ids[is_small]
         return OutlineRow(ids.item(0), ids, smaller=len(self._small))
 
-    def _weights(self, order: Order) -> Ints:
+    def _weights(self, order: SortOrder) -> Ints:
         weights = self._outline.weights(self._ids, order).astype(np.int64, copy=False)
         for places in self._folds.values():
             weights[places[0]] = weights.take(places).sum()

@@ -30,7 +30,7 @@ class Frames(Enum):
     LIBRARIES = "own code and libraries"
 
 
-class Order(Enum):
+class SortOrder(Enum):
     """How siblings are sorted: as they ran, or the largest first."""
 
     START = "start"
@@ -159,12 +159,12 @@ class Outline:
             row["device_ns"] = int(col.device_total[ids].sum()) or None
         return row
 
-    def weights(self, ids: Ints, order: Order) -> Ints:
+    def weights(self, ids: Ints, order: SortOrder) -> Ints:
         """What `order` compares."""
-        if order is Order.SELF:
+        if order is SortOrder.SELF:
             return self.self_times(ids)
         col = self._col
-        column = {Order.DEVICE: col.device_total, Order.NODES: col.size}.get(order, col.dur)
+        column = {SortOrder.DEVICE: col.device_total, SortOrder.NODES: col.size}.get(order, col.dur)
         return column.take(ids)
 
     def _roots(self, scope: Scope) -> list[OutlineRow]:

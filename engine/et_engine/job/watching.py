@@ -21,7 +21,7 @@ _REST = 5
 """A file that was not whole is left alone this many times as long as it took to read."""
 
 
-class _Stamp(NamedTuple):
+class _FileStamp(NamedTuple):
     size: int
     modified_ns: int
 
@@ -45,13 +45,13 @@ class Watcher:
         """The traces that were not whole when they were last read."""
         self._paths, self._strict, self._options, self._digest = paths, strict, options, digest
         self._whole: dict[Path, list[Source]] = {}
-        self._seen: dict[Path, _Stamp] | None = None
-        self._read: dict[Path, _Stamp] = {}
+        self._seen: dict[Path, _FileStamp] | None = None
+        self._read: dict[Path, _FileStamp] = {}
         self._not_before: dict[Path, float] = {}
 
     def look(self, progress: Progress = silent) -> bool:
         """Read what is new. Returns whether the whole files are other than before."""
-        before, seen = dict(self._whole), dict[Path, _Stamp]()
+        before, seen = dict(self._whole), dict[Path, _FileStamp]()
         for path in self._paths:
             for files in self._levels(path):
                 stamps = _stamps(files)
@@ -88,12 +88,12 @@ class Watcher:
                 break
         yield files_in(path / CAPTURES, 0)
 
-    def _is_due(self, file: Path, stamp: _Stamp) -> bool:
+    def _is_due(self, file: Path, stamp: _FileStamp) -> bool:
         is_still = self._seen is None or self._seen.get(file) == stamp
         is_new = self._read.get(file) != stamp
         return is_still and is_new and monotonic() >= self._not_before.get(file, 0)
 
-    def _take(self, due: dict[Path, _Stamp], progress: Progress) -> None:
+    def _take(self, due: dict[Path, _FileStamp], progress: Progress) -> None:
         if not due:
             return
         began = monotonic()
@@ -118,12 +118,12 @@ class Watcher:
                 self._whole[file] = reading
 
 
-def _stamps(files: list[Path]) -> dict[Path, _Stamp]:
+def _stamps(files: list[Path]) -> dict[Path, _FileStamp]:
     found = {}
     for file in files:
         with suppress(OSError):
             stat = file.stat()
-            found[file] = _Stamp(stat.st_size, stat.st_mtime_ns)
+            found[file] = _FileStamp(stat.st_size, stat.st_mtime_ns)
     return found
 
 

@@ -12,7 +12,7 @@ from et_engine.analysis.source.autograd import WRAPPER
 from et_engine.base import units
 from et_engine.browse.heaviest import unfolding
 from et_engine.browse.level import Level
-from et_engine.browse.tree import Order, OutlineRow
+from et_engine.browse.tree import OutlineRow, SortOrder
 from et_engine.model.arguments import signature, tensor_bytes
 from et_engine.model.frames import MODULE_PREFIX, module_class
 from et_engine.model.schema import DEVICE, ROOTS, Kind
@@ -30,10 +30,10 @@ _SHARE = replace(columns.SHARE, keep=True)
 _NODES = columns.number("nodes", "nodes")
 _SHAPES = columns.text("shapes", "inputs", 24, flex=2)
 _SORTED_BY = {
-    Order.TOTAL: "total_ns",
-    Order.SELF: "self_ns",
-    Order.DEVICE: "device_ns",
-    Order.NODES: "nodes",
+    SortOrder.TOTAL: "total_ns",
+    SortOrder.SELF: "self_ns",
+    SortOrder.DEVICE: "device_ns",
+    SortOrder.NODES: "nodes",
 }
 _ROOM_FOR_BAR, _ROOM_FOR_SHARE = 52, 72  # cells
 _GPU_BOUND = 0.6  # Of the scope. With a stream busier than this, the tree is sorted by GPU time.
@@ -49,8 +49,8 @@ class OpsPane(Pane):
 
     def __init__(self, state: State) -> None:
         super().__init__(state)
-        self._first_order: Order | None = None  # Chosen for the first scope, and then kept.
-        self.order, self.folds = Order.START, True
+        self._first_order: SortOrder | None = None  # Chosen for the first scope, and then kept.
+        self.order, self.folds = SortOrder.START, True
         self._whole = 0  # What a row's share is of.
         self._levels = lru_cache(maxsize=64)(self._level)
         self._values = lru_cache(maxsize=1024)(self._values_of)
@@ -66,7 +66,7 @@ class OpsPane(Pane):
         self._drilled = 0  # Levels that Enter went down, and that Escape goes back up.
 
     def status(self) -> str:
-        notes = ["in time order" if self.order is Order.START else f"by {self.order.value}"]
+        notes = ["in time order" if self.order is SortOrder.START else f"by {self.order.value}"]
         if self.state.has_frames:
             notes.append(self.state.outline.frames.value)
         if self.state.replayed and self.state.replayed.label:
@@ -109,8 +109,8 @@ class OpsPane(Pane):
 
     @key("*", "Open the heaviest path from here", hint="heaviest")
     def open_heaviest(self) -> None:
-        order = self.order if self.order is Order.DEVICE else Order.TOTAL
-        order = order if self.state.trace.has_times else Order.NODES
+        order = self.order if self.order is SortOrder.DEVICE else SortOrder.TOTAL
+        order = order if self.state.trace.has_times else SortOrder.NODES
         self.tree.reveal(
             lambda rows: rows.heaviest(order) if isinstance(rows, Level) else None, below=True
         )
@@ -125,26 +125,30 @@ class OpsPane(Pane):
     def toggle_folds(self) -> None:
         self.folds = not self.folds
 
-    def _orders(self) -> list[Order]:
+    def _orders(self) -> list[SortOrder]:
         """The one that the tree opened in, then that of time, then the rest."""
         if not self.state.trace.has_times:
-            return [Order.START, Order.NODES]
-        orders = [Order.TOTAL, Order.SELF, *([Order.DEVICE] if self._has_device() else [])]
-        first = self._first_order if self._first_order in orders else Order.TOTAL
-        return [first, Order.START, *(order for order in orders if order is not first)]
+            return [SortOrder.START, SortOrder.NODES]
+        orders = [
+            SortOrder.TOTAL,
+            SortOrder.SELF,
+            *([SortOrder.DEVICE] if self._has_device() else []),
+        ]
+        first = self._first_order if self._first_order in orders else SortOrder.TOTAL
+        return [first, SortOrder.START, *(order for order in orders if order is not first)]
 
-    def _telling_order(self) -> Order:
+    def _telling_order(self) -> SortOrder:
         """While the GPU is the limit, time on the host tells only where the host waited."""
         trace, scope = self.state.trace, self.state.scope
         if not trace.has_times:
-            return Order.START
+            return SortOrder.START
         start, end = scope.window(trace)
         busiest = max(self._root_times("device_ns", of_streams=True), default=0)
         host = max(self._root_times("total_ns", of_streams=False), default=0)
         return (
-            Order.DEVICE
+            SortOrder.DEVICE
             if busiest > min(_GPU_BOUND * (end - start), host or end - start)
-            else Order.TOTAL
+            else SortOrder.TOTAL
         )
 
     def _root_times(self, key: str, of_streams: bool) -> list[int]:
@@ -157,7 +161,7 @@ class OpsPane(Pane):
         """All the device's work, or else the time of the busiest thread or stream."""
         if not self.state.trace.has_times:
             return 0
-        if self.order is Order.DEVICE:
+        if self.order is SortOrder.DEVICE:
             return max(sum(self._root_times("device_ns", each)) for each in (False, True))
         return max([0, *self._root_times("total_ns", False), *self._root_times("total_ns", True)])
 
@@ -196,7 +200,7 @@ class OpsPane(Pane):
         if not roots:
             return
         main = self._main_root(roots)
-        if self.order in (Order.TOTAL, Order.DEVICE):
+        if self.order in (SortOrder.TOTAL, SortOrder.DEVICE):
             self._open_heaviest_from(roots, main)
             if (stream := self._more_telling_stream(roots)) is not None:
                 self._open_heaviest_from(roots, stream)
@@ -222,14 +226,14 @@ class OpsPane(Pane):
             time = self._values(roots[at])["device_ns"] or 0
             return col.kind[roots[at].node] != Kind.STREAM and 5 * time > self._whole, time
 
-        if self.order is Order.DEVICE and self._whole:
+        if self.order is SortOrder.DEVICE and self._whole:
             return max(range(min(len(roots), 2 * _MOST_ROOTS)), key=launched)
         return max(range(len(roots)), key=importance)
 
     def _more_telling_stream(self, roots: Sequence[OutlineRow]) -> int | None:
         """The busiest stream, if the path ends in a heap of launches: no op names their work."""
         kind, end = self.state.trace.col.kind, self.tree.item
-        if self.order is not Order.DEVICE or end is None or end.fold is None:
+        if self.order is not SortOrder.DEVICE or end is None or end.fold is None:
             return None
         if kind[end.node] != Kind.LAUNCH or 2 * (self._values(end)["device_ns"] or 0) < self._whole:
             return None

@@ -59,7 +59,7 @@ class Brief:
         return f"Meanwhile: {ranks_text.extra_work(task.value) or 'no one op or kernel stands out'}"
 
 
-def _bubbles(stages: list[pipeline.Stage]) -> str:
+def _bubbles(stages: list[pipeline.PipelineStage]) -> str:
     """The share of its step that each stage waits for the others. Empty if there is no pipeline."""
     if not (shares := [stage.bubble_share for stage in stages]):
         return ""

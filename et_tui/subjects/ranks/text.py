@@ -14,7 +14,7 @@ if TYPE_CHECKING:
 
     from et_engine.analysis.critical_path.job.mended import MendedStep
     from et_engine.analysis.ranks.overview import Ranks
-    from et_engine.analysis.ranks.pipeline import Stage
+    from et_engine.analysis.ranks.pipeline import PipelineStage
 
 
 def _rate(bytes_a_second: float | None) -> str:
@@ -91,7 +91,7 @@ def outlook(mended: "MendedStep") -> str:
     return f"With {spell('rank', mended.ranks)} at the others' pace, the {whole} would {change}."
 
 
-def stage_rows(stages: "list[Stage]") -> "pl.DataFrame":
+def stage_rows(stages: "list[PipelineStage]") -> "pl.DataFrame":
     """The rows that `STAGES` shows."""
     import polars as pl
 

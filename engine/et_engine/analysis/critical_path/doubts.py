@@ -72,7 +72,7 @@ def _counts(schedule: Schedule, stays: HostIntervals, runs: DeviceChains) -> dic
         "profiler's enable_cuda_sync_events option records them.": runs.inferred.sum(),
         "Launches held by a full queue ({}): the time counts for the work that made room.": held,
         "Waits for a collective on a host thread, inferred from timing as no trace records them "
-        "({}).": (stays.inferred * (stays.end > stays.start)).sum(),
+        "({}).": stays.inferred[stays.end > stays.start].sum(),
         "Device events that began before their launch ({}): the clocks disagree, so the path "
         "joins the thread at the event's start.": early.sum(),
         "Syncs that returned before their work ended ({}): the clocks disagree, so the path "

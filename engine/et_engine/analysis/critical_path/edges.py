@@ -128,7 +128,7 @@ class GraphBuilder:
             first = self.add(np.where(idle, Edge.IDLE, Edge.THREAD), points[:-1], points[1:], ~idle)
             for some in pieces.of_thread(thread, moments[:-1], moments[1:]):
                 kept = some.node != NONE
-                weight = (some.end - some.start) * ~idle[some.stretch]
+                weight = np.where(idle[some.stretch], 0, some.end - some.start)
                 self.share(first + some.stretch[kept], some.node[kept], weight[kept])
 
     def add_device_events(self) -> None:

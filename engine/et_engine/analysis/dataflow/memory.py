@@ -5,7 +5,7 @@ from msgspec import Struct, field
 from et_engine.analysis.dataflow.effects import Effects
 from et_engine.analysis.dataflow.op_tensors import OpTensors
 from et_engine.analysis.dataflow.regions import Region, visible
-from et_engine.analysis.dataflow.views import Layout, TensorView
+from et_engine.analysis.dataflow.views import TensorView, ViewLayout
 
 _NO_SOURCE = (None,)
 
@@ -19,7 +19,7 @@ class Write(Struct, frozen=True, gc=False):
 class TrackedBuffer(Struct, gc=False):
     """One allocation: a storage id from when it is handed out until it is handed out again."""
 
-    largest: Layout
+    largest: ViewLayout
     device: str
     made: int | None
     """The turn of the op that allocated it; None if that was not recorded."""
@@ -36,14 +36,14 @@ class TrackedBuffer(Struct, gc=False):
     spans: set[tuple[str, int, int]] = field(default_factory=set)
     view_makers: dict[tuple[object, ...], int] = field(default_factory=dict)
 
-    def could_hold(self, layout: Layout) -> bool:
+    def could_hold(self, layout: ViewLayout) -> bool:
         """Memory is also allocated outside any op, so a known storage id may be a new tensor."""
         if layout.span in self.spans:
             return True
         # Its views may have been made before the trace began.
         return self.made is None and layout.dtype == self.largest.dtype
 
-    def touch(self, layout: Layout, turn: int) -> Region:
+    def touch(self, layout: ViewLayout, turn: int) -> Region:
         region = layout.region
         if region.stop > self.nbytes:
             if layout.strides is None and self.made is not None and self.nbytes:

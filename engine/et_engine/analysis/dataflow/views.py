@@ -22,7 +22,7 @@ class Declared(Struct, frozen=True, gc=False, cache_hash=True):
     strides: tuple[int, ...] | None
 
 
-class Layout:
+class ViewLayout:
     """How a tensor lies in its storage. Like tensors share one, so it holds all that follows."""
 
     def __init__(self, declared: Declared, offset: int, numel: int, itemsize: int) -> None:
@@ -42,7 +42,7 @@ class TensorView(Struct, frozen=True, gc=False):
     tensor_id: int
     storage: tuple[int, str]
     """The storage id and the device."""
-    layout: Layout
+    layout: ViewLayout
     is_number_like: bool = False
     """The 2 in `x * 2` is recorded as a tensor that no op made."""
 
@@ -110,7 +110,7 @@ def _view(declared: Declared, *value: Any) -> TensorView | None:
 
 
 _declared = lru_cache(maxsize=8192)(Declared)  # The same object is the quickest to compare.
-_layout = lru_cache(maxsize=8192)(Layout)
+_layout = lru_cache(maxsize=8192)(ViewLayout)
 
 
 def _counts(values: Any) -> tuple[int, ...] | None:

@@ -211,11 +211,11 @@ def _own_times(trace: RankTrace, groups: Groups, steady: list[int]) -> pl.DataFr
     start, end = col.start[ids], col.start[ids] + col.dur[ids]
     inside = np.minimum(end[nested], end[above[nested]]) - start[nested]
     measures = {
-        "host_all": col.dur[ids].astype(np.int64) * on_host,
+        "host_all": np.where(on_host, col.dur[ids].astype(np.int64), 0),
         "device_all": col.device_total[ids].astype(np.int64),
     }
     for key, within in (
-        ("host", inside * on_host[nested]),
+        ("host", np.where(on_host[nested], inside, 0)),
         ("device", measures["device_all"][nested]),
     ):
         own = measures[key] = measures[f"{key}_all"].copy()

@@ -126,7 +126,7 @@ def flame(trace: RankTrace, scope: Scope, frames: Frames, instances: bool = Fals
     count = len(paths.parent)
     of_id = paths.of_node[place[np.where(hidden, above, ids)]]
     on_device = among(col.kind[ids], DEVICE_WORK)
-    own = add_up(of_id, col.self_time[ids] * ~on_device, count)
+    own = add_up(of_id, np.where(on_device, 0, col.self_time[ids]), count)
     device = add_up(of_id[on_device], col.dur[ids[on_device]], count)
     return Flame(
         paths=paths,

@@ -15,7 +15,7 @@ _LEAST_EXTRA = 0.05
 """Of the busiest rank's work. A smaller difference names nobody."""
 
 
-class Stage(NamedTuple):
+class PipelineStage(NamedTuple):
     stage: int
     ranks: list[int]
     busy_ns: int
@@ -75,7 +75,7 @@ def stage_ranks(ranks: Ranks) -> list[list[int]]:
     return [sorted(stage) for stage in zip(*chains, strict=True)]
 
 
-def stages(ranks: Ranks) -> list[Stage]:
+def stages(ranks: Ranks) -> list[PipelineStage]:
     """Each stage of a pipeline. A stage is as slow as its busiest rank."""
     times, found = _times(ranks), []
     for number, members in enumerate(stage_ranks(ranks)):
@@ -83,11 +83,13 @@ def stages(ranks: Ranks) -> list[Stage]:
             return []
         busiest = max(known, key=lambda rank: times[rank].busy)
         busy, bubble = times[busiest]
-        found.append(Stage(number, members, busy, bubble, bubble / max(1, busy + bubble), busiest))
+        found.append(
+            PipelineStage(number, members, busy, bubble, bubble / max(1, busy + bubble), busiest)
+        )
     return found
 
 
-def pace_setter(found: list[Stage]) -> Stage | None:
+def pace_setter(found: list[PipelineStage]) -> PipelineStage | None:
     """The stage with the most work, which every batch has to pass through."""
     return max(found, key=lambda stage: stage.busy_ns, default=None)
 

@@ -92,7 +92,7 @@ def _grouped(trace: RankTrace, scope: Scope, by: By) -> Groups:
     columns = {"calls": np.bincount(codes, minlength=len(names))}
     for own, total, values in (
         ("self_ns", "total_ns", _host_times(trace, ids)),
-        ("device_ns", "device_total_ns", col.dur[ids] * among(col.kind[ids], GPU_WORK)),
+        ("device_ns", "device_total_ns", np.where(among(col.kind[ids], GPU_WORK), col.dur[ids], 0)),
     ):
         by_path = paths.sums(add_up(slot, values, len(codes)))
         columns[own] = add_up(paths.code, by_path, len(names))
@@ -135,7 +135,7 @@ def _with_those_above(trace: RankTrace, found: Owners, charged: Ints) -> tuple[I
 def _host_times(trace: RankTrace, ids: Ints) -> Ints:
     """Self times, less what `backward()` only waited while the autograd thread did the work."""
     col, spans = trace.col, autograd.backward_spans(trace)
-    times: Ints = col.self_time[ids] * among(col.kind[ids], HOST)
+    times: Ints = np.where(among(col.kind[ids], HOST), col.self_time[ids], 0)
     ops = spans.ids[np.isin(spans.ids, ids)]
     ops = ops[spans.above(ops) == NONE]
     calls = autograd.engine_calls(trace, ops)

@@ -27,7 +27,7 @@ _CONSTANTS = {"True": "true", "False": "false", "None": "null"}
 _CONSTANT = re.compile("|".join(_CONSTANTS))
 
 
-class Record(NamedTuple):
+class ChakraRecord(NamedTuple):
     """What the tree and its times are made from. Times are the file's microseconds."""
 
     id: int
@@ -47,7 +47,7 @@ _SHAPING = frozenset({"is_cpu_op", "tid", "stream", "cat", "start_ns", "inclusiv
 @dataclass
 class ChakraFile:
     header: dict[str, Any] = field(default_factory=dict)
-    records: list[Record] = field(default_factory=list)
+    records: list[ChakraRecord] = field(default_factory=list)
     is_whole: bool = True
 
 
@@ -132,10 +132,10 @@ def _plain(value: Any) -> Any:
     return msgspec.json.decode(msgspec.json.encode(value))
 
 
-def _entry(node: Any, problems: Problems) -> tuple[dict[str, Any], Record]:
+def _entry(node: Any, problems: Problems) -> tuple[dict[str, Any], ChakraRecord]:
     attrs = messages.attributes(node)
     values = {attr["name"]: attr["value"] for attr in attrs}
-    record = Record(
+    record = ChakraRecord(
         *(node.id, node.name, node.type, list(node.ctrl_deps), list(node.data_deps)),
         *(node.start_time_micros, node.duration_micros),
         {key: values[key] for key in _SHAPING & values.keys()},

@@ -13,7 +13,7 @@ from et_engine.build import by_parent
 from et_engine.build.finish import finish
 from et_engine.build.tree import BuiltPart, Put, Times
 from et_engine.formats.chakra.kinds import NodeType
-from et_engine.formats.chakra.reader import ChakraFile, Record
+from et_engine.formats.chakra.reader import ChakraFile, ChakraRecord
 from et_engine.formats.et.reader import NodeColumns
 from et_engine.formats.et.tree import NO_PARENT, NO_ROOT, ROOT_NAME, NodeTree
 from et_engine.formats.kineto.kinds import classify
@@ -65,13 +65,13 @@ def build(file: ChakraFile, text: Entries, problems: Problems, put: Put) -> Buil
     return built
 
 
-def _is_on_device(record: Record) -> bool:
+def _is_on_device(record: ChakraRecord) -> bool:
     """Gloo runs on host threads, though simulators want its collectives marked otherwise."""
     is_host = record.type == NodeType.METADATA or record.name.startswith(ON_HOST)
     return not (is_host or record.attrs.get("is_cpu_op"))
 
 
-def _device_kind(record: Record) -> Kind:
+def _device_kind(record: ChakraRecord) -> Kind:
     if record.type in _COMMUNICATION:
         return Kind.COMM
     if record.type in (NodeType.LOAD, NodeType.STORE) or record.name.startswith("Memcpy"):
@@ -82,7 +82,7 @@ def _device_kind(record: Record) -> Kind:
     return kind if kind in DEVICE_WORK else Kind.KERNEL
 
 
-def _nodes(records: list[Record]) -> NodeColumns:
+def _nodes(records: list[ChakraRecord]) -> NodeColumns:
     """Control dependencies are callers only in a file that kept PyTorch's thread roots.
 
     In others, a device event's op is the host node just before it, if it depends on that.
@@ -102,7 +102,7 @@ def _nodes(records: list[Record]) -> NodeColumns:
     return NodeColumns(list(codes), np.array(names, np.int32), ids, parent_ids)
 
 
-def _dependencies(tree: NodeTree, records: list[Record], is_whole: bool) -> list[list[int]]:
+def _dependencies(tree: NodeTree, records: list[ChakraRecord], is_whole: bool) -> list[list[int]]:
     """For each row of the tree, the rows that must end before it starts."""
     row_of = {record.id: row for row, record in reversed(list(enumerate(records)))}
     needs = [[row_of[each] for each in r.data_deps if each in row_of] for r in records]
@@ -116,7 +116,7 @@ def _dependencies(tree: NodeTree, records: list[Record], is_whole: bool) -> list
 
 
 def _times(
-    tree: NodeTree, lane: Ints, records: list[Record], needs: list[list[int]]
+    tree: NodeTree, lane: Ints, records: list[ChakraRecord], needs: list[list[int]]
 ) -> Times | None:
     is_event = tree.kind > Kind.STREAM
     absurd = [r for r in records if r.duration > _LONGEST_US or r.start > _LATEST_US]
@@ -124,7 +124,8 @@ def _times(
         tree.problems.add(ABSURD_TIME, f"at node {absurd[0].id}", len(absurd))
 
     def column(values: list[int]) -> Ints:
-        return np.array(values + [0] * (len(is_event) - len(values)), np.int64) * is_event
+        padded = np.array(values + [0] * (len(is_event) - len(values)), np.int64)
+        return np.where(is_event, padded, 0)
 
     own = column([r.duration * 1000 if r.duration <= _LONGEST_US else 0 for r in records])
     start = column([r.start * 1000 if r.start <= _LATEST_US else 0 for r in records])
@@ -160,7 +161,7 @@ def _times(
     return Times(start, dur, own)
 
 
-def _exact_times(records: list[Record], is_event: Mask) -> tuple[list[int], list[int]] | None:
+def _exact_times(records: list[ChakraRecord], is_event: Mask) -> tuple[list[int], list[int]] | None:
     """The starts and lengths in nanoseconds that our own files carry, if every node has them."""
     starts, lengths = [], []
     for record, is_needed in zip(records, is_event.tolist(), strict=False):

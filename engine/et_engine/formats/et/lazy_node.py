@@ -27,14 +27,14 @@ class Attr(msgspec.Struct, gc=False):
     value: object = None
 
 
-class _Group(msgspec.Struct, gc=False):
+class _RawGroup(msgspec.Struct, gc=False):
     values: Raw = _NULL
     types: Raw = _NULL
     shapes: Raw = _NULL
     strides: Raw = _NULL
 
 
-_AnyGroup = _Group | list[Raw] | str | float | bool | None
+_AnyGroup = _RawGroup | list[Raw] | str | float | bool | None
 """A list is the values of the older layout. The rest is damage, which loses only that side."""
 _attrs = msgspec.json.Decoder(list[Attr]).decode
 
@@ -62,15 +62,17 @@ class LazyEtNode(LazyNode, gc=False):
 
     def inputs(self) -> Side:
         group = self.given
-        if not isinstance(group, _Group):
-            group = _Group(_joined(group), self.input_types, self.input_shapes, self.input_strides)
+        if not isinstance(group, _RawGroup):
+            group = _RawGroup(
+                _joined(group), self.input_types, self.input_shapes, self.input_strides
+            )
         return _side(group)
 
     def outputs(self) -> Side:
         group = self.returned
-        if not isinstance(group, _Group):
+        if not isinstance(group, _RawGroup):
             rest = self.output_types, self.output_shapes, self.output_strides
-            group = _Group(_joined(group), *rest)
+            group = _RawGroup(_joined(group), *rest)
         return _side(group)
 
     def attrs(self) -> dict[str, Any]:
@@ -89,7 +91,7 @@ def _joined(values: object) -> Raw:
     return Raw(b"[%s]" % b",".join(as_list(values)))
 
 
-def _side(group: _Group) -> Side:
+def _side(group: _RawGroup) -> Side:
     operands = _operands(_BETWEEN.join((group.types, group.shapes, group.strides)))
     values = decoded(group.values)
     if type(values) is not list or len(values) != len(operands.types):

@@ -20,7 +20,7 @@ NESTED, FREE, NUMBERED = "X", "free", "numbered"
 """A label's phase. A `FREE` range need not nest, and a `NUMBERED` op has a sequence number."""
 
 
-class Rows(NamedTuple):
+class TableRows(NamedTuple):
     """What `Events` holds of each row, less its label."""
 
     start: Ints
@@ -54,7 +54,7 @@ class Capture:
 
     def add(
         self,
-        rows: Rows,
+        rows: TableRows,
         keys: Sequence[Ints],
         labels_of: Callable[..., Sequence[Label]],
         grouped: tuple[Ints, Ints] | None = None,

@@ -28,7 +28,7 @@ from et_engine.formats.nsys.capture import (
     SYSTEM_CALL,
     WAIT,
     Capture,
-    Rows,
+    TableRows,
     groups,
 )
 from et_engine.formats.nsys.database import Batch, Database
@@ -165,7 +165,7 @@ class _TableReader:
         for batch in self._on_device(table, {"event": self._database.value(table, "eventId")}):
             n = batch.numbers
             stream, event = (np.where(n[k] == _NO_ID, NONE, n[k]) for k in ("stream", "event"))
-            name = (stream != NONE) + 2 * (event != NONE)
+            name = np.where(stream == NONE, 0, 1) + np.where(event == NONE, 0, 2)
             awaited = recorded.last_before(n["id"], event, n["correlation"])
             rows = self._rows(batch, _entries(Record.WAIT, list(awaited)))
             labels_of = partial(_device_labels, WAIT, partial(_each, _WAITS.__getitem__))
@@ -249,7 +249,7 @@ class _TableReader:
 
     def _rows(
         self, batch: Batch, entries: list[str] | list[list[int]] | None, which: Ints | None = None
-    ) -> Rows:
+    ) -> TableRows:
         """Store the entries. Where rows share them, `which` is that of each row."""
         position = none = np.full(batch.size, NONE)
         if entries is not None:
@@ -257,7 +257,7 @@ class _TableReader:
             self._keep(self._compress(msgspec.json.encode(entries)), len(entries))
             self._stored += len(entries)
         n = batch.numbers
-        return Rows(n["start"], n["dur"], n.get("correlation", none), position)
+        return TableRows(n["start"], n["dur"], n.get("correlation", none), position)
 
     def _required(self, table: str, column: str) -> str:
         if table in self._database:

@@ -20,7 +20,7 @@ from et_engine.writers.workload.cast import Cast
 from et_engine.writers.workload.groups import Group, process_groups
 from et_engine.writers.workload.inputs import own_nodes
 from et_engine.writers.workload.links import Dependencies, Links
-from et_engine.writers.workload.tasks import PROCESS_ID, Tasks, stream_number, tasks_of
+from et_engine.writers.workload.tasks import PROCESS_ID, WorkloadTasks, stream_number, tasks_of
 
 _BATCH = 4096
 
@@ -34,7 +34,7 @@ class Workload:
     """Kept free for the node that declares the process groups in an ET+ file."""
     groups: dict[str, Group]
     """By recorded name. The `pg_name` in each is the number that it is written with."""
-    tasks: Tasks
+    tasks: WorkloadTasks
     after: Dependencies
     """All that must end before a task starts. Each has some."""
     after_device: Dependencies

@@ -14,7 +14,7 @@ from et_engine.arrays.vectors import joined
 from et_engine.model.trace import RankTrace
 from et_engine.writers.workload import waits
 from et_engine.writers.workload.cast import Cast
-from et_engine.writers.workload.tasks import PROCESS_ID, Tasks
+from et_engine.writers.workload.tasks import PROCESS_ID, WorkloadTasks
 
 _Nodes = Ints | Sequence[int]
 
@@ -34,7 +34,7 @@ class Dependencies(NamedTuple):
 class Links:
     """Adds dependencies. Only one on an earlier task is taken, so there can be no cycle."""
 
-    def __init__(self, tasks: Tasks) -> None:
+    def __init__(self, tasks: WorkloadTasks) -> None:
         self._tasks = tasks
         self._after: list[tuple[Ints, Ints]] = []
         self._after_device: list[tuple[Ints, Ints]] = []
@@ -102,9 +102,11 @@ class Links:
         self._add_thread(list(launchers), list(launchers.values()))
         found = waits.thread_waits(cast, set(tasks.node[list(tasks.collectives)].tolist()))
         is_taken = self._add_thread(found.follower, found.awaited)
-        self._charge(waits.Waits(*(column[is_taken] for column in found)), tasks.thread_wait_ns)
+        self._charge(
+            waits.WorkloadWaits(*(column[is_taken] for column in found)), tasks.thread_wait_ns
+        )
 
-    def _charge(self, found: waits.Waits, wait_ns: Ints) -> None:
+    def _charge(self, found: waits.WorkloadWaits, wait_ns: Ints) -> None:
         """Add each wait to the task whose time includes it: in its self time, or in its gap."""
         followers = self._rows(found.follower)
         followers[self._tasks.gap_ns[followers] == 0] = NONE

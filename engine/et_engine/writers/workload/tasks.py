@@ -14,7 +14,7 @@ PROCESS_ID = 1
 
 
 @dataclass
-class Tasks:
+class WorkloadTasks:
     """A row for each, in order of start. Ids are the workload's own, and rise with the rows."""
 
     id: Ints
@@ -52,7 +52,7 @@ def tasks_of(
     collectives: dict[int, Collective],
     launchers: dict[int, int],
     first_id: int,
-) -> Tasks:
+) -> WorkloadTasks:
     """`threads` are the tracks of the hosts, ascending."""
     col, ids = cast.trace.col, np.append(cast.hosts, cast.devices)
     order = _order(cast, ids, launchers)
@@ -67,7 +67,7 @@ def tasks_of(
     followers, gaps = cast.gaps()
     gap_ns[row_of[followers]] = gaps
     by_row = {row_of.item(node): call for node, call in collectives.items()}
-    return Tasks(
+    return WorkloadTasks(
         id=rows + first_id,
         node=nodes,
         parent=np.where(above == NONE, PROCESS_ID + tid, above + first_id),

@@ -21,7 +21,7 @@ QUIET_NS = 200_000
 _FAR = 1 << 64
 
 
-class Waits(NamedTuple):
+class WorkloadWaits(NamedTuple):
     """Parallel columns."""
 
     follower: Ints
@@ -44,7 +44,7 @@ def stream_waits(schedule: Schedule) -> tuple[Ints, Ints]:
     return ids[waiters], ids[awaited]
 
 
-def device_waits(cast: Cast, schedule: Schedule) -> Waits:
+def device_waits(cast: Cast, schedule: Schedule) -> WorkloadWaits:
     """A call that synchronises, or that outlasts its own copy, and each event that it awaited."""
     col, hosts, found = cast.trace.col, cast.hosts, schedule.waits
     is_own = np.isin(found.call, cast.in_scope)
@@ -53,13 +53,13 @@ def device_waits(cast: Cast, schedule: Schedule) -> Waits:
     followers = np.where((after > calls) & (col.track[after] == col.track[calls]), after, NONE)
     ends = np.minimum(cast.end(awaited), cast.end(calls))
     lengths = np.where(found.blocks[is_own], ends - col.start[calls], 0)
-    return Waits(followers, awaited, cast.holders(calls), lengths)
+    return WorkloadWaits(followers, awaited, cast.holders(calls), lengths)
 
 
-def thread_waits(cast: Cast, collectives: set[int]) -> Waits:
+def thread_waits(cast: Cast, collectives: set[int]) -> WorkloadWaits:
     """A thread that wakes soon after another's node has ended is taken to have waited for it."""
     rows = list(_thread_waits(cast, collectives))
-    found = Waits(*np.array(rows, np.int64).reshape(-1, len(Waits._fields)).T)
+    found = WorkloadWaits(*np.array(rows, np.int64).reshape(-1, len(WorkloadWaits._fields)).T)
     return found._replace(awaited=cast.last_within(found.awaited))
 
 

@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 
 from et_engine.analysis.dataflow import consumers, longest_chain, op_tensors, producers
 from et_engine.analysis.dataflow.memory import TrackedBuffer
-from et_engine.analysis.dataflow.views import Declared, Layout, TensorView
+from et_engine.analysis.dataflow.views import Declared, TensorView, ViewLayout
 from et_engine.browse.replayed import ReplayedTimes
 from et_engine.model.scope import WHOLE
 from tests.build import (
@@ -88,7 +88,7 @@ def test_strided_reads_see_the_writers_that_numpy_sees(accesses):
     def view(part):
         offset = (part.ctypes.data - writers.ctypes.data) // 8
         strides = tuple(stride // 8 for stride in part.strides)
-        layout = Layout(Declared("i64", part.shape, strides), offset, part.size, 8)
+        layout = ViewLayout(Declared("i64", part.shape, strides), offset, part.size, 8)
         return TensorView(1, (1, "cpu"), layout)
 
     buffer = TrackedBuffer(view(writers).layout, "cpu", 0, 0, 0)

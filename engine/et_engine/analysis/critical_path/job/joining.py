@@ -8,7 +8,7 @@ import polars as pl
 
 from et_engine.analysis.critical_path.graph import EDGE_DTYPE, SCHEMAS, Edge, Graph
 from et_engine.analysis.critical_path.job.rank_graph import RankGraph
-from et_engine.analysis.critical_path.job.reduced import Outline, outline
+from et_engine.analysis.critical_path.job.reduced import RankOutline, outline
 from et_engine.analysis.critical_path.ordering import dependency_order
 from et_engine.arrays.types import NONE, Ints
 from et_engine.arrays.vectors import joined
@@ -23,7 +23,7 @@ class JoinedOutlines(NamedTuple):
     """Where each edge comes from: the ranks' are counted first, and the meetings' after them."""
 
 
-def join(ranks: Sequence[Outline]) -> JoinedOutlines:
+def join(ranks: Sequence[RankOutline]) -> JoinedOutlines:
     """In dependency order. The ranks share their first point and their last."""
     matches = joined(rank.ports.match for rank in ranks)
     _, first, meeting = np.unique(matches, return_index=True, return_inverse=True)

@@ -11,7 +11,7 @@ _MOST_SOURCES = 6
 """A point that depends on more of the kept points than this is kept too."""
 
 
-class Outline(NamedTuple):
+class RankOutline(NamedTuple):
     """Points in dependency order, from the window's start to its end, and edges by target."""
 
     time: Ints
@@ -21,14 +21,14 @@ class Outline(NamedTuple):
     ports: Ports
 
 
-def outline(rank: RankGraph) -> Outline:
+def outline(rank: RankGraph) -> RankOutline:
     """The whole graph, as it was recorded."""
     edges = (rank.graph.edges[key].to_numpy() for key in ("source", "target", "weight_ns"))
     source, target, weight = (column.astype(np.int64) for column in edges)
-    return Outline(rank.graph.points["time_ns"].to_numpy(), source, target, weight, rank.ports)
+    return RankOutline(rank.graph.points["time_ns"].to_numpy(), source, target, weight, rank.ports)
 
 
-def reduced(whole: Outline) -> Outline:
+def reduced(whole: RankOutline) -> RankOutline:
     """Little more than the ports, with the same longest distance between any two of them."""
     ports, count = whole.ports, len(whole.time)
     kept = {0, count - 1, *ports.arrives.tolist(), *ports.goes_on.tolist()} - {NONE}
@@ -54,4 +54,4 @@ def reduced(whole: Outline) -> Outline:
     goes_on = np.where(ports.goes_on == NONE, NONE, np.searchsorted(points, ports.goes_on))
     ports = ports._replace(arrives=np.searchsorted(points, ports.arrives), goes_on=goes_on)
     source, target = np.searchsorted(points, source), np.searchsorted(points, target)
-    return Outline(whole.time[points], source, target, distances, ports)
+    return RankOutline(whole.time[points], source, target, distances, ports)

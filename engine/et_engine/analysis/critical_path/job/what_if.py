@@ -13,7 +13,7 @@ from et_engine.analysis.critical_path.job import pace
 from et_engine.analysis.critical_path.job.joining import join, join_graphs
 from et_engine.analysis.critical_path.job.pace import Pace
 from et_engine.analysis.critical_path.job.rank_graph import RankCalls, RankGraph, rank_graph
-from et_engine.analysis.critical_path.job.reduced import Outline, outline, reduced
+from et_engine.analysis.critical_path.job.reduced import RankOutline, outline, reduced
 from et_engine.analysis.critical_path.job.window import JobWindow
 from et_engine.analysis.critical_path.solve import Prediction, Target
 from et_engine.analysis.ranks.pipeline import stage_ranks
@@ -48,7 +48,7 @@ class _RankChanges(NamedTuple):
     files: Sequence[StoredFile]
 
 
-_Changed = tuple[Outline, dict[Target, int]]
+_Changed = tuple[RankOutline, dict[Target, int]]
 
 
 class JobGraphs:
@@ -65,7 +65,7 @@ class JobGraphs:
         self._job, self._parts, self._window = job, parts, window
         self._calls, self._offsets = calls, offsets
         self._graphs: dict[int, RankGraph] = {}
-        self._unchanged: dict[int, Outline] = {}
+        self._unchanged: dict[int, RankOutline] = {}
         self._times: dict[int, Pace] = {}
 
     def whole(self) -> Graph:

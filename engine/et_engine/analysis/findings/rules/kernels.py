@@ -42,7 +42,7 @@ def _tiny_on_one_gpu(case: Causes, work: DeviceWork) -> Iterator[Finding]:
     gap = gap - (case.unknown | case.stalled).during(free, work.start[1:])
     run = np.append(0, np.cumsum(~joins))
     is_long = np.bincount(run) >= SHORTEST_RUN
-    idle = np.bincount(run[1:], gap * joins, minlength=len(is_long)) * is_long
+    idle = np.where(is_long, np.bincount(run[1:], np.where(joins, gap, 0), len(is_long)), 0)
     if not case.matters(cost := int(idle.sum())):
         return
     members = work[is_long[run]]
