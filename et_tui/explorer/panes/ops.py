@@ -109,8 +109,8 @@ class OpsPane(Pane):
 
     @key("*", "Open the heaviest path from here", hint="heaviest")
     def open_heaviest(self) -> None:
-        order = self.order if self.order is SortOrder.DEVICE else SortOrder.TOTAL
-        order = order if self.state.trace.has_times else SortOrder.NODES
+        by_time = self.order if self.order is SortOrder.DEVICE else SortOrder.TOTAL
+        order = by_time if self.state.trace.has_times else SortOrder.NODES
         self.tree.reveal(
             lambda rows: rows.heaviest(order) if isinstance(rows, Level) else None, below=True
         )

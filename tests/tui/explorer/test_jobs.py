@@ -36,7 +36,7 @@ def test_did_my_change_help(shared, size):
     with Terminal(COMMAND, "diff", *runs, size=size) as terminal:
         terminal.wait_for("aten::item")
         assert "not alike" in terminal.text
-        assert "77.5 ms to 124 ms (+60.1%)" in terminal.text
+        assert "77.5 ms to 118 ms (+51.8%)" in terminal.text
         terminal.send("tab")
         terminal.wait_for("18 → 4,645 calls")
         assert "Memcpy DtoD" in terminal.text

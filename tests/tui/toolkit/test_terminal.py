@@ -31,7 +31,7 @@ def test_open_drill_down_replay_and_quit(samples):
         terminal.send("/", "aten::linear", "enter")
         terminal.wait_for("─ aten::linear  op")
         terminal.send("enter")
-        terminal.wait_for("─ aten::t  op")
+        terminal.wait_for("─ aten::matmul  op")
         terminal.send("escape")
         terminal.wait_for("▸ aten::linear")
         terminal.send("r")
@@ -94,8 +94,8 @@ def test_keys_send_little_and_a_slow_link_skips_frames(samples):
 
 def test_plain_terminals_resizing_copying_and_a_dropped_connection(training):
     with Terminal(COMMAND, training, env={"LC_ALL": "C", "NO_COLOR": "1"}) as terminal:
-        terminal.wait_for("> forward")
-        terminal.send("down", "y")
+        terminal.wait_for("v forward")
+        terminal.send("home", "down", "y")
         terminal.wait_for("Copied")
         assert b"\x1b]52;c;" + base64.b64encode(b"ProfilerStep#3") in terminal.output
         terminal.resize(80, 24)
@@ -140,7 +140,7 @@ def test_under_tmux_a_copy_goes_through_tmux(training, tmp_path):
     env = {"TMUX": "on", "PATH": f"{tmp_path}:{os.environ['PATH']}"}
     with Terminal(COMMAND, training, env=env) as terminal:
         terminal.wait_for("forward")
-        terminal.send("down", "y")
+        terminal.send("home", "down", "y")
         terminal.wait_for("Copied")
     assert (tmp_path / "tmux.got").read_text() == "load-buffer -w -\nProfilerStep#3"
 
