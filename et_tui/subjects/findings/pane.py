@@ -6,6 +6,7 @@ from typing import Any
 
 from et_engine.analysis.findings import Diagnosis, Verdict
 from et_engine.analysis.findings.across import job_diagnosis
+from et_engine.analysis.findings.finding import OUT_OF_MEMORY
 from et_engine.base import units
 from et_engine.base.words import counted
 from et_engine.job.across import scope_in_job
@@ -188,6 +189,10 @@ class FindingsPane(AnalysisPane[Diagnosis]):
         order = "by gain" if self.result.outlook else "by cost, until the gains are known"
         return f"all steps, {order}" if _is_overall(self.state) else order
 
+    @property
+    def is_working(self) -> bool:
+        return bool(self._working)
+
     def latest(self) -> Diagnosis | None:
         """The present scope's answer or, until that is there, the last one's."""
         self.follow()
@@ -213,10 +218,11 @@ def verdict_line(state: State, width: int) -> Line | None:
     if not state.trace.has_times:
         return None
     if (diagnosis := state.own(FindingsPane).latest()) is None:
-        return []
+        is_of_job = len(state.job.ranks) > 1 and state.own(FindingsPane).is_working
+        return [(" Following the path through all ranks…", theme.DIM)] if is_of_job else []
     verdict, findings = diagnosis.verdict, diagnosis.findings
     bound, _, reason = verdict.headline.partition(":")
-    if _is_overall(state):
+    if _is_overall(state) and verdict.bound != OUT_OF_MEMORY:
         bound += " overall"
     if len(findings):
         reason = _shortened(verdict, reason, width - len(f" {bound}:"))

@@ -5,7 +5,7 @@ import threading
 
 import pytest
 
-from et_engine.analysis.ranks import survey as survey_module
+from et_engine.analysis.findings.job import examine
 from et_tui.explorer.screen import Explorer
 from tests.drive import App
 from tests.engine.analysis.ranks.jobs import data_parallel, slow
@@ -68,11 +68,13 @@ def test_the_straggler_is_a_finding_that_only_enter_goes_to(app, ranks):
     assert (app.state.rank, app.selected) == (ranks - 1, "slow_kernel")
 
 
-def test_the_verdict_does_not_wait_for_the_ranks_to_be_compared(monkeypatch):
-    may_finish, survey = threading.Event(), survey_module.survey
-    monkeypatch.setattr(survey_module, "survey", lambda job: may_finish.wait(60) and survey(job))
+def test_the_first_screen_does_not_wait_for_the_verdict_of_the_job(monkeypatch):
+    may_finish, examine_job = threading.Event(), examine.examine_job
+    monkeypatch.setattr(
+        examine, "examine_job", lambda *asked: may_finish.wait(60) and examine_job(*asked)
+    )
     with monkeypatch.context() as patch:
-        patch.setattr(App, "settle", lambda app: app.wait_for("-bound"))
+        patch.setattr(App, "settle", lambda app: app.wait_for("Following the path through all"))
         app = App.open(data_parallel(2, extra=slow(1)).folder())
     assert "keeps the others waiting" not in app.press("F", wait=False).text
     may_finish.set()
