@@ -12,6 +12,7 @@ from et_engine.analysis.ranks.overview import Ranks
 from et_engine.analysis.ranks.straggler import LEAST_SHARE
 from et_engine.base import units
 from et_engine.base.errors import TraceError
+from et_engine.model.details import OUT_OF_MEMORY_EVENT
 from et_engine.model.scope import Scope
 from et_tui.explorer.pane import AnalysisPane
 from et_tui.explorer.state import OPS, State
@@ -121,7 +122,8 @@ class RanksPane(AnalysisPane[Ranks]):
         cursor, scope = (self._rank, self._step), (state.rank, state.scope.step)
         if self._agreed is None:  # The straggler wins only if the user has chosen no place.
             is_chosen = state.is_scope_chosen or state.is_rank_chosen
-            is_open = state.is_first_selection and not is_chosen
+            ran_out = OUT_OF_MEMORY_EVENT in state.trace.names  # Which matters more than lateness.
+            is_open = state.is_first_selection and not (is_chosen or ran_out)
             self._agreed = (scope, scope) if is_open else (cursor, cursor)
         if scope != self._agreed[1]:
             self._move_to(*scope)

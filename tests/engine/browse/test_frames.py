@@ -1,5 +1,7 @@
 """Hiding Python frames, and the look-ups behind the tree and the timeline."""
 
+import re
+
 import numpy as np
 import pytest
 from hypothesis import given
@@ -26,16 +28,17 @@ def app():
 def self_times(app):
     """Each row's name and self time, after opening all of them."""
     app.press("home", "*")
-    rows = [line[1:].lstrip("▾▸ ").split() for line in app.lines if line.endswith(" ns")]
+    lines = [re.sub(r" \S+% \S*", " ", line) for line in app.lines]  # Less the share and its bar.
+    rows = [line[1:].lstrip("▾▸ ").split() for line in lines if line.endswith(" ns")]
     return [(" ".join(row[:-4]), int(row[-2])) for row in rows if row[-3] == "ns"]
 
 
 def test_v_hides_frames_and_gives_their_time_to_the_row_above(app):
     mm, step_name = ("aten::mm", 300), "ProfilerStep#1"
-    assert self_times(app) == [(step_name, 100), (OWN, 200), (MODULE, 100 + 200), mm]
-    assert self_times(app.press("v")) == [(step_name, 100 + 200), (MODULE, 100 + 200), mm]
+    assert self_times(app) == [(step_name, 100), (OWN, 200), ("Net_0", 100 + 200), mm]
+    assert self_times(app.press("v")) == [(step_name, 100 + 200), ("Net_0", 100 + 200), mm]
     assert self_times(app.press("v")) == [(step_name, 600), mm]
-    assert self_times(app.press("v"))[2:] == [(MODULE, 100), ("module.py(9): _call", 200), mm]
+    assert self_times(app.press("v"))[2:] == [("Net_0", 100), ("module.py(9): _call", 200), mm]
 
 
 def test_jumping_to_a_hidden_frame_shows_it(app):

@@ -132,7 +132,7 @@ def test_a_name_that_fits_none_or_many_is_refused(name, reason):
 
 
 def test_the_flame_pane_moves_zooms_and_lands_in_the_tree():
-    app = App.open(saved(kineto_text(*copies()))).press("L", "j", "l")
+    app = App.open(saved(kineto_text(*copies()))).press("home", "L", "j", "l")
     assert "to 40 ns, 40% of the scope self 10 ns ×2" in words(app)
     assert app.state.trace.col.start[app.state.selection] == 100  # The longer of the two.
     assert "▏contiguous" in app.text
@@ -164,7 +164,7 @@ def test_the_callers_pane_shows_the_hotspot_and_can_change_its_subject():
 
 
 def test_the_callers_pane_takes_a_thread_which_has_none():
-    app = App.open(saved(kineto_text(*copies())), size=(80, 24)).press("A")
+    app = App.open(saved(kineto_text(*copies())), size=(80, 24)).press("home", "A")
     assert "Callers · of thread 100" in app.text and "called by" not in app.text
     assert app.cursor_row.startswith("▾ calls") and "to 40 ns 2 10 ns" in words(app)
 
