@@ -80,7 +80,8 @@ def weights(graph: Graph, scale: NDArray[np.float64], transfers: float = 1) -> I
     weight: Ints = graph.edges["weight_ns"].to_numpy()
     is_transfer = graph.edges["kind"].to_physical().to_numpy() == Edge.TRANSFER
     change[is_transfer] += (weight + change)[is_transfer] * (checked(transfers) - 1)
-    return weight + np.rint(change.clip(max=_NEVER)).astype(np.int64)
+    changed: Ints = weight + np.rint(change.clip(max=_NEVER)).astype(np.int64)
+    return changed
 
 
 def length(points: int, source: Ints, target: Ints, weight: Ints) -> int:
@@ -130,7 +131,8 @@ def _named(events: pl.DataFrame, target: Target, files: Sequence[StoredFile]) ->
         is_own = np.full(len(node), not files)  # Version 1 has one rank, and lists no files.
         for file in (file for file in files if file.rank == narrowed[1]):
             is_own |= (node >= file.ids.start) & (node < file.ids.stop)
-        return is_own & _named(events, narrowed[0], files)
+        named: Mask = is_own & _named(events, narrowed[0], files)
+        return named
     if not isinstance(target, str):
         return np.isin(node, np.asarray(target))
     names = events["name"].unique()
