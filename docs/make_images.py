@@ -17,7 +17,7 @@ ENV = {"OMP_NUM_THREADS": "1"}  # A replay is steadier so.
 
 # For each picture: the arguments, the size, the keys, and a text that shows once it is ready.
 PICTURES = {
-    "app": (DEMO, (110, 32), "* H", "aten::addmm"),
+    "app": (DEMO, (110, 32), "H", "aten::addmm"),
     "findings": (DEMO, (100, 30), "F", "Try:"),
     "flame": (DEMO, (100, 30), "L", "Transformer"),
     "replay": (DEMO, (100, 30), "/ B l o c k _ 0 enter r", "ops ran"),
