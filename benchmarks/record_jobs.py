@@ -6,6 +6,7 @@ Each recording is a folder, FOLDER/JOB/slow-0, FOLDER/JOB/mended-0 and so on. Th
 in turn, so that a slow spell of the machine falls on both.
 """
 
+import gc
 import os
 import sys
 import time
@@ -129,6 +130,9 @@ JOBS = {job.__name__: job for job in (ddp, fsdp2, tensor_parallel, gpipe)}
 def _record(step: Step, folder: Path) -> None:
     folder.mkdir(parents=True, exist_ok=True)
     file = str(folder / f"rank-{dist.get_rank()}.json")
+    # A full collection stops a rank for over 0.1 s, in whichever recording it happens to fall.
+    gc.collect()
+    gc.freeze()
     dist.barrier()
     with profile(
         activities=[ProfilerActivity.CPU],
