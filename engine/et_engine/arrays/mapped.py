@@ -1,9 +1,9 @@
 """Long arrays that lie in files, so that only the pages in use count toward a process's memory."""
 
 import mmap
+import resource
 import tempfile
 import threading
-import time
 import weakref
 from contextlib import suppress
 from typing import IO, Any
@@ -21,9 +21,9 @@ SPILL_ROWS = 1 << 23
 ASIDE_BYTES = 1 << 23
 """What an analysis keeps for later goes to a scratch file if it is larger than this."""
 _ALIGNMENT = 64
-_SECONDS_BETWEEN_RELEASES = 0.005  # About one pass over a long column.
+_FAULTS_BETWEEN_RELEASES = 32  # One fault can map 2 MB.
 
-_released_at = 0.0
+_faults_at_release = 0
 _releasable: weakref.WeakSet[mmap.mmap] = weakref.WeakSet()
 _lock = threading.Lock()
 
@@ -41,18 +41,21 @@ def map_file(file: IO[bytes], *, is_scratch: bool = False) -> mmap.mmap:
 def release_pages() -> None:
     """Hand the pages of large mappings back to the system's file cache. No array changes.
 
-    Call it freely between passes over columns, since it does nothing just after another call.
+    Call it freely between passes over columns, since it does nothing until pages have been touched.
     Touching such a page again costs no reading, unless the system has needed its room meanwhile.
     """
-    global _released_at
-    if time.monotonic() < _released_at + _SECONDS_BETWEEN_RELEASES:
+    global _faults_at_release
+    if not _releasable:
         return
+    faults = resource.getrusage(resource.RUSAGE_SELF).ru_minflt
+    if faults < _faults_at_release + _FAULTS_BETWEEN_RELEASES:
+        return
+    _faults_at_release = faults
     with _lock:
         mappings = list(_releasable)
     for mapping in mappings:
         with suppress(OSError):  # A program may have locked its memory.
             mapping.madvise(mmap.MADV_DONTNEED)
-    _released_at = time.monotonic()
 
 
 class GrowingColumn:

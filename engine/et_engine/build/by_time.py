@@ -188,7 +188,8 @@ def _nested(
         size[own] = following[np.arange(len(own)) + nested.size] - own
         self_time[own] = nested.self_time
         release_pages()
-        return own.take(nested.crossing)
+        crossing: Ints = own[nested.crossing]
+        return crossing
 
     for lane, ids in zip(layout.tracks, roots.tracks, strict=True):
         root, process = ids.start, roots.processes[lane.process]

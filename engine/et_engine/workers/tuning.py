@@ -20,7 +20,8 @@ _FEW_PROCESSES = 1024
 _BYTES_A_THREAD = 1 << 30
 _MOST_CAPPED_THREADS = 8
 _STACK_BYTES = 8 << 20
-_M_ARENA_MAX = -8  # From glibc's malloc.h.
+_LARGE_BLOCK_BYTES = 4 << 20  # From here numpy asks for huge pages, which are cheap to get anew.
+_M_MMAP_THRESHOLD, _M_ARENA_MAX = -3, -8  # From glibc's malloc.h.
 
 
 def tune_command() -> None:
@@ -54,6 +55,7 @@ def tune_worker() -> None:
 def tune_loaded_app() -> None:
     gc.freeze()  # Or a full collection, over all those modules, would stall a key now and then.
     gc.set_threshold(50_000)
+    _give_pages_back()
 
 
 def import_numpy() -> None:
@@ -101,6 +103,16 @@ def _spare_address_space() -> None:
     threading.stack_size(_STACK_BYTES)
     with suppress(AttributeError):  # Other C libraries have neither arenas nor `mallopt`.
         ctypes.CDLL(None).mallopt(_M_ARENA_MAX, 1)
+
+
+def _give_pages_back() -> None:
+    """Each thread's arena would otherwise stay as large as the largest analysis that it has run."""
+    import ctypes
+
+    with suppress(AttributeError):  # Only glibc has both.
+        library = ctypes.CDLL(None)
+        library.malloc_trim(0)
+        library.mallopt(_M_MMAP_THRESHOLD, _LARGE_BLOCK_BYTES)
 
 
 def _keep_pages() -> None:

@@ -15,7 +15,7 @@ from et_engine.arrays import mapped
 def short_columns(own_cache, monkeypatch):
     own_cache.mkdir()
     monkeypatch.setattr(mapped, "SPILL_ROWS", 25)
-    monkeypatch.setattr(mapped, "_SECONDS_BETWEEN_RELEASES", 0)
+    monkeypatch.setattr(mapped, "_FAULTS_BETWEEN_RELEASES", 0)
 
 
 def counted_to(stop):

@@ -3,8 +3,10 @@
 import numpy as np
 
 from et_engine.analysis.critical_path.path import CriticalPath
+from et_engine.arrays.blocks import blocks
 from et_engine.arrays.mapped import set_aside
 from et_engine.arrays.types import Ints, Mask
+from et_engine.arrays.vectors import add_up
 from et_engine.model.schema import DEVICE_WORK, HOST, ROOTS, Kind, among
 from et_engine.model.scope import Scope
 from et_engine.model.trace import RankTrace
@@ -20,11 +22,8 @@ class Membership:
         self._nodes, time = (path.by_node[key].to_numpy() for key in ("node", "critical_ns"))
         self._delays = path.by_node["delay_ns"]
         on_device = among(trace.col.kind[self._nodes], DEVICE_WORK)
-        col, rows, count = trace.col, scope.rows(trace), len(trace.tracks)
-        is_work = among(col.kind[rows], HOST | DEVICE_WORK)
-        busy = np.bincount(col.track[rows][is_work], col.self_time[rows][is_work], count)
-        track = col.track[self._nodes]
-        on_path = np.bincount(track, time - self._delays.to_numpy(), count)
+        busy, track = _busy_by_track(trace, scope), trace.col.track[self._nodes]
+        on_path = add_up(track, time - self._delays.to_numpy(), len(busy))
         self._is_full = (on_path > 0) & (on_path >= _NEARLY_ALL * busy)
         # The tree shows the kernels of all streams side by side, so they are judged together.
         is_stream = trace.tracks["is_stream"].to_numpy()
@@ -68,3 +67,14 @@ class Membership:
         """The launch delay or gap that the path spends before a device event."""
         first, stop = self._nodes.searchsorted([node, node + 1])
         return int(self._delays[first:stop].sum())
+
+
+def _busy_by_track(trace: RankTrace, scope: Scope) -> Ints:
+    """The self time of the scope's work on each track."""
+    col, rows = trace.col, scope.rows(trace)
+    kind, track, time = col.kind[rows], col.track[rows], col.self_time[rows]
+    busy = np.zeros(len(trace.tracks), np.int64)
+    for block in blocks(0, len(kind)):
+        is_work = among(kind[block], HOST | DEVICE_WORK)
+        np.add.at(busy, track[block][is_work], time[block][is_work])
+    return busy

@@ -22,10 +22,12 @@ class QueueDepth:
 
     @classmethod
     def of(cls, work: DeviceWork, window: tuple[int, int]) -> "QueueDepth":
-        moments = np.concatenate((work.launched, work.start))
-        order = np.argsort(moments, kind="stable")
-        times, depths = moments[order], np.cumsum(np.where(order < len(work), 1, -1))
-        settled = np.diff(times, append=times[-1:] + 1) > 0  # The last change at each time.
+        times = np.concatenate((work.launched, work.start))
+        is_launch = np.argsort(times, kind="stable") < len(work)
+        times.sort(kind="stable")
+        depths = np.cumsum(np.where(is_launch, np.int8(1), np.int8(-1)), dtype=np.int32)
+        settled = np.ones(len(times), np.bool_)  # The last change at each time.
+        settled[:-1] = times[:-1] < times[1:]
         times, depths = set_aside(times[settled], depths[settled])
         return cls(times, depths, int(_peaks(times, depths, np.array(window))[0]))
 
@@ -44,7 +46,7 @@ def _peaks(times: Ints, depths: Ints, edges: Ints) -> Ints:
     if not len(times):
         return np.zeros(len(edges) - 1, np.int64)
     before = np.searchsorted(times, edges[:-1], side="right") - 1
-    peaks = np.where(before < 0, 0, depths[before])
+    peaks = np.where(before < 0, 0, depths[before].astype(np.int64))
     bounds = np.searchsorted(times, edges)
     changed = np.flatnonzero(np.diff(bounds))
     within = np.maximum.reduceat(depths[: bounds[-1]], bounds[changed])

@@ -94,9 +94,10 @@ class FirstStep:
         stored: dict[str, Ints] = {}
         tree = by_time.arrange(events, layout, Problems(), Put(stored.__setitem__, AS_RECORDED))
         assert tree.times
-        steps = np.flatnonzero(stored["event"] == self._step.position) if self._step else []
+        step = self._step
+        steps: list[int] = np.flatnonzero(stored["event"] == step.position).tolist() if step else []
         return Preview(
-            step=next(map(int, steps), None),
+            step=next(iter(steps), None),
             threads=np.flatnonzero(tree.kind == Kind.THREAD).tolist(),
             names=tree.names,
             name=tree.name,
