@@ -9,7 +9,6 @@ from et_engine.formats.registry import format_named
 from et_engine.job.consistency import MOST_SKEW_NS
 from et_engine.job.serving import are_other_processes
 from et_engine.job.sources import Source
-from et_engine.model.schema import Kind
 from et_engine.store.index import Role
 
 
@@ -59,32 +58,18 @@ def _stretches(timed: list[Source]) -> list[list[Source]]:
 
 
 def _is_another_run(early: list[Source], late: list[Source]) -> bool:
-    """Whether a rank has a new process, or one machine's clock shows ranks that never met."""
-    seen = {_place(source): source for source in early}
-    for source in late:
-        before = seen.get(_place(source))
-        if before and any(_place(source)[1:]) and are_other_processes(before, source):
-            return True
-    on_host = {_host(source): source for source in early}
-    for source in late:
-        if _host(source) and (before := on_host.get(_host(source))):
-            steps = [{each.step for each in one.part.steps} for one in (before, source)]
-            return bool(steps[0] & steps[1]) and _communicates(before) and _communicates(source)
-    return False
+    """Whether a new process has taken the place of an earlier one."""
+    seen = {place: source for source in early if (place := _place(source))}
+    return any(
+        place in seen and are_other_processes(seen[place], source)
+        for source in late
+        if (place := _place(source))
+    )
 
 
-def _place(source: Source) -> tuple[int | None, str, str]:
+def _place(source: Source) -> tuple[int | None, int | str] | None:
     """Its replica, with its rank in the job or, if it knows none, its machine."""
     if source.rank is not None and format_named(source.part.format).knows_ranks:
-        return source.replica, str(source.rank), ""
-    return source.replica, "", _host(source)
-
-
-def _host(source: Source) -> str:
-    return min(hosts_of([(source.label, source.part.metadata.host)]), default="")
-
-
-def _communicates(source: Source) -> bool:
-    """Ranks that do cannot take one step at two times."""
-    trace = source.trace()
-    return Kind.COMM in trace.col.kind or any(name.startswith("c10d::") for name in trace.names)
+        return source.replica, source.rank
+    hosts = hosts_of([(source.label, source.part.metadata.host)])
+    return (source.replica, min(hosts)) if hosts else None

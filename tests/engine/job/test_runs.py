@@ -1,7 +1,5 @@
 """Several runs that left their traces in one folder."""
 
-import pytest
-
 from et_engine.job.opening import open_job
 from tests.build import et_roots, et_text, kineto_text, op, run_json, step
 from tests.engine.analysis.ranks.jobs import MS, data_parallel, folder_of
@@ -39,19 +37,10 @@ def test_a_program_with_no_ranks_that_ran_twice_is_not_two_ranks():
     assert ranks == {0: [names[1]]}
 
 
-@pytest.mark.parametrize(
-    ("hosts", "ranks", "said"),
-    [("aaaa", [0, 1], "several runs"), ("aabb", [0, 1, 2, 3], "may be different runs")],
-)
-def test_ranks_that_a_later_run_did_not_overwrite_are_told_by_one_clock(hosts, ranks, said):
+def test_other_ranks_at_another_time_may_only_have_another_clock():
     job = data_parallel(4, clock={0: MINUTE, 1: MINUTE})
-    found, warnings = opened({f"{r}.json": job.text(r, host_name=hosts[r]) for r in range(4)})
-    assert list(found) == ranks and said in warnings[0]
-
-
-def test_ranks_that_never_communicate_may_run_apart():
-    ranks, [warning] = opened({f"{r}.json": trace(r, 10 + r, r, host_name="a") for r in (0, 1)})
-    assert list(ranks) == [0, 1] and "may be different runs" in warning
+    ranks, [warning] = opened({f"{r}.json": job.text(r, host_name="localhost") for r in range(4)})
+    assert list(ranks) == [0, 1, 2, 3] and "may be different runs" in warning
 
 
 def test_the_cycles_of_one_run_stay_together():
