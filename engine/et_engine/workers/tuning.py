@@ -20,15 +20,15 @@ _FEW_PROCESSES = 1024
 _BYTES_A_THREAD = 1 << 30
 _MOST_CAPPED_THREADS = 8
 _STACK_BYTES = 8 << 20
-_LARGE_BLOCK_BYTES = 4 << 20  # From here numpy asks for huge pages, which are cheap to get anew.
-_M_MMAP_THRESHOLD, _M_ARENA_MAX = -3, -8  # From glibc's malloc.h.
+_SPARE_BYTES = 32 << 20
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD, _M_ARENA_MAX = -1, -3, -8  # From glibc's malloc.h.
 
 
 def tune_command() -> None:
     gc.set_threshold(500_000)  # More than the imports make, or a tenth of starting goes on these.
     sys.setswitchinterval(0.001)  # Neither a key nor a reader must wait long for another thread.
     atexit.register(gc.freeze)  # Or leaving spends a tenth of a second on last collections.
-    _keep_pages()
+    _give_back_blocks_of(8 << 20)
     if is_capped():
         _spare_address_space()
         affordable = (memory_cap() or sys.maxsize) // _BYTES_A_THREAD
@@ -55,7 +55,7 @@ def tune_worker() -> None:
 def tune_loaded_app() -> None:
     gc.freeze()  # Or a full collection, over all those modules, would stall a key now and then.
     gc.set_threshold(50_000)
-    _give_pages_back()
+    _give_back_blocks_of(4 << 20)  # From here numpy asks for huge pages, which come cheap.
 
 
 def import_numpy() -> None:
@@ -105,14 +105,18 @@ def _spare_address_space() -> None:
         ctypes.CDLL(None).mallopt(_M_ARENA_MAX, 1)
 
 
-def _give_pages_back() -> None:
-    """Each thread's arena would otherwise stay as large as the largest analysis that it has run."""
+def _give_back_blocks_of(size: int) -> None:
+    """Have glibc return a freed block this large at once, and now whatever else is free.
+
+    Left alone it keeps blocks of up to 32 MB, in each thread's arena, where few are used again.
+    """
     import ctypes
 
     with suppress(AttributeError):  # Only glibc has both.
         library = ctypes.CDLL(None)
         library.malloc_trim(0)
-        library.mallopt(_M_MMAP_THRESHOLD, _LARGE_BLOCK_BYTES)
+        library.mallopt(_M_MMAP_THRESHOLD, size)
+        library.mallopt(_M_TRIM_THRESHOLD, _SPARE_BYTES)
 
 
 def _keep_pages() -> None:
