@@ -102,11 +102,12 @@ def test_a_cell_is_as_busy_as_the_nanoseconds_in_it_that_an_event_covers(interva
 
 
 def test_the_gpu_is_not_idle_while_it_runs_an_earlier_steps_kernel():
-    trace = trace_of(
-        step(1, 0, 100), launch(10, 5, 1), kernel("late", 90, 50, 1), step(2, 100, 100)
-    )
-    during = device_during(trace, Scope(step=2))
+    late = launch(10, 5, 1), kernel("late", 90, 50, 1)
+    trace = trace_of(step(1, 0, 100), *late, step(2, 100, 100), op("aten::add", 100, 100))
+    during = device_during(trace, Scope(node=id_of(trace, "aten::add")))
     assert (during.span_ns, during.compute_ns, during.idle_ns) == (100, 40, 60)
+    period = device_during(trace, Scope(step=2))  # It begins when that kernel ends, at 140.
+    assert (period.span_ns, period.compute_ns, period.idle_ns) == (60, 0, 60)
     assert trace.col.step[id_of(trace, "late")] == 1
 
 

@@ -24,7 +24,8 @@ _SHORTEST_WAIT_NS = 500_000  # A shorter pause between two ops is taken for Pyth
 def _last_before(mask: Mask, places: Ints) -> Ints:
     """The last true place before each of these, or NONE."""
     true = np.append(NONE, np.flatnonzero(mask))
-    return true[(np.searchsorted(true, places) - 1).clip(min=0)]
+    found: Ints = true[(np.searchsorted(true, places) - 1).clip(min=0)]
+    return found
 
 
 class WorkerSpans:
