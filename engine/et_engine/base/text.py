@@ -11,7 +11,8 @@ _ACTIVE = re.compile(
 )
 _IDENTIFIER = re.compile(r"(?:\w+::)*([A-Za-z_]\w*)")
 _SOURCE_FRAME = re.compile(r"(?:.*?/)??((?:[^/]+/__init__\.py|[^/]+)\(\d+\): .*)")
-_BUILT_IN = re.compile(r"<built-in method (\w+) of (\S+) object at 0x\w+>")
+_BUILT_IN = re.compile(r"<built-in method (\w*) of (?:\S+\.)?(\S+) object at 0x\w+>")
+_NO_CLASS = re.compile(r"type|PyCapsule|pybind11_\w+")  # What owns a function that C++ defines.
 # Not a name with a number, as in `mm(3)`, nor one that goes on after its brackets, as vLLM's do.
 _SIGNATURE = re.compile(r"[\w:]+(<|\((?!\d|\w*\)_)).*\)$")
 _CAST = re.compile(r"\([\w: ]+\)(?=-?\d)")  # Nsight Systems writes `(int)4` for 4.
@@ -65,7 +66,8 @@ def short_name(name: str) -> str:
     if frame := _SOURCE_FRAME.fullmatch(name):
         return frame[1]
     if method := _BUILT_IN.fullmatch(name):
-        return f"<built-in {method[1] if method[2] == 'type' else f'{method[2]}.{method[1]}'}>"
+        owner = "" if _NO_CLASS.fullmatch(method[2]) else f"{method[2]}."
+        return f"<built-in {owner}{method[1] or 'C++ function'}>"
     if name.startswith("<built-in function "):
         return name.replace(" function", "", 1)
     if name.startswith("_ZN"):

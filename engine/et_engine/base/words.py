@@ -4,14 +4,16 @@ from collections.abc import Sequence
 
 
 def spell(noun: str, numbers: list[int]) -> str:
-    """Sorted numbers in short: `steps 1 to 4, 7`."""
+    """Sorted numbers in short: `steps 1 to 4, 7, 8`."""
     runs: list[list[int]] = []
     for number in numbers:
         if runs and number == runs[-1][-1] + 1:
             runs[-1][1:] = [number]
         else:
             runs.append([number])
-    text = ", ".join(" to ".join(map(str, run)) for run in runs[:8])
+    text = ", ".join(
+        (" to " if run[-1] - run[0] > 1 else ", ").join(map(str, run)) for run in runs[:8]
+    )
     if len(runs) > 8:
         text += ", ..."
     return f"{noun}{'s' if len(numbers) > 1 else ''} {text}"

@@ -158,7 +158,8 @@ def command(
         _print_totals(path, out)
         if prediction:
             out.line()
-            out.line(f"{question.words(prediction)}: {path_text.outcome(prediction)}", bold=True)
+            answer = f"{question.words(prediction)}: {path_text.outcome(prediction)}"
+            out.paragraph(answer, bold=True)
         _print_rows(rows, shown, len(frame), out)
     for file in outputs:
         click.echo(f"Wrote {click.format_filename(file)}", err=True)
@@ -185,13 +186,13 @@ def open_if_saved(request: Request, out: Output) -> None:
 
 def _print_totals(path: "CriticalPath", out: Output) -> None:
     origin, length = path.origin, path.length_ns
-    out.line(
+    out.paragraph(
         f"Critical path of {origin.label}, {origin.title}: {units.duration(length)}", bold=True
     )
     for kind, time in path_text.kinds(path):
         out.line(f"  {kind:<13}{units.duration(time):>9}{units.share(time / length):>7}")
     if len(path.ranks) > 1 and length:
-        out.line(path_text.route(path))
+        out.paragraph(path_text.route(path))
 
 
 def _print_rows(
@@ -246,6 +247,6 @@ def _print_chain(trace: "RankTrace", scope: "Scope", top: int, out: Output) -> N
     elif out.as_csv:
         out.csv(chain.ops)
     else:
-        out.line(chain.label, bold=True)
+        out.paragraph(chain.label, bold=True)
         out.line(path_text.extent(chain))
         _print_rows(chain.ops.head(top) if top else chain.ops, path_text.CHAIN, len(chain.ops), out)

@@ -35,7 +35,7 @@ _BREAKDOWN = (
     _KIND,
     replace(columns.CRITICAL, keep=True),
     columns.SHARE,
-    columns.number("segments", "segments"),
+    replace(columns.number("segments", "segments"), spare=True),
     _LINK,
 )
 _SEGMENTS = (
@@ -48,7 +48,7 @@ _SEGMENTS = (
 )
 _SLACK = (columns.NAME, columns.time("slack_ns", "slack"))
 _MOST_RANKS = 4
-LINE = columns.text("line", "line", 16)
+LINE = columns.text("line", "line", 16, flex=1)
 CHAIN = (columns.NAME, columns.REPLAYED, columns.text("via", "through", 16, flex=1))
 
 

@@ -43,6 +43,7 @@ from et_tui.console.progress import progress_bar
 from et_tui.subjects.diff import memory as diff_memory
 from et_tui.subjects.diff import text as diff_text
 
+_LEAST_NAME = 24  # cells, so that a table fits 80 columns
 _OVERVIEW = ("op", "kernel", "path")
 _OVERVIEW_ROWS, _ROWS = 8, 20
 
@@ -261,13 +262,13 @@ def _print_report(
             out.line(line)
     else:
         for line in [*bold, "", *plain]:
-            out.line(line, bold=line in bold)
+            out.paragraph(line, bold=line in bold)
     top = (_ROWS if by else _OVERVIEW_ROWS) if top is None else top
     tables = {way: _changed(changes(a, b, way), top) for way in ([by] if by else _OVERVIEW)}
     for way, rows in tables.items():
         if len(rows):
             out.line()
-            shown = diff_text.row_columns(way, rows)
+            shown = diff_text.row_columns(way, rows, _LEAST_NAME)
             public = rows if hosts is None else frame_without_home(rows)
             for line in diff_text.markdown_table(public, shown) if markdown else ():
                 out.line(line)
@@ -278,7 +279,8 @@ def _print_report(
         out.line(f"No {by or 'op or kernel'} changed.")
     elif step_change(a, b):
         each = "in one step" if a.steady_steps else "in all"
-        out.line(f"Times are each row's own, {each}. Calls are counted over the whole scope.")
+        note = f"Times are each row's own, {each}. Calls are counted over the whole scope."
+        (out.line if markdown else out.paragraph)(note)
 
 
 def _changed(rows: pl.DataFrame, top: int) -> pl.DataFrame:

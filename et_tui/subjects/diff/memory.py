@@ -152,9 +152,11 @@ def print_snapshots(
         )
         return
     for line in filter(None, (summary, gate_line(change, limit))):
-        out.line(f"**{diff_text.markdown_text(line)}**" if markdown else line, bold=not markdown)
         if markdown:
+            out.line(f"**{diff_text.markdown_text(line)}**")
             out.line()
+        else:
+            out.paragraph(line, bold=True)
     for line in (f"A: {change.a.label}", f"B: {change.b.label}"):
         out.line(f"- {diff_text.markdown_text(line)}" if markdown else line)
     print_sites(change, top, markdown, out)

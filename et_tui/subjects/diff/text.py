@@ -54,9 +54,10 @@ TREE = (
 )
 
 
-def row_columns(by: str, rows: pl.DataFrame) -> list[Column]:
+def row_columns(by: str, rows: pl.DataFrame, width: int = 34) -> list[Column]:
+    """`width` is the least that a name is cut to."""
     name = replace(
-        columns.NAME, title=by, width=34, format=short_path if by == "path" else columns.name
+        columns.NAME, title=by, width=width, format=short_path if by == "path" else columns.name
     )
     if rows["change_ns"].is_null().all():
         return [name, STATUS, *CALLS]

@@ -67,9 +67,9 @@ def command(request: Request, top: int, out: Output) -> None:
             notes=notes,
             warnings=job.warnings,
         )
-    out.line(ranks_text.headline(ranks), bold=True)
+    out.paragraph(ranks_text.headline(ranks), bold=True)
     if mended:
-        out.line(ranks_text.outlook(mended))
+        out.paragraph(ranks_text.outlook(mended))
     if stages:
         out.line()
         out.table(ranks_text.stage_rows(stages), ranks_text.STAGES)
@@ -84,5 +84,5 @@ def command(request: Request, top: int, out: Output) -> None:
     if notes:
         out.line()
     for line in notes:
-        out.line(line)
+        out.paragraph(line)
     return None

@@ -15,12 +15,12 @@ def print_run(run: Run, out: Output, *, each_call: bool, top: int) -> None:
         out.rows(run.rows, (), **_facts(run))
         return
     passes = len(run.samples_ns)
-    out.line(f"{run.selection}: {replay_text.timing(run)}", bold=True)
+    out.paragraph(f"{run.selection}: {replay_text.timing(run)}", bold=True)
     count = "1 pass" if passes == 1 else f"{passes:,} passes"
-    out.line(f"The median of {count} on {replay_text.machine(run)}. {replay_text.OPS_ONLY}.")
-    out.line(f"{replay_text.account(run)}; {replay_text.against_recording(run)}.")
+    out.paragraph(f"The median of {count} on {replay_text.machine(run)}. {replay_text.OPS_ONLY}.")
+    out.paragraph(f"{replay_text.account(run)}; {replay_text.against_recording(run)}.")
     for note in run.notes:
-        out.line(f"Note: {note}")
+        out.paragraph(note, "Note: ")
     out.line()
     rows = run.rows if each_call else run.by_name()
     shown = rows.head(top) if top else rows
@@ -32,8 +32,8 @@ def print_run(run: Run, out: Output, *, each_call: bool, top: int) -> None:
 def print_comparison(a: Run, b: Run, out: Output, *, top: int) -> None:
     rows, changed = compare(a, b), differences(a, b)
     if out.as_text:
-        out.line(f"A {a.id} to B {b.id}: {replay_text.change(a, b)}", bold=True)
-        out.line("; ".join(changed) or "The selection and the settings are the same.")
+        out.paragraph(f"A {a.id} to B {b.id}: {replay_text.change(a, b)}", bold=True)
+        out.paragraph("; ".join(changed) or "The selection and the settings are the same.")
         out.line()
         rows = rows.head(top) if top else rows
     out.rows(

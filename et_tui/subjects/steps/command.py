@@ -3,7 +3,7 @@ import click
 from et_tui.console.options import Request, reads_traces, reports
 from et_tui.console.output import Output
 
-_ROWS = 40
+_MOST_ROWS, _LONGEST_ROWS = 40, 10  # All steps are listed, or else only the longest.
 _WIDTH, _PLOT_HEIGHT = 78, 12
 
 
@@ -33,7 +33,8 @@ def command(request: Request, top: int | None, out: Output) -> None:
 
     phases, batches, count = by_phase(rows), by_batch(rows), len(rows)
     rules = rows["found_by"].unique(maintain_order=True)
-    top = (_ROWS if out.as_text else 0) if top is None else top
+    if top is None:
+        top = _LONGEST_ROWS if out.as_text and count > _MOST_ROWS else 0
     if 0 < top < count:
         rows = rows.top_k(top, by="period_ns").sort("rank", "step")
     if not out.as_text or rows.is_empty():
@@ -46,11 +47,12 @@ def command(request: Request, top: int | None, out: Output) -> None:
         for line in ([], *lines):
             out.line(plain(line))
     rows = text.with_notes(rows)
+    if len(rows) < count:
+        out.line()
+        out.line(f"The {len(rows):,} longest steps of {count:,}, in order; --top 0 lists all.")
     has_device = text.has_device(rows)
     for on_device in [False, True] if has_device and text.has_host(rows) else [has_device]:
         out.line()
         if has_device:
             out.line("On the device" if on_device else "On the host", bold=True)
         out.table(rows, text.step_columns(rows, on_device))
-    if len(rows) < count:
-        out.line(f"These are the {len(rows):,} longest of {count:,}; --top 0 lists all.")

@@ -1,5 +1,6 @@
 """Lines of styled text, and how they are cut and joined. Nothing here is read as markup."""
 
+import re
 from collections.abc import Iterable, Sequence
 from itertools import groupby
 
@@ -14,6 +15,7 @@ Line = Sequence[str | Span]
 """One row of the screen, as in `["plain ", ("bold", theme.BOLD)]`."""
 
 _LEAST_FOR_TAG = 14
+_BREAK = re.compile(r"(?<!\d) | (?!(?:[nµm]?s|[KMGT]iB|B)\b)")  # Not in `3 ms` or `2 GiB`.
 
 
 def cells(text: str) -> int:
@@ -98,7 +100,7 @@ def wrap(text: str, width: int) -> list[str]:
     lines: list[str] = []
     for paragraph in text.split("\n"):
         current = ""
-        for word in inert(paragraph).split(" "):
+        for word in _BREAK.split(inert(paragraph)):
             if current and cells(current) + 1 + cells(word) > width:
                 lines.append(current)
                 current = ""

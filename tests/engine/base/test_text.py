@@ -62,6 +62,12 @@ def test_control_codes_are_spelled_out_and_brackets_kept():
         ("torch/nn/modules/module.py(1520): _call_impl", "module.py(1520): _call_impl"),
         ("lib/torch/cuda/__init__.py(9): init", "cuda/__init__.py(9): init"),
         ("<built-in method linear of type object at 0x7f00>", "<built-in linear>"),
+        ("<built-in method run of torch._C._Engine object at 0x7f00>", "<built-in _Engine.run>"),
+        ("<built-in method wait of PyCapsule object at 0x7f00>", "<built-in wait>"),
+        (
+            "<built-in method  of pybind11_builtins.pybind11_detail_record_v1 object at 0x7f00>",
+            "<built-in C++ function>",
+        ),
         ("aten::mm bf16[8,4] bf16[4,2]", "aten::mm bf16[8,4] bf16[4,2]"),
         ("void cudnn::bn_bw<float, 128, true, 1>(float, int)", "bn_bw<float, 128>"),
         ("execute_context_1(88)_generation_0(0)", "execute_context_1(88)_generation_0(0)"),

@@ -157,7 +157,7 @@ def test_with_no_shapes_of_its_own_an_event_takes_only_those_that_never_vary(row
     kineto = timed({2: iteration(0), 3: iteration(0)}, shapes=False)
     trace = open_rank(folder_of(k=kineto, et=described({4: iteration(8), 5: iteration(rows)})))
     assert with_node(trace, 2) == with_node(trace, 3) == known
-    assert "times are from steps 2 to 3, and shapes from steps 4 to 5" in trace.warnings[0]
+    assert "times are from steps 2, 3, and shapes from steps 4, 5" in trace.warnings[0]
     assert ("6 ops vary" in trace.warnings[0]) == (rows == 9)
 
 

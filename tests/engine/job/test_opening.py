@@ -47,7 +47,7 @@ def test_a_guessed_rank_is_said_to_be_one():
     assert job.ranks == [0, 1]
     [warning] = job.warnings
     assert warning.startswith("These files may be unrelated runs: a.json, b.json state no rank.")
-    assert "shown as ranks 0 to 1" in warning
+    assert "shown as ranks 0, 1" in warning
 
 
 def stating(job, *worlds, **header):
@@ -135,7 +135,7 @@ def test_missing_duplicate_and_damaged_ranks_are_named_and_the_rest_open():
     folder = folder_of(files)
     result = run("ranks", folder, "--csv")
     assert [line.split(",")[0] for line in result.stdout.splitlines()] == ["rank", "0", "1", "4"]
-    assert "Of 5 ranks, ranks 2 to 3 are missing" in result.stderr
+    assert "Of 5 ranks, ranks 2, 3 are missing" in result.stderr
     assert "rank-1.retry.json covers the same rank (1)" in result.stderr
     assert "Left out: rank-2.json.gz" in result.stderr
     assert len(open_job([folder]).unreadable) == 1

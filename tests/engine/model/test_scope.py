@@ -111,12 +111,12 @@ def test_ranking_by_the_longest_call_reuses_the_totals(trace, monkeypatch):
 @pytest.mark.parametrize(
     ("scope", "words"),
     [
-        (Scope(step=40), "no step 40.*steps 1 to 2"),
+        (Scope(step=40), "no step 40.*steps 1, 2"),
         (Scope(rank=3), "no rank 3.*rank 0"),
         (Scope(node=999), "no node 999"),
         (Scope(node=-1), "no node -1"),
         (Scope(annotation="forwrd"), "closest are 'forward'"),
-        (Scope(annotation="forward", instance=2), "instances 0 to 1"),
+        (Scope(annotation="forward", instance=2), "instances 0, 1"),
     ],
 )
 def test_a_scope_that_is_not_there_says_what_is(trace, scope, words):

@@ -52,7 +52,7 @@ def test_time_goes_to_recompilation_or_to_compilation_and_not_to_both(stacks, na
     assert again["cost_ns"] == (400 + 400 + 100) * US
     assert found["compilation"]["cost_ns"] == (300 + 400) * US
     assert name in again["title"]
-    assert "2 times in steps 2 to 3" in again["evidence"]
+    assert "2 times in steps 2, 3" in again["evidence"]
     assert ("with_stack=True" in again["suggestion"]) is not stacks
     assert not any("aten::mm" in row["title"] for row in found.values())
     # Each call takes 530, of which 400 is compiling.

@@ -73,7 +73,7 @@ def test_warm_up_steps_are_left_out_and_said_to_be():
     a, b = run_file(), run_file(steps=6, mm=[9000, 2000, 300, 300, 300, 300])
     result = run("diff", a, b, "--fail-above", 1)
     assert result.exit_code == 0 and changed(a, b) == []
-    assert "Left out of B as warm-up: steps 1 to 2." in result.stdout
+    assert "Left out of B as warm-up: steps 1, 2." in result.stdout
 
 
 def test_a_change_within_the_steps_own_variation_is_called_noise():
@@ -118,7 +118,7 @@ def test_runs_that_are_not_alike_are_said_to_be_first():
         cuda_runtime_version=11080,
         distributedInfo={"world_size": 2},
     )
-    first = run("diff", a, b).stdout.splitlines()[0]
+    first = " ".join(run("diff", a, b).stdout.splitlines()[:2])
     assert first.startswith("The runs are not alike")
     assert "device A100 → V100; world size 1 → 2; CUDA runtime 12040 → 11080" in first
 

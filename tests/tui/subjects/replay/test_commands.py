@@ -41,7 +41,7 @@ def test_json_accounts_for_every_op(three):
 
 def test_text_puts_what_did_not_run_first_with_its_reason(three):
     lines = run("replay", three, *QUICK).stdout.splitlines()
-    assert "2 of 3 ops ran, 1 skipped, shapes match" in lines[2]
+    assert "2 of 3 ops ran, 1 skipped, shapes match" in " ".join(lines[: lines.index("")])
     first = lines[lines.index("") + 2]
     assert first.startswith("fbgemm::lookup")
     assert "--import" in first
