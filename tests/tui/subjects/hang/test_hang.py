@@ -42,7 +42,7 @@ def test_the_text_says_why_and_folds_the_victims(folder):
     result = run(folder)
     assert (result.exit_code, result.stderr) == (0, "")
     assert "Rank 2 never arrived at all_reduce #2 in DATA (group 1)." in result.stdout
-    assert "0-1, 3  waiting" in result.stdout
+    assert "0, 1, 3  waiting" in result.stdout
     assert "data.py:41 in load\\x1b[31m" in result.stdout
     assert "watch.py" not in result.stdout
 
@@ -97,7 +97,7 @@ def test_the_screen_unfolds_a_row_and_shows_stacks(folder):
     app.press("down", "enter")
     assert app.text.count("waiting  ") == 3
     app.press("escape")
-    assert "0-1, 3" in app.text
+    assert "0, 1, 3" in app.text
 
 
 def test_dumps_beside_a_trace_add_a_tab_and_no_warning(folder):
