@@ -12,6 +12,7 @@ import psutil
 import pytest
 
 from et_engine.analysis.ranks.digest import unpacked
+from et_engine.analysis.ranks.early_digest import early_digest
 from et_engine.base.errors import Cancelled, Exhausted
 from et_engine.job.reading import read
 from et_engine.workers import tasks
@@ -62,7 +63,9 @@ def test_a_worker_starts_no_pool_and_reads_a_rank_without_polars(monkeypatch, tm
     monkeypatch.setenv("ET_TUI_CACHE_DIR", str(tmp_path))
     with Pool(1) as pool:
         assert list(map_in_order(calls.pool_size, [None], pool)) == [0]
-        (source,) = pool.submit(read, ROOT / "samples/ddp/rank-0.kineto.json.gz", True).result()
+        (source,) = pool.submit(
+            read, ROOT / "samples/ddp/rank-0.kineto.json.gz", early_digest
+        ).result()
         assert len(unpacked([source.digest]).calls) > 0
         assert list(map_in_order(imported, ["numpy", "polars"], pool)) == [True, False]
 
