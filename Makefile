@@ -1,5 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
+# Many containers set this. The tests start hundreds of processes, and each would compile the source.
+unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: demo test lint bench bench-quick gpu-check
 
