@@ -43,7 +43,7 @@ def read(
             sources = [replace(s, digest=digest(s)) if s.has_tree else s for s in sources]
         if remote:
             indexed.in_memory = None  # Only summaries travel.
-            cache.trim(frozenset([indexed.location]))  # Nobody else looks after this machine's.
+            cache.trim_if_due(frozenset([indexed.location]))  # Nobody else does on this machine.
     except TraceError as error:
         if exhausted := exhaustion(error):
             raise exhausted from None

@@ -33,6 +33,9 @@ from et_engine.store.index import Catalogue, Damaged, IndexFile, IndexWriter, re
 STDIN = Path("-")
 DEFAULT_GIB = 20
 _ABANDONED_SECONDS = 3600
+_TRIM_SHARE = 0.02
+"""The most of its time that a worker spends on trimming."""
+_next_trim: dict[Path, float] = {}
 _LAYOUT: Layout = {
     rf"{DIGEST}\.(index|\w+\.tmp)": {},
     rf"{DIGEST}\.results": {rf"\.?{DIGEST}(\.\w+\.tmp)?": {}},
@@ -194,6 +197,14 @@ def trim(keep: frozenset[Path | None] = frozenset()) -> None:
         with suppress(OSError):
             if path.stat().st_mtime < time.time() - _ABANDONED_SECONDS:
                 path.unlink()
+
+
+def trim_if_due(keep: frozenset[Path | None]) -> None:
+    """For a caller that comes after every file: a `trim` lists the whole cache."""
+    folder, began = cache_dir(), time.monotonic()
+    if began >= _next_trim.get(folder, began):
+        trim(keep)
+        _next_trim[folder] = began + (time.monotonic() - began) / _TRIM_SHARE
 
 
 _KEY_GLOB = "[0-9a-f]" * 24

@@ -7,11 +7,14 @@ import signal
 import subprocess
 import time
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 
 from et_engine import Scope
 from et_engine.analysis.hotspots.ranking import hotspots
+from et_engine.job.reading import read
+from et_engine.store import cache
 from tests.build import open_rank, run_json, saved
 from tests.engine.formats.texts import clean, document, entry, ops_of
 from tests.shell import ET_TUI, limited
@@ -80,6 +83,20 @@ def test_a_damaged_cache_is_rebuilt(path, own_cache, seed):
         file.write_bytes(data if seed % 3 else data[: at * bool(seed)])
     assert run_json("summary", path) == expected
     assert ops_of(open_rank(path)) == [(f"op{n}", 7, "x") for n in range(COUNT)]
+
+
+def test_a_clusters_worker_does_not_list_its_cache_for_every_file(path, own_cache, monkeypatch):
+    now, trims = [0.0], []
+
+    def trim(keep):
+        trims.append(now[0])
+        now[0] += 1
+
+    monkeypatch.setattr(cache, "trim", trim)
+    monkeypatch.setattr(cache, "time", SimpleNamespace(monotonic=lambda: now[0]))
+    for now[0] in (0, 2, 49, 60, 61):
+        read(path, remote=True)
+    assert trims == [0, 60]
 
 
 def test_an_open_trace_outlives_its_index(path):
