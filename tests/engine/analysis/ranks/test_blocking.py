@@ -199,3 +199,27 @@ def test_a_digest_needs_no_polars():
     open_job([path])  # Reading these times does need it.
     command = [sys.executable, "-c", script, path]
     assert subprocess.check_output(command, text=True) == "False\n"
+
+
+@pytest.mark.parametrize("late", [0, 1])
+@pytest.mark.parametrize("on_gpu", [False, True])
+def test_one_collective_that_ranks_leave_apart_moves_no_clock(on_gpu, late):
+    def collective(rank):
+        end = 40 if rank == late else 30
+        if on_gpu:
+            facts = {"Collective name": "allreduce", "Process Group Name": "0", "Group size": 2}
+            return kernel("ncclDevKernel_AllReduce", 0, end, 1, **facts)
+        return annotation("gloo:all_reduce", 0, end, tid=2)
+
+    def messages(rank):
+        for start in (50, 100, 150):
+            if on_gpu:
+                verb, peer = [("send", "Dst Rank"), ("recv", "Src Rank")][rank]
+                facts = {"Collective name": verb, peer: 1 - rank}
+                yield kernel("ncclDevKernel_SendRecv", start, start + 2, start, **facts)
+            else:
+                yield from message(["send", "recv"][rank], 1 - rank, start, start + 2)
+
+    folder = job(*([collective(rank), *messages(rank)] for rank in (0, 1)))
+    rows = run_json("ranks", folder)["rows"]
+    assert [(row["clock_offset_ns"], row["unmatched"]) for row in rows] == [(0, 0)] * 2

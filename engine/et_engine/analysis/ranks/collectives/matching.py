@@ -210,10 +210,37 @@ def _clocks(channels: list[Channel]) -> tuple[dict[int, int], dict[int, int]]:
                 for other in (other for other in channel if other not in offsets):
                     offset = clock_offset(channel[rank], channel[other])
                     if offset is not None:
-                        offsets[other], islands[other] = offsets[rank] + offset, root
+                        shared = [channels[n] for n in of_rank[other]]
+                        offsets[other] = _best_offset(other, rank, offset, shared, offsets)
+                        islands[other] = root
                         known.appendleft((other, False))
                         known.append((other, True))
     return offsets, islands
+
+
+def _best_offset(
+    rank: int, lender: int, offset: int, channels: list[Channel], offsets: dict[int, int]
+) -> int:
+    """`offset` from the lender's clock, unless a neighbour's clock gives more calls a partner.
+
+    The ranks of a collective can leave it far apart, and a clock set by that would part sends
+    from their receives.
+    """
+    best = offsets[lender] + offset
+    messages = [each for each in channels if each[rank].direction.any()]
+    neighbours = [(each, other) for each in messages for other in each if other in offsets]
+    rivals = {offsets[other] for _, other in neighbours}
+    if not (rivals := {each for each in rivals if abs(each - best) > SLACK_NS}):
+        return best
+    neighbours += [(c, lender) for c in channels if lender in c and not c[rank].direction.any()]
+
+    def paired(own: int) -> int:
+        return sum(
+            len(pair(each[other].shifted(offsets[other]), each[rank].shifted(own))[0])
+            for each, other in neighbours
+        )
+
+    return max([best, *sorted(rivals)], key=paired)
 
 
 def _match_channel(members: Channel, matches: Ints, shifts: Ints) -> None:

@@ -20,6 +20,7 @@ TIME_SLICE_NS = 6_000_000
 _TIGHT_NS = 50_000
 _RECORDED_WEIGHT = 1.6
 """How much better a fit must be than that of the recorded clocks, to overrule them."""
+_ENOUGH_ENDS = 3
 _SAMPLE = 32
 _NEIGHBOURS = 1024
 _TIME_BITS = 44  # Over four hours, which leaves the rest of 64 bits for a key.
@@ -100,8 +101,10 @@ def _is_jitter(a: GroupCalls, b: GroupCalls, pairs: Pairs) -> bool:
     """Whether the scheduler alone explains how far apart the ends of these spans lie."""
     i, j = pairs
     gaps = a.end[i] - b.end[j]
-    is_centred = gaps.min() - TIME_SLICE_NS <= 0 <= gaps.max() + TIME_SLICE_NS
-    return bool(a.on_host[i].all() and is_centred and (_overlap(a, b, i, j) >= -SLACK_NS).all())
+    # A clock that is off shows as the same distance, again and again.
+    scatter = max(TIME_SLICE_NS, gaps.max() - gaps.min())
+    is_chance = len(gaps) < _ENOUGH_ENDS or gaps.min() - scatter <= 0 <= gaps.max() + scatter
+    return bool(a.on_host[i].all() and is_chance and (_overlap(a, b, i, j) >= -SLACK_NS).all())
 
 
 def _demanded_offset(a: GroupCalls, b: GroupCalls) -> int | None:
