@@ -131,6 +131,8 @@ def command(
                 return _print_chain(*one_rank(job, request.scope), top, out)
         prediction = question.put_to(path)
         warnings = path.warnings + question.unmatched(prediction)
+        if prediction and prediction.doubt:
+            warnings.append(prediction.doubt)
         slacks = path.slack() if slack else None
         if save:
             path.write(save, force=force, keep_header=keep_header)

@@ -81,7 +81,8 @@ class Question(NamedTuple):
             for glob, rank, factor, matches in self._changes(prediction)
         ]
         asked = {"what_if": changes, "like_median": self.like_median, "transfers": self.transfers}
-        return {"predicted_ns": prediction.predicted_ns, **asked}
+        found = {"predicted_ns": prediction.predicted_ns, "if_waits_ns": prediction.if_waits_ns}
+        return found | asked
 
     def _changes(self, prediction: "Prediction") -> list[tuple[str, int | None, float, int]]:
         """Each glob, its rank, its factor, and how many events it fits."""

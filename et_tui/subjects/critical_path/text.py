@@ -105,6 +105,9 @@ def filled(shown: Sequence[columns.Column], frame: "pl.DataFrame") -> list[colum
 def outcome(prediction: "Prediction") -> str:
     """A prediction in a few words."""
     before, after = prediction.recorded_ns, prediction.predicted_ns
+    if prediction.if_waits_ns is not None:
+        low, high = map(units.duration, sorted((after, prediction.if_waits_ns)))
+        return f"{units.duration(before)} → between {low} and {high}"
     if after == before:
         return f"still {units.duration(before)}"
     change = f"{units.duration(abs(after - before))} {'less' if after < before else 'more'}"

@@ -46,8 +46,7 @@ class Brief:
         if task is None or not task.done:
             return "Working out what mending that would buy…" if self.slow else ""
         if task.value is None:
-            why = task.error or "No whole collective ties the ranks in these files."
-            return f"What mending that would buy is unknown. {why}"
+            return ranks_text.unknown_outlook(task.error)
         return ranks_text.outlook(task.value)
 
     def _extra_work(self) -> str:

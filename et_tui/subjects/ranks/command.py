@@ -42,7 +42,7 @@ def command(request: Request, top: int, out: Output) -> None:
         meanwhile = what_held_up(job, ranks, found.rank) if found else None
         stages, slow = pipeline.stages(ranks), pipeline.slow_ranks(ranks)
         mended = mended_step(job, ranks, slow)
-    setter = pipeline.pace_setter(stages)
+    setter = pipeline.pace_setter(stages) if slow else None
     rows = ranks.rows if scope.rank is None else ranks.rows.filter(rank=scope.rank)
     missing, world = missing_ranks(job.recordings)
     notes = list(ranks.notes)
@@ -58,6 +58,7 @@ def command(request: Request, top: int, out: Output) -> None:
             meanwhile=[] if meanwhile is None else meanwhile,
             slow_ranks=slow,
             predicted_step_ns=mended and mended.predicted_ns,
+            if_waits_ns=mended and mended.if_waits_ns,
             predicted_from=mended and {"steps": mended.steps, "step_ns": mended.recorded_ns},
             stages=[stage._asdict() for stage in stages],
             pace_stage=setter and setter.stage,
@@ -70,6 +71,8 @@ def command(request: Request, top: int, out: Output) -> None:
     out.paragraph(ranks_text.headline(ranks), bold=True)
     if mended:
         out.paragraph(ranks_text.outlook(mended))
+    elif slow:
+        out.paragraph(ranks_text.unknown_outlook())
     if stages:
         out.line()
         out.table(ranks_text.stage_rows(stages), ranks_text.STAGES)

@@ -85,10 +85,22 @@ def headline(ranks: "Ranks") -> str:
 
 def outlook(mended: "MendedStep") -> str:
     """What mending the slow ranks would buy."""
-    whole, before = "step" if mended.steps else "trace", units.duration(mended.recorded_ns)
+    whole = "a typical step" if mended.steps else "the trace"
+    if len(mended.steps) == 1:
+        whole = f"step {mended.steps[0]}"
+    before = units.duration(mended.recorded_ns)
     after = units.duration(mended.predicted_ns)
     change = f"stay at {before}" if after == before else f"go from {before} to about {after}"
-    return f"With {spell('rank', mended.ranks)} at the others' pace, the {whole} would {change}."
+    if mended.if_waits_ns is not None:
+        low, high = map(units.duration, sorted((mended.predicted_ns, mended.if_waits_ns)))
+        change = f"go from {before} to between {low} and {high}"
+    said = f"With {spell('rank', mended.ranks)} at the others' pace, {whole} would {change}."
+    return f"{said} {mended.doubt}" if mended.doubt else said
+
+
+def unknown_outlook(error: object = None) -> str:
+    why = error or "No whole collective ties the ranks in these files."
+    return f"What mending that would buy is unknown. {why}"
 
 
 def stage_rows(stages: "list[PipelineStage]") -> "pl.DataFrame":
@@ -109,7 +121,7 @@ def _who_sets_the_pace(ranks: "Ranks") -> str | None:
     if (setter := pipeline.pace_setter(stages)) is None:
         return None
     if not (slow := pipeline.slow_ranks(ranks)):
-        return f"No straggler: the pipeline's {len(stages):,} stages work about equally long."
+        return f"No straggler: none of the pipeline's {len(stages):,} stages works steadily longer."
     who = f"Stage {setter.stage} ({spell('rank', slow)}) sets"
     if slow != setter.ranks:
         who = f"{spell('Rank', slow)} in stage {setter.stage} {'set' if slow[1:] else 'sets'}"

@@ -138,7 +138,9 @@ class CriticalPath(ABC):
             )
         whole = self._predict(factors, launched, transfers, like_median)
         skipped = whole.recorded_ns - self.length_ns
-        return Prediction(self.length_ns, max(0, whole.predicted_ns - skipped), whole.matches)
+        predicted = max(0, whole.predicted_ns - skipped)
+        if_waits = None if whole.if_waits_ns is None else max(0, whole.if_waits_ns - skipped)
+        return Prediction(self.length_ns, predicted, whole.matches, if_waits, whole.doubt)
 
     def _predict(
         self,

@@ -31,6 +31,10 @@ class Prediction:
     predicted_ns: int
     matches: dict[Target, int]
     """How many of the window's events each target named."""
+    if_waits_ns: int | None = None
+    """The prediction if some stretches with no event are waits, where that gives another."""
+    doubt: str | None = None
+    """Which stretches those are. `predicted_ns` takes them for work."""
 
 
 def parse_factor(text: str) -> float:

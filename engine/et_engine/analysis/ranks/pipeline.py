@@ -7,12 +7,19 @@ from typing import NamedTuple
 
 import polars as pl
 
+from et_engine.analysis.noise import critical_t
 from et_engine.analysis.ranks.collectives.kinds import PAIRED
 from et_engine.analysis.ranks.overview import Ranks
+from et_engine.analysis.ranks.straggler import ENOUGH_STEPS
 
 _NEVER = 2**62
 _LEAST_EXTRA = 0.05
 """Of the busiest rank's work. A smaller difference names nobody."""
+_STEP = pl.col("step_ns")
+_BUBBLE = pl.min_horizontal("wait_ns", _STEP - pl.col("compute_ns") - pl.col("memory_ns"))
+"""A receive that waits while the rank computes is no bubble."""
+_WORK = _STEP - pl.max_horizontal(_BUBBLE, "comm_ns")
+"""Transfers are no work: an inner stage has twice as many, and they can hide a wait."""
 
 
 class PipelineStage(NamedTuple):
@@ -24,11 +31,14 @@ class PipelineStage(NamedTuple):
     """That rank's time in a step spent waiting for other ranks."""
     bubble_share: float
     busiest: int
+    work_ns: int
+    """`busy_ns` less that rank's transfers."""
 
 
 class _StepTimes(NamedTuple):
     busy: int
     bubble: int
+    work: int
 
 
 def tied(groups: Iterable[Iterable[int]]) -> list[list[int]]:
@@ -81,46 +91,61 @@ def stages(ranks: Ranks) -> list[PipelineStage]:
     for number, members in enumerate(stage_ranks(ranks)):
         if not (known := [rank for rank in members if rank in times]):
             return []
-        busiest = max(known, key=lambda rank: times[rank].busy)
-        busy, bubble = times[busiest]
-        found.append(
-            PipelineStage(number, members, busy, bubble, bubble / max(1, busy + bubble), busiest)
-        )
+        busiest = max(known, key=lambda rank: times[rank].work)
+        busy, bubble, work = times[busiest]
+        share = bubble / max(1, busy + bubble)
+        found.append(PipelineStage(number, members, busy, bubble, share, busiest, work))
     return found
 
 
 def pace_setter(found: list[PipelineStage]) -> PipelineStage | None:
     """The stage with the most work, which every batch has to pass through."""
-    return max(found, key=lambda stage: stage.busy_ns, default=None)
+    return max(found, key=lambda stage: stage.work_ns, default=None)
 
 
 def slow_ranks(ranks: Ranks) -> list[int]:
     """Those to mend first. In a pipeline that is a matter of work, and elsewhere of lateness.
 
     They are ranks that work longer than the rest of their stage, or a whole stage that works
-    longer than the other stages, whichever stands out more.
+    longer than the other stages, whichever stands out more. It must do so step after step.
     """
     found = stages(ranks)
     if (setter := pace_setter(found)) is None:
         return [ranks.straggler.rank] if ranks.straggler else []
-    busy = {rank: each.busy for rank, each in _times(ranks).items()}
+    work = {rank: each.work for rank, each in _times(ranks).items()}
 
     def usual(members: Iterable[int]) -> int:
-        return statistics.median_low(busy[rank] for rank in members if rank in busy)
+        return statistics.median_low(work[rank] for rank in members if rank in work)
 
     own = usual(setter.ranks)
-    by_rank = setter.busy_ns - own
-    by_stage = own - statistics.median_low(usual(s.ranks) for s in found if s is not setter)
-    if max(by_rank, by_stage) <= _LEAST_EXTRA * setter.busy_ns:
-        return []
-    if by_stage >= by_rank:
-        return setter.ranks
-    return [rank for rank in setter.ranks if busy.get(rank, 0) > own + by_rank // 2]
+    by_rank = setter.work_ns - own
+    others = [rank for stage in found if stage is not setter for rank in stage.ranks]
+    by_stage = own - round(statistics.median(usual(s.ranks) for s in found if s is not setter))
+    some = [rank for rank in setter.ranks if work.get(rank, 0) > own + by_rank // 2]
+    rest = [rank for rank in setter.ranks if rank not in some]
+    least = _LEAST_EXTRA * setter.work_ns
+    for extra, slow, peers in sorted(
+        ((by_stage, setter.ranks, others), (by_rank, some, rest)), key=lambda each: -each[0]
+    ):
+        if extra > least and _is_steady(ranks, slow, peers, least):
+            return slow
+    return []
+
+
+def _is_steady(ranks: Ranks, slow: list[int], peers: list[int], least: float) -> bool:
+    """Whether the extra work is over `least` even if chance gave all that it could."""
+    rank = pl.col("rank")
+    extra = _WORK.filter(rank.is_in(slow)).median() - _WORK.filter(rank.is_in(peers)).median()
+    steps = ranks.cells.drop_nulls("wait_ns").group_by("step").agg(extra=extra)
+    extras = steps["extra"].drop_nulls().to_list()
+    if len(extras) < ENOUGH_STEPS:
+        return True
+    error = statistics.stdev(extras) / len(extras) ** 0.5
+    return bool(statistics.fmean(extras) - critical_t(len(extras) - 1) * error > least)
 
 
 def _times(ranks: Ranks) -> dict[int, _StepTimes]:
-    """A receive that waits while the rank computes is no bubble."""
-    step, wait = pl.col("step_ns"), pl.col("wait_ns")
-    bubble = pl.min_horizontal(wait, step - pl.col("compute_ns") - pl.col("memory_ns"))
-    rows = ranks.rows.drop_nulls("wait_ns").select("rank", step - bubble, bubble=bubble)
+    rows = ranks.rows.drop_nulls("wait_ns").select(
+        "rank", _STEP - _BUBBLE, bubble=_BUBBLE, work=_WORK
+    )
     return {rank: _StepTimes(*times) for rank, *times in rows.iter_rows()}

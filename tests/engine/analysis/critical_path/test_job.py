@@ -162,7 +162,7 @@ def test_the_overlay_has_all_ranks_on_one_clock(job, tmp_path):
 def test_ranks_predicts_the_step_with_the_straggler_mended(job):
     found = run_json("ranks", job)
     assert (found["slow_ranks"], ms(found["predicted_step_ns"]), found["stages"]) == ([2], 12, [])
-    assert "the step would go from 17.0 ms to about 12.0 ms" in run("ranks", job).stdout
+    assert "a typical step would go from 17.0 ms to about 12.0 ms" in run("ranks", job).stdout
     assert run_json("ranks", data_parallel().folder())["predicted_step_ns"] is None
 
 
@@ -192,3 +192,16 @@ def test_the_path_of_four_amd_gpus_leads_into_rank_3(shared):
         path = trace.critical_path(Scope(step=step))
         assert path.by_rank[3] > 0.9 * path.length_ns
         assert_sound(path, graph_agrees=False)
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_a_noisy_pipeline_of_equal_stages_names_nobody(seed):
+    plan = Plan(replicas=1 + seed % 2, stages=3, microbatches=2, steps=3 + seed, seed=seed)
+    job = JobRun(plan, lambda rank, name: 0.01 if name == "work_free" else 1)
+    found = run_json("ranks", job.folder())
+    assert len(found["stages"]) == 3
+    assert (found["slow_ranks"], found["pace_stage"], found["predicted_step_ns"]) == (
+        [],
+        None,
+        None,
+    )

@@ -24,6 +24,9 @@ class MendedStep(NamedTuple):
     """Those that the times are means over. With none, they are of the whole trace."""
     recorded_ns: int
     predicted_ns: int
+    if_waits_ns: int | None
+    doubt: str | None
+    """As a `Prediction`'s. A silence can end with an arrival by chance, but not in most steps."""
 
 
 def mended_step(job: Job, ranks: Ranks, slow: Sequence[int]) -> MendedStep | None:
@@ -41,7 +44,11 @@ def mended_step(job: Job, ranks: Ranks, slow: Sequence[int]) -> MendedStep | Non
         return None
     recorded = round(fmean(each.recorded_ns for each in predictions))
     predicted = round(fmean(each.predicted_ns for each in predictions))
-    return MendedStep([*slow], steps, recorded, predicted)
+    doubts = [each.doubt for each in predictions if each.doubt]
+    if 2 * len(doubts) <= len(predictions):
+        return MendedStep([*slow], steps, recorded, predicted, None, None)
+    if_waits = round(fmean(each.if_waits_ns or each.predicted_ns for each in predictions))
+    return MendedStep([*slow], steps, recorded, predicted, if_waits, doubts[0])
 
 
 def _typical_steps(ranks: Ranks, slow: Sequence[int]) -> list[int]:

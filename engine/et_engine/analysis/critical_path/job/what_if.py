@@ -2,22 +2,25 @@
 
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from functools import cached_property, partial
+from itertools import compress
 from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 import polars as pl
 
 from et_engine.analysis.critical_path import solve
-from et_engine.analysis.critical_path.graph import Graph
-from et_engine.analysis.critical_path.job import pace
+from et_engine.analysis.critical_path.graph import Edge, Graph
+from et_engine.analysis.critical_path.job import pace, silences
 from et_engine.analysis.critical_path.job.joining import join, join_graphs
 from et_engine.analysis.critical_path.job.pace import Pace
 from et_engine.analysis.critical_path.job.rank_graph import RankCalls, RankGraph, rank_graph
 from et_engine.analysis.critical_path.job.reduced import RankOutline, outline, reduced
+from et_engine.analysis.critical_path.job.silences import Silence
 from et_engine.analysis.critical_path.job.window import JobWindow
 from et_engine.analysis.critical_path.solve import Prediction, Target
 from et_engine.analysis.ranks.pipeline import stage_ranks
 from et_engine.analysis.ranks.survey import survey
+from et_engine.arrays.coverage import Coverage
 from et_engine.base.errors import TraceError
 from et_engine.job.across import RankScope
 from et_engine.job.job import Job
@@ -31,6 +34,8 @@ _SECONDS_A_RANK = 0.03
 _NODES_A_SECOND = 2e6
 _SMALL_JOB = 1_000_000
 """Nodes. The graphs of such a job stay in this process, from one question to the next."""
+_LEAST_DOUBT = 0.02
+"""Of the window. Two predictions that are nearer than this are one."""
 
 
 class _RankTask(NamedTuple):
@@ -38,6 +43,7 @@ class _RankTask(NamedTuple):
     window: tuple[int, int]
     calls: RankCalls
     is_last: bool
+    offset: int
 
 
 class _RankChanges(NamedTuple):
@@ -46,6 +52,8 @@ class _RankChanges(NamedTuple):
     transfers: float
     pace: Pace
     files: Sequence[StoredFile]
+    dropped: Coverage | None = None
+    """Stretches that take no time, counted from the window's start."""
 
 
 _Changed = tuple[RankOutline, dict[Target, int]]
@@ -67,6 +75,7 @@ class JobGraphs:
         self._graphs: dict[int, RankGraph] = {}
         self._unchanged: dict[int, RankOutline] = {}
         self._times: dict[int, Pace] = {}
+        self._unseen: dict[tuple[int, ...], dict[int, list[Silence]]] = {}
 
     def whole(self) -> Graph:
         return join_graphs(self.of(self._parts))
@@ -77,6 +86,25 @@ class JobGraphs:
     def pace_of(self, rank: int) -> Pace:
         """The factors that bring one rank to the others' pace."""
         return self._paces([rank])[rank]
+
+    def unseen_waits(self, ranks: Collection[int]) -> dict[int, list[Silence]]:
+        """The silences of these ranks that end as another of them arrives."""
+        if (key := tuple(ranks)) not in self._unseen:
+            found = dict(zip(key, self._map(_silences, [(r, ()) for r in key]), strict=True))
+            waits = silences.end_as_one_falls_silent(found)
+            rest = [*{each for own in found.values() for each in own} - waits]
+            busy = {
+                r: some for r, own in found.items() if (some := silences.busy_during(own, rest))
+            }
+            answers = self._map(_arrives_at, [(rank, (some,)) for rank, some in busy.items()])
+            for arrivals, some in zip(answers, busy.values(), strict=True):
+                waits.update(compress(some, arrivals))
+            self._unseen[key] = {
+                rank: some
+                for rank, own in found.items()
+                if (some := [each for each in own if each in waits])
+            }
+        return self._unseen[key]
 
     def predict(
         self,
@@ -103,9 +131,37 @@ class JobGraphs:
                 self._unchanged[rank] = found
             for target, count in counts.items():
                 matches[target] += count
-        time, source, target_point, weight, _ = join([outlines[rank] for rank in self._parts])
-        predicted = solve.length(len(time), source, target_point, weight)
-        return Prediction(self._window.end - self._window.start, predicted, matches)
+        recorded, predicted = self._window.end - self._window.start, self._length(outlines)
+        if waits := self.unseen_waits(self._parts):
+            # What held the silent ranks is not in the graph, so only the difference is of use.
+            gain = self._without(waits, {}, {}) - self._without(waits, changes, outlines)
+            if abs(recorded - gain - predicted) > _LEAST_DOUBT * recorded:
+                doubt = silences.in_words(waits)
+                return Prediction(recorded, predicted, matches, recorded - gain, doubt)
+        return Prediction(recorded, predicted, matches)
+
+    def _length(self, outlines: Mapping[int, RankOutline]) -> int:
+        time, source, target, weight, _ = join([outlines[rank] for rank in self._parts])
+        return solve.length(len(time), source, target, weight)
+
+    def _without(
+        self,
+        waits: Mapping[int, Sequence[Silence]],
+        changes: Mapping[int, _RankChanges],
+        outlines: Mapping[int, RankOutline],
+    ) -> int:
+        """The length with these silences taken out. `outlines` have `changes` made already."""
+        known, same = self._unchanged | dict(outlines), _RankChanges({}, False, 1, {}, ())
+        asked = {rank: same for rank in self._parts if rank not in known}
+        for rank, own in waits.items():
+            spans, start = silences.covered(own), self._window.start
+            dropped = Coverage(spans.starts - start, spans.ends - start)
+            asked[rank] = changes.get(rank, same)._replace(dropped=dropped)
+        for (found, _), rank in zip(self._changed(asked), asked, strict=True):
+            known[rank] = found
+            if rank not in waits:
+                self._unchanged[rank] = found
+        return self._length(known)
 
     def _owners(self, target: Target) -> Collection[int]:
         """The ranks that can hold what a target names."""
@@ -158,7 +214,7 @@ class JobGraphs:
             offset, rows = self._offsets[rank], slice(*np.searchsorted(owner, [rank, rank + 1]))
             own = table[rows] - np.array([part.files.place.first_id, 0, *[offset] * 4, 0, 0])
             window = start - offset, end - offset
-            tasks[rank] = _RankTask(part, window, RankCalls(*own.T), rank == last_rank)
+            tasks[rank] = _RankTask(part, window, RankCalls(*own.T), rank == last_rank, offset)
         return tasks
 
     def _map(
@@ -192,6 +248,14 @@ def _own_times(trace: RankTrace, task: _RankTask) -> Pace:
     return pace.own_times(trace, task.part.scope)
 
 
+def _silences(trace: RankTrace, task: _RankTask) -> list[Silence]:
+    return silences.silences_of(trace, task.part.scope, task.offset)
+
+
+def _arrives_at(trace: RankTrace, task: _RankTask, asked: Sequence[Silence]) -> list[bool]:
+    return silences.arrives_at(trace, task.part.scope, task.offset, asked)
+
+
 def _changed_rank(trace: RankTrace, task: _RankTask, changes: _RankChanges) -> _Changed:
     return _changed(_graph(trace, task), changes)
 
@@ -203,4 +267,10 @@ def _changed(rank: RankGraph, changes: _RankChanges) -> _Changed:
         scale *= rank.graph.events.select(factor).to_series().to_numpy()
     weight = solve.weights(rank.graph, scale, changes.transfers)
     weight += np.rint(rank.bare * (changes.pace.get(pace.BARE, 1) - 1)).astype(np.int64)
-    return reduced(outline(rank)._replace(weight=weight)), matches
+    whole = outline(rank)
+    if changes.dropped is not None:
+        start, end = whole.time[whole.source], whole.time[whole.target]
+        is_work = rank.graph.edges["kind"].to_physical().to_numpy() == Edge.THREAD
+        share = changes.dropped.during(start, np.maximum(start, end)) / (end - start).clip(min=1)
+        weight = np.where(is_work, np.rint(weight * (1 - share)).astype(np.int64), weight)
+    return reduced(whole._replace(weight=weight)), matches

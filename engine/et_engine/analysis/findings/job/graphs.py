@@ -11,6 +11,7 @@ from et_engine.analysis.critical_path.job.joining import join
 from et_engine.analysis.critical_path.job.meetings import meetings_of
 from et_engine.analysis.critical_path.job.path import JobPath
 from et_engine.analysis.critical_path.job.reduced import outline
+from et_engine.analysis.critical_path.job.silences import in_words
 from et_engine.analysis.critical_path.traced import TracedPath
 from et_engine.analysis.findings.effect import RankEdges
 from et_engine.analysis.findings.gains import LARGEST_STEP, Graphs, Placed
@@ -23,6 +24,8 @@ from et_engine.model.scope import Scope
 
 MOST_RANKS = 8
 """In a graph, unless the findings or a pipeline's stages need more."""
+_MOST_HEARD = 32
+"""In a larger job, only the graph's ranks are searched for waits that left no event."""
 
 
 def job_graphs(job: Job, scope: Scope, path: JobPath, found: Sequence[Placed]) -> Graphs:
@@ -34,6 +37,8 @@ def job_graphs(job: Job, scope: Scope, path: JobPath, found: Sequence[Placed]) -
             f"The gains are worked out on {len(ranks):,} of the {len(path.ranks):,} ranks: those "
             "that are named, and those that wait least."
         )
+    if waits := path.graphs.unseen_waits(path.ranks if len(path.ranks) <= _MOST_HEARD else ranks):
+        note = f"{note} {in_words(waits)} If so, the gains are greater than given.".strip()
 
     def of_step(step: int | None) -> Model:
         own = path if step is None else job_path(job, Scope(step=step))
