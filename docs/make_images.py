@@ -34,7 +34,7 @@ ANIMATION = [
     ("", "would go from"),
     ("t", "its host is in"),
     ("enter", "likely line"),
-    ("F", "by gain"),
+    ("F", "gain per step"),
 ]
 FRAME_MS = 3500
 

@@ -17,7 +17,8 @@ _NO_CLASS = re.compile(r"type|PyCapsule|pybind11_\w+")  # What owns a function t
 _SIGNATURE = re.compile(r"[\w:]+(<|\((?!\d|\w*\)_)).*\)$")
 _CAST = re.compile(r"\([\w: ]+\)(?=-?\d)")  # Nsight Systems writes `(int)4` for 4.
 _TAG = re.compile(r" #[0-9a-f]{4}$")
-_SYMBOL = re.compile(r"(?!(cuda|cu|hip)[A-Z])[A-Za-z_]\w+")  # Not a call of the runtime.
+# Not a call of the runtime, a node of autograd or a module such as `Linear_3`.
+_SYMBOL = re.compile(r"(?!(cuda|cu|hip)[A-Z]|[A-Z][^\W_]*(Backward|_)\d+$)[A-Za-z_]\w+")
 _SIZE = re.compile(r"(?<=[< ])\d\d+(?=u?l?[,>])")
 _AUTOGRAD = "autograd::engine::evaluate_function: "
 _BOILERPLATE = re.compile(

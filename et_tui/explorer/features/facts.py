@@ -103,7 +103,7 @@ def _kernels(trace: RankTrace, node: int) -> Iterator[Field]:
         return
     longest = ids[np.argsort(-col.dur[ids], kind="stable")[:_MOST_LISTED]].tolist()
     lines = [f"{units.duration(col.dur.item(k))} {short_name(trace.name(k))}" for k in longest]
-    label = "launches" if len(ids) == 1 else f"launches {len(ids):,}"
+    label = "launches" if len(ids) == 1 else f"launches {len(ids):,}, longest"
     if len(ids) > len(lines):
         lines.append(f"and {len(ids) - len(lines):,} shorter ones")
     yield Field(label, "\n".join(lines), 60, style=theme.COMPUTE)

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import lru_cache
+from itertools import groupby
 from typing import Any
 
 import numpy as np
@@ -61,6 +62,7 @@ class OpsPane(Pane):
             on_move=self._select,
         )
         self._marks: dict[OutlineRow, Span] = {}  # of the rows on screen
+        self._roots: Sequence[OutlineRow] = ()
         self._built_for: object = None
         self._followed: int | None = None
         self._drilled = 0  # Levels that Enter went down, and that Escape goes back up.
@@ -72,6 +74,11 @@ class OpsPane(Pane):
         if self.state.replayed and self.state.replayed.label:
             notes.append(self.state.replayed.label)
         return " · ".join(notes)
+
+    def opened_by_gpu_time(self) -> bool:
+        """Whether the GPU was the limit in the first scope. Other panes then lead with it too."""
+        self.follow()
+        return self._first_order is SortOrder.DEVICE
 
     def draw(self, width: int, height: int) -> Sequence[Line]:
         self.tree.grid = self._grid(width)
@@ -186,7 +193,8 @@ class OpsPane(Pane):
         self._levels.cache_clear()
         self._values.cache_clear()
         self._whole = self._whole_of_scope()
-        self.tree.show(state.outline.roots(state.scope), if_empty="This scope holds no events.")
+        self._roots = self._sorted_roots()
+        self.tree.show(self._roots, if_empty="This scope holds no events.")
         self._drilled = 0
         if state.selection is None or not state.holds(state.selection):
             self._start_at_top()
@@ -194,9 +202,21 @@ class OpsPane(Pane):
             self._reveal(state.selection)
             self.tree.expand()
 
+    def _sorted_roots(self) -> Sequence[OutlineRow]:
+        """Threads, then streams; each with the largest first, if few enough to be weighed."""
+        roots, kind = self.state.outline.roots(self.state.scope), self.state.trace.col.kind
+        if self.order not in (SortOrder.TOTAL, SortOrder.DEVICE) or len(roots) > _MOST_ROOTS:
+            return roots
+        key = _SORTED_BY[self.order]
+        return [
+            root
+            for _, alike in groupby(roots, key=lambda row: kind[row.node])
+            for root in sorted(alike, key=lambda row: -(self._values(row)[key] or 0))
+        ]
+
     def _start_at_top(self) -> None:
         """Open the main thread and, if the rows are sorted by time, the heaviest path in it."""
-        roots = self.state.outline.roots(self.state.scope)
+        roots = self._roots
         if not roots:
             return
         main = self._main_root(roots)

@@ -57,14 +57,14 @@ class TabBar:
             if not listed:
                 continue
             if len(listed) == 1:
-                yield _Label(listed[0], listed[0].title)
+                yield _Label(listed[0], _titled(listed[0]))
             elif is_open:
-                yield _Label(listed[0], listed[0].title, before=" [")
-                yield from (_Label(tab, tab.title) for tab in listed[1:-1])
-                yield _Label(listed[-1], listed[-1].title, after=" ]")
+                yield _Label(listed[0], _titled(listed[0]), before=" [")
+                yield from (_Label(tab, _titled(tab)) for tab in listed[1:-1])
+                yield _Label(listed[-1], _titled(listed[-1]), after=" ]")
             else:
                 yield _Label(
-                    listed[0], _MORE if group is Group.MORE else listed[0].title, after="+"
+                    listed[0], _MORE if group is Group.MORE else _titled(listed[0]), after="+"
                 )
 
 
@@ -84,9 +84,14 @@ def _fitted(labels: list[_Label], active: Tab, width: int) -> tuple[list[_Label]
     return labels, ""
 
 
+def _titled(tab: Tab) -> str:
+    """A title that lacks the tab's key is followed by it."""
+    return tab.title if _place_of(tab.key, tab.title) >= 0 else f"{tab.title} ({tab.key})"
+
+
 def _shortened(tab: Tab, most: int | None) -> str:
     """It keeps the letter that opens the tab."""
-    short = tab.short if _place_of(tab.key, tab.short) >= 0 else tab.title
+    short = tab.short if _place_of(tab.key, tab.short) >= 0 else _titled(tab)
     return short[: most and max(most, _place_of(tab.key, short) + 1)]
 
 

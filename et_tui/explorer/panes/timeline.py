@@ -306,11 +306,12 @@ class TimelinePane(Pane):
         ]
 
     def _label(self, track: TimelineTrack) -> str:
-        """Of "thread 7 (pt_autograd_0)", the word; or the number, if an earlier lane has it."""
+        """Of "thread 7 (pt_autograd_0)", the word; or the number, if the word is taken or cut."""
         assert self._timeline is not None
         word = _word(track.name)
         first = next(other for other in self._timeline.tracks if _word(other.name) == word)
-        return word if first is track else track.name.partition(" (")[0].replace("thread", "tid")
+        is_telling = first is track and (word != track.name or len(word) < _LABEL - 1)
+        return word if is_telling else track.name.partition(" (")[0].replace("thread", "tid")
 
 
 def _word(name: str) -> str:

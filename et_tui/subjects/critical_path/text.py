@@ -31,7 +31,7 @@ _RANK = replace(columns.RANK, keep=True)
 _LINK = columns.Column("inferred", "link", lambda is_so: "inferred" if is_so else "", "left")
 
 _BREAKDOWN = (
-    columns.NAME,
+    replace(columns.NAME, width=24),
     _KIND,
     replace(columns.CRITICAL, keep=True),
     columns.SHARE,

@@ -14,7 +14,7 @@ from et_engine.model.scope import Scope
 from et_tui.explorer.extend import Feature, Group
 from et_tui.explorer.pane import AnalysisPane
 from et_tui.explorer.state import State, has_times
-from et_tui.subjects.findings.text import evidence, figures, outlook_text, promise
+from et_tui.subjects.findings.text import are_per_step, evidence, figures, outlook_text, promise
 from et_tui.toolkit import theme
 from et_tui.toolkit.keys import key
 from et_tui.toolkit.tasks import Task
@@ -105,7 +105,7 @@ class _List(Rows):
             bound, outlook = self._verdict.headline.partition(":")[0], self._outlook
             if outlook and outlook.before_ns and outlook.after_ns is not None:
                 gain = units.share(1 - outlook.after_ns / outlook.before_ns)
-                return f" {bound}: the first {outlook.findings} gain {gain}"
+                return f" {bound}: fix the first {outlook.findings} to gain {gain}"
             return f" {bound}: what would help"
         finding = self.findings[at - 1]
         time, share = self._figures[at - 1]
@@ -187,7 +187,11 @@ class FindingsPane(AnalysisPane[Diagnosis]):
         if not (self.result and len(self.result.findings)):
             return ""
         order = "by gain" if self.result.outlook else "by cost, until the gains are known"
-        return f"all steps, {order}" if _is_overall(self.state) else order
+        if not _is_overall(self.state):
+            return order
+        if self.result.outlook and self.body.findings:
+            return "gain per step" if are_per_step(self.body.findings) else "gain over all steps"
+        return f"all steps, {order}"
 
     @property
     def is_working(self) -> bool:

@@ -11,14 +11,19 @@ if TYPE_CHECKING:
 Row = Mapping[str, Any]
 
 
+def are_per_step(rows: Sequence[Row]) -> bool:
+    """Whether the gains are all of one step, or one scope, and stay in order when put so."""
+    known = [row for row in rows if row["gain_ns"] is not None]
+    savings = [row["before_ns"] - row["after_ns"] for row in known]
+    return len({row["of"] for row in known}) == 1 and savings == sorted(savings, reverse=True)
+
+
 def figures(rows: Sequence[Row]) -> list[tuple[str, str]]:
     """Each finding's gain, as a time and as a share.
 
     It is for one step if that keeps them all in order, and else for the whole scope.
     """
-    known = [row for row in rows if row["gain_ns"] is not None]
-    savings = [row["before_ns"] - row["after_ns"] for row in known]
-    are_alike = len({row["of"] for row in known}) == 1 and savings == sorted(savings, reverse=True)
+    are_alike = are_per_step(rows)
 
     def of(row: Row) -> tuple[str, str]:
         if row["gain_ns"] is None:

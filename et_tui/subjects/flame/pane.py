@@ -9,6 +9,7 @@ from et_engine.base.text import short_name
 from et_engine.model.schema import Kind
 from et_tui.explorer.extend import Feature, Group
 from et_tui.explorer.pane import AnalysisPane
+from et_tui.explorer.panes.ops import OpsPane
 from et_tui.explorer.state import State, has_times
 from et_tui.toolkit import theme
 from et_tui.toolkit.keys import key
@@ -28,6 +29,7 @@ class FlamePane(AnalysisPane[Flame]):
     def __init__(self, state: State) -> None:
         super().__init__(state)
         self._on_device = bool(state.trace.tracks["is_stream"].all())
+        self._on_device |= state.own(OpsPane).opened_by_gpu_time()
         self._instances = False
         self._followed: int | None = None  # One of the job's ids.
         self._zooms: list[int] = []

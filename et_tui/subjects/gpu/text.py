@@ -94,7 +94,7 @@ def streams(gpu: "GpuTime", width: int) -> GpuSection:
 
 def steps(rows: "pl.DataFrame", width: int) -> GpuSection:
     """Each bar is as long as its step, so the slow ones stand out."""
-    cells, longest = _bar_cells(width), int(rows["period_ns"].to_numpy().max(initial=0))
+    cells, longest = _bar_cells(width), bars.full_scale(rows["period_ns"])
     titles = ("compute", "comm", "copies", "idle", "host wait", "overlap")
 
     def draw(row: Row) -> Line:

@@ -15,6 +15,7 @@ from et_engine.model.scope import Scope
 from et_engine.model.trace import RankTrace
 from et_tui.explorer.extend import Feature, Group
 from et_tui.explorer.pane import AnalysisPane, Nodes, TablePane, node_of, with_job_ids
+from et_tui.explorer.panes.ops import OpsPane
 from et_tui.explorer.state import HOTSPOTS, Hotspot, State
 from et_tui.subjects.hotspots import text
 from et_tui.toolkit import columns
@@ -50,6 +51,8 @@ class HotspotsPane(TablePane):
         self._selects = False  # The row's slowest call is still to be selected.
         if state.trace.has_times and state.trace.tracks["is_stream"].all():
             self._by = "kernel"
+        elif state.own(OpsPane).opened_by_gpu_time():
+            self._rank_by = "device"
 
     def status(self) -> str:
         if self._calls:

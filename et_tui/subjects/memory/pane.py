@@ -34,6 +34,7 @@ from et_tui.toolkit.widgets.table import Row, Table
 feature = Feature()
 
 _STEPS = "step"
+_SNUG = 80  # Cells, in which all columns just fit.
 
 
 @feature.tab(
@@ -52,6 +53,7 @@ class MemoryPane(AnalysisPane[MemoryUse]):
         self.body = self._table = Table(on_open=self.open, on_move=self.move)
         self.device: str | None = None
         self._by, self._at = "site", "peak"
+        self._wider = 0  # Cells that the module and the source each get beyond their least.
         self._above = 0  # Lines drawn above the table.
 
     def status(self) -> str:
@@ -70,14 +72,22 @@ class MemoryPane(AnalysisPane[MemoryUse]):
             columns, empty = memory_text.STEP_COLUMNS, "This trace marks no steps."
             self._table.show(result.steps, columns=columns, if_empty=empty)
         else:
-            self._table.show(
-                result.live,
-                columns=memory_text.live_columns(self._by, brief=True),
-                sorted_by="bytes",
-                if_empty="Nothing that the trace saw allocated is live here.",
-            )
+            self._show_live(result)
+
+    def _show_live(self, result: MemoryUse, cursor: int = 0) -> None:
+        self._table.show(
+            result.live,
+            columns=memory_text.live_columns(self._by, brief=True, wider=self._wider),
+            sorted_by="bytes",
+            if_empty="Nothing that the trace saw allocated is live here.",
+            cursor=cursor,
+        )
 
     def paint(self, result: MemoryUse, width: int, height: int) -> Sequence[Line]:
+        wider = max(0, width - _SNUG) // 3
+        if wider != self._wider and self._by != _STEPS:
+            self._wider = wider
+            self._show_live(result, self._table.cursor)
         above = [*_summary(result, width), *_chart(result, width, min(5, (height - 6) // 3))]
         self._above = len(above)
         return [*above, *super().paint(result, width, height - len(above))]

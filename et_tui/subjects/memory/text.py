@@ -38,13 +38,16 @@ def _numbered(key: str, width: int, shorten: Callable[[str], str] = str) -> Colu
     return Column(key, key, text, "left", width)
 
 
-def live_columns(by: str, brief: bool = False) -> list[Column]:
-    """Of what is live. A narrow pane drops the last ones first; `brief` ones are for a pane."""
+def live_columns(by: str, brief: bool = False, wider: int = 0) -> list[Column]:
+    """Of what is live. A narrow pane drops the last ones first; `brief` ones are for a pane.
+
+    A roomy pane makes the module and the source `wider` by some cells.
+    """
     name = replace(columns.NAME, title="op" if by == "site" else by, width=12)
     if by != "site":
         site = []
     elif brief:
-        site = [_numbered("module", 15), _numbered("source", 18, short_line)]
+        site = [_numbered("module", 15 + wider), _numbered("source", 18 + wider, short_line)]
     else:
         site = [replace(columns.NAME, key=key, title=key) for key in ("module", "source")]
     if not brief:

@@ -27,8 +27,9 @@ from et_tui.toolkit import theme
 from et_tui.toolkit.keys import Command, key
 from et_tui.toolkit.tasks import Task
 from et_tui.toolkit.widgets import bars
+from et_tui.toolkit.widgets.grid import Grid, GridRow
 from et_tui.toolkit.widgets.heat_map import SHADES, Heat, HeatMap
-from et_tui.toolkit.widgets.lines import Line, Span, block, flowed, notice, paragraph
+from et_tui.toolkit.widgets.lines import Line, Span, block, flowed, notice, paragraph, rule
 from et_tui.toolkit.widgets.prompt import Choice
 from et_tui.toolkit.widgets.table import Row, Table
 
@@ -51,6 +52,7 @@ _SPLIT = (
     ("memory_ns", theme.MEMORY_FILL, theme.MEMORY, "copy"),
     ("idle_ns", theme.IDLE_FILL, theme.IDLE, "idle"),
 )
+_LEAST_FOR_WAITS = 3  # lines
 _CALM_RANGE = 0.2  # Of the step. Shaded over less, a balanced job's noise would look hot.
 
 
@@ -73,6 +75,8 @@ class RanksPane(AnalysisPane[Ranks]):
         self._brief: Brief | None = None
         self._glanced: Board | None = None
         self._glance_y: int | None = None
+        self._waits_y: int | None = None
+        self._listed: dict[_Cell, pl.DataFrame] = {}  # The collectives of the cursor's cell.
         self._agreed: tuple[_Cell, _Cell] | None = None  # The cursor's and the header's.
         self._table_title, self._map_y, self._longest = "", 0, 1
 
@@ -97,6 +101,7 @@ class RanksPane(AnalysisPane[Ranks]):
             return
         kept = (self._rank, self._step) if self._rows else None  # New files have come.
         self._brief, self._glanced = Brief(self.state, result), None
+        self._listed = {}
         self._ranks, self._steps = result, [*result.steps] or [None]
         self._parts = [part for part in _SPLIT if result.rows[part[0]].sum()]
         self._figures = ranks_text.filled(_FIGURES, result.rows)
@@ -156,7 +161,25 @@ class RanksPane(AnalysisPane[Ranks]):
         lines = [*top, *block(super().paint(result, width, room), width, room), *foot]
         glance = self._glance(width, height - len(lines))
         self._glance_y = len(lines) if glance else None
-        return [*lines, *glance]
+        lines += glance
+        waits = self._longest_waits(width, height - len(lines)) if glance else []
+        self._waits_y = len(lines) if waits else None
+        return [*lines, *waits]
+
+    def _longest_waits(self, width: int, room: int) -> list[Line]:
+        """The first of the cursor's collectives, in the lines that are left."""
+        if room < _LEAST_FOR_WAITS:
+            return []
+        rows = self._collectives()
+        if rows.is_empty():
+            return []
+        grid = Grid(ranks_text.filled(_COLLECTIVES, rows), "wait_ns")
+        shown = [GridRow(row) for row in rows.head(room - 2).to_dicts()]
+        more: Line = (
+            [(f"{len(shown)} of {len(rows):,}", theme.DIM)] if len(rows) > len(shown) else []
+        )
+        title = rule([(f"collectives of {self._place}", theme.DIM)], width, more)
+        return [title, *grid.draw(shown, width, None, False)]
 
     def _glance(self, width: int, room: int) -> list[Line]:
         """The cursor's step on one clock, if there is a line left for each rank."""
@@ -183,7 +206,9 @@ class RanksPane(AnalysisPane[Ranks]):
         return sorted(found, key=lambda c: "enter" not in c.keys)  # For the footer.
 
     def click(self, x: int, y: int, double: bool) -> None:
-        if self._on_map() and self._glance_y is not None and y >= self._glance_y:
+        if self._on_map() and self._waits_y is not None and y >= self._waits_y:
+            self.list_collectives()
+        elif self._on_map() and self._glance_y is not None and y >= self._glance_y:
             self.show_timeline()
         elif self.state.trace.has_times:
             super().click(x, y - self._map_y if self.body is self._map else y, double)
@@ -234,9 +259,7 @@ class RanksPane(AnalysisPane[Ranks]):
 
     @key(".", "List this step's collectives", hint="collectives", when=_on_map)
     def list_collectives(self) -> None:
-        assert self.result is not None
-        rows = self.result.collectives_of(self._rank, self._step)
-        rows = rows.sort("wait_ns", descending=True, nulls_last=True, maintain_order=True)
+        rows = self._collectives()
         self.body, self._table_title = self._table, f"collectives of {self._place}"
         shown = ranks_text.filled(_COLLECTIVES, rows)
         self._table.show(rows, columns=shown, sorted_by="wait_ns", if_empty="It has none.")
@@ -266,6 +289,16 @@ class RanksPane(AnalysisPane[Ranks]):
     @property
     def _place(self) -> str:
         return f"rank {self._rank}" + (f", step {self._step}" if self._step is not None else "")
+
+    def _collectives(self) -> pl.DataFrame:
+        """Those of the cursor's cell, the worst wait first."""
+        assert self._ranks is not None
+        cell = self._rank, self._step
+        if cell not in self._listed:
+            rows = self._ranks.collectives_of(*cell)
+            rows = rows.sort("wait_ns", descending=True, nulls_last=True, maintain_order=True)
+            self._listed = {cell: rows}
+        return self._listed[cell]
 
     def _arrange(self, cursor_rank: int | None) -> None:
         """Fill the map for the present measure and order, with the cursor on this rank."""

@@ -18,6 +18,7 @@ from et_tui.subjects.steps.plot import plots
 from et_tui.toolkit import columns, theme
 from et_tui.toolkit.keys import key
 from et_tui.toolkit.tasks import Task
+from et_tui.toolkit.widgets.bars import full_scale
 from et_tui.toolkit.widgets.lines import Line, spread
 from et_tui.toolkit.widgets.rows import Rows
 
@@ -27,7 +28,6 @@ _DEVICE, _HOST, _WHOLE, _PLOT = "on the device", "on the host", "by period", "by
 _LEGEND_LINES = 2
 _FEWEST_ROWS = 4  # Of steps, before the phases get any room.
 _FEWEST_PLOT_LINES = 10
-_FULL_WIDTH = 0.99  # The quantile whose bar fills a line, so that a rare stall flattens no others.
 
 
 class _StepsAnswer(NamedTuple):
@@ -53,7 +53,7 @@ def _measure(trace: RankTrace, phase: str | None) -> _StepsAnswer:
     }
     if rows["period_ns"].is_not_null().any():
         labels[columns.time("period_ns", "period")] = 8
-    longest = int(rows["period_ns"].quantile(_FULL_WIDTH, "higher") or 0)
+    longest = full_scale(rows["period_ns"])
     note_width = max(map(len, rows["note"].unique()), default=0)
     batches = by_batch(rows)
     sides = {_DEVICE: text.has_device(rows), _HOST: text.has_host(rows)}
@@ -162,7 +162,7 @@ class _StepBars(Rows):
         )
 
 
-@feature.tab("Steps (Z)", key="Z", order=35, group=Group.STEPS, wide=True, when=State.steps)
+@feature.tab("Steps", key="Z", order=35, group=Group.STEPS, wide=True, when=State.steps)
 class StepsPane(AnalysisPane[_StepsAnswer]):
     """It lists all steps, or a phase's: one step says little except beside the others."""
 

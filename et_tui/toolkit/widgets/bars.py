@@ -2,10 +2,14 @@
 
 import math
 from collections.abc import Iterable, Sequence
+from typing import TYPE_CHECKING
 
 from rich.style import Style
 
 from et_tui.toolkit.widgets.lines import Span
+
+if TYPE_CHECKING:
+    import polars as pl
 
 _WIDTHS = " ▏▎▍▌▋▊▉"
 _HEIGHTS = " ▁▂▃▄▅▆▇█"
@@ -16,6 +20,12 @@ def bar(fraction: float, width: int) -> str:
     eighths = round(min(1.0, max(0.0, fraction)) * width * 8) if math.isfinite(fraction) else 0
     full, part = divmod(eighths, 8)
     return ("█" * full + _WIDTHS[part].strip()).ljust(width)
+
+
+def full_scale(amounts: "pl.Series") -> int:
+    """What fills a bar: the largest, but not so much that a rare outlier flattens the rest."""
+    largest, usual = (int(amounts.quantile(share, "higher") or 0) for share in (1.0, 0.9))
+    return min(largest, 2 * usual)
 
 
 def level(fraction: float) -> str:

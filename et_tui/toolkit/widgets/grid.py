@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from itertools import pairwise
 from typing import Any
 
 from rich.style import Style
@@ -47,19 +48,20 @@ class Grid:
         layout = self._layout(texts, width - 2)
         main = next((column for column, _, _ in layout if column.flex), None)
         heading: list[str | Span] = [""]
-        for column, size, bar in layout:
+        gaps = _gaps([column for column, _, _ in layout])
+        for (column, size, bar), gap in zip(layout, gaps, strict=True):
             style = theme.BOLD if column.key == self.sorted_by else theme.DIM
-            heading += [" ", (_aligned(self._title(column), column, size), style), " " * bar]
+            heading += [gap, (_aligned(self._title(column), column, size), style), " " * bar]
         lines: list[Line] = [heading]
         for index, row in enumerate(rows):
             line: list[str | Span] = []
-            for column, size, bar in layout:
+            for (column, size, bar), gap in zip(layout, gaps, strict=True):
                 text = texts[column.key][index]
                 if column is main:
-                    line += [" ", *_label(row, text, size)]
+                    line += [gap, *_label(row, text, size)]
                 else:
                     style = theme.PLAIN if row.values.get(column.key) else theme.DIM
-                    line += [" ", (_aligned(text, column, size), style)]
+                    line += [gap, (_aligned(text, column, size), style)]
                 if bar:
                     share = (row.values.get(column.key) or 0) / self.largest[column.key]
                     line += [" ", (bars.bar(share, _BAR), theme.HOST)]
@@ -83,7 +85,9 @@ class Grid:
         shown = list(self.columns)
 
         def spare() -> int:
-            return room + 1 - sum(sizes[column.key] + 1 for column in shown)
+            return (
+                room + 1 - sum(sizes[column.key] for column in shown) - len("".join(_gaps(shown)))
+            )
 
         def with_bars() -> list[Column]:
             return [column for column in shown if self.largest.get(column.key)]
@@ -103,6 +107,12 @@ class Grid:
                 sizes[column.key] = max(1, sizes[column.key] + extra)
                 left, shares = left - extra, shares - column.flex
         return [(c, sizes[c.key], _BAR + 1 if c in barred else 0) for c in shown]
+
+
+def _gaps(shown: Sequence[Column]) -> list[str]:
+    """The blanks before each column: two where words follow a number, or they would read as one."""
+    aligns = pairwise(["left", *(column.align for column in shown)])
+    return ["  " if pair == ("right", "left") else " " for pair in aligns]
 
 
 def _aligned(text: str, column: Column, size: int) -> str:

@@ -15,6 +15,7 @@ Line = Sequence[str | Span]
 """One row of the screen, as in `["plain ", ("bold", theme.BOLD)]`."""
 
 _LEAST_FOR_TAG = 14
+_CUT_LABEL = re.compile(r"^…[a-z]*: ")
 _BREAK = re.compile(r"(?<!\d) | (?!(?:[nµm]?s|[KMGT]iB|B)\b)")  # Not in `3 ms` or `2 GiB`.
 
 
@@ -49,8 +50,8 @@ def _cut(text: str, width: int) -> str:
 
 
 def cut_start(text: str, width: int) -> str:
-    """As `cut`, for text whose end tells it apart."""
-    return _cut(text[::-1], width)[::-1]
+    """As `cut`, for text whose end tells it apart. A label such as `autograd: ` goes whole."""
+    return _CUT_LABEL.sub("…", _cut(text[::-1], width)[::-1])
 
 
 def fit(line: Line, width: int) -> list[Span]:

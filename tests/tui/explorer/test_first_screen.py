@@ -71,6 +71,20 @@ def test_a_busy_gpu_orders_the_tree_by_its_own_time():
     shares = dict(tree(app))
     assert list(shares).index("slow_on_gpu") < list(shares).index("slow_on_host")
     assert (shares["slow_on_gpu"], shares["slow_on_host"]) == ("88%", "12%")
+    app.press("H")
+    assert app.cursor_row.startswith("slow_on_gpu 700 µs")
+    assert "by GPU time" in app.press("L").text
+
+
+def test_threads_are_listed_largest_first():
+    app = opened(
+        step(1, 0, 1000 * US),
+        op("main", 0, 900 * US),
+        op("little", 0, 10 * US, tid=2),
+        op("much", 100 * US, 500 * US, tid=3),
+    )
+    threads = [share for name, share in tree(app) if name.startswith("thread")]
+    assert threads == ["100%", "50%", "1.0%"]
 
 
 def test_with_launches_but_no_ops_the_stream_names_the_work():

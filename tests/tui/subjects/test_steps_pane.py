@@ -28,6 +28,12 @@ def test_the_longest_of_many_steps_is_one_key_away():
     assert app.press("o", "down", "enter").state.scope.step == 218
 
 
+def test_one_long_step_among_a_few_dozen_does_not_flatten_the_others():
+    batches = [("DECODE bs=4", 100 if number else 9000) for number in range(40)]
+    app = App.open(saved(kineto_text(*server(batches))), size=(80, 24)).press("Z", "end")
+    assert app.line_with(" 38  decode").count("█") > 10
+
+
 def test_the_command_says_how_steps_were_found():
     printed = run("steps", saved(kineto_text(*server(BATCHES)))).stdout
     assert printed.startswith("Steps were found by the server's own marks.")

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 from et_tui.toolkit import columns, repaint, theme
 from et_tui.toolkit.widgets.grid import GridRow
-from et_tui.toolkit.widgets.lines import block, plain
+from et_tui.toolkit.widgets.lines import block, cut, cut_start, plain, wrap
 from et_tui.toolkit.widgets.prompt import Prompt
 from et_tui.toolkit.widgets.table import Table
 from et_tui.toolkit.widgets.tree import Tree
@@ -137,3 +137,18 @@ def test_a_click_below_the_rows_on_screen_picks_none():
     table.click(0, 2, False)
     table.click(0, 3, False)
     assert table.row["name"] == "b"
+
+
+def test_a_line_does_not_break_between_a_number_and_its_unit():
+    assert wrap("it takes 4.84 ms and 3 steps", 14) == ["it takes", "4.84 ms and 3", "steps"]
+
+
+def test_a_cut_name_has_a_tag_only_if_it_may_be_a_kernel():
+    assert cut("DistributedDataParallel_0", 16) == "DistributedData…"
+    assert cut("NativeLayerNormBackward0", 16) == "NativeLayerNorm…"
+    assert cut("ampere_sgemm_128x64_nn", 16).startswith("ampere_sg… #")
+
+
+def test_a_label_is_not_left_in_part():
+    assert cut_start("autograd: MmBackward0", 18) == "…MmBackward0"
+    assert cut_start("train.py(13): load", 16) == "…in.py(13): load"

@@ -119,7 +119,7 @@ def test_x_predicts_for_the_selection_a_row_or_a_hotspot(app):
     assert "not a factor" in app.press("x").type("half").text
     app.press("C", "down", "x").type("3")
     assert "about 370 µs (170 µs more, 85%) if every aten::mm took 3×" in app.press("down").text
-    assert "If every aten::" in app.press("H", "x").type("1").lines[-1]
+    assert "If every record_param_comms" in app.press("H", "x").type("1").lines[-1]
 
 
 def test_what_was_inferred_is_shown_and_in_full_when_zoomed():

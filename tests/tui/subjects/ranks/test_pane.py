@@ -136,3 +136,10 @@ def test_with_lines_to_spare_no_words_are_cut(samples):
     pane = "\n".join(app.lines[first : app.lines.index(app.line_with("stalled"))])
     assert "Meanwhile" in pane and "idle" in pane.partition("rank 1, step")[2]
     assert "…" not in pane
+
+
+def test_spare_lines_list_the_collectives_under_the_cursor():
+    app = App.open(data_parallel(2, extra=slow(1)).folder(), size=(100, 30))
+    title = app.lines.index(app.line_with("collectives of rank 1"))
+    assert app.lines[title + 2].split()[0] == "all_reduce"
+    assert "collectives of rank 0" in app.press("up").text
