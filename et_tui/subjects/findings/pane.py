@@ -105,7 +105,7 @@ class _List(Rows):
             bound, outlook = self._verdict.headline.partition(":")[0], self._outlook
             if outlook and outlook.before_ns and outlook.after_ns is not None:
                 gain = units.share(1 - outlook.after_ns / outlook.before_ns)
-                return f" {bound}: fix the first {outlook.findings} to gain {gain}"
+                return f" {bound}: {counted(outlook.findings, 'fix', 'fixes')} would gain {gain}"
             return f" {bound}: what would help"
         finding = self.findings[at - 1]
         time, share = self._figures[at - 1]

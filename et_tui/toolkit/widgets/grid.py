@@ -46,16 +46,15 @@ class Grid:
         """The headings, then `rows`, of which number `cursor` is highlighted."""
         texts = {c.key: [c.format(row.values.get(c.key)) for row in rows] for c in self.columns}
         layout = self._layout(texts, width - 2)
-        main = next((column for column, _, _ in layout if column.flex), None)
+        main = next((column for column, *_ in layout if column.flex), None)
         heading: list[str | Span] = [""]
-        gaps = _gaps([column for column, _, _ in layout])
-        for (column, size, bar), gap in zip(layout, gaps, strict=True):
+        for column, gap, size, bar in layout:
             style = theme.BOLD if column.key == self.sorted_by else theme.DIM
             heading += [gap, (_aligned(self._title(column), column, size), style), " " * bar]
         lines: list[Line] = [heading]
         for index, row in enumerate(rows):
             line: list[str | Span] = []
-            for (column, size, bar), gap in zip(layout, gaps, strict=True):
+            for column, gap, size, bar in layout:
                 text = texts[column.key][index]
                 if column is main:
                     line += [gap, *_label(row, text, size)]
@@ -75,8 +74,10 @@ class Grid:
     def _title(self, column: Column) -> str:
         return f"▾{column.title}" if column.key == self.sorted_by else column.title
 
-    def _layout(self, texts: Mapping[str, list[str]], room: int) -> list[tuple[Column, int, int]]:
-        """The columns that fit, each with its width and the width of its bar."""
+    def _layout(
+        self, texts: Mapping[str, list[str]], room: int
+    ) -> list[tuple[Column, str, int, int]]:
+        """The columns that fit, each with the blanks before it, its width and that of its bar."""
         sizes = {}
         for column in self.columns:
             # A number that was cut would be a wrong number, so its column grows instead.
@@ -85,9 +86,7 @@ class Grid:
         shown = list(self.columns)
 
         def spare() -> int:
-            return (
-                room + 1 - sum(sizes[column.key] for column in shown) - len("".join(_gaps(shown)))
-            )
+            return room + 1 - sum(sizes[column.key] + 1 for column in shown)
 
         def with_bars() -> list[Column]:
             return [column for column in shown if self.largest.get(column.key)]
@@ -101,12 +100,20 @@ class Grid:
         if spare() < len(barred) * (_BAR + 1) + _ROOMY and not self.keeps_bars:
             barred = []
         left, shares = spare() - len(barred) * (_BAR + 1), sum(column.flex for column in shown)
+        gaps = _gaps(shown)
+        if (wider := gaps.count("  ")) <= left:
+            left -= wider
+        else:
+            gaps = [" "] * len(shown)
         for column in shown:
             if column.flex:
                 extra = left * column.flex // shares
                 sizes[column.key] = max(1, sizes[column.key] + extra)
                 left, shares = left - extra, shares - column.flex
-        return [(c, sizes[c.key], _BAR + 1 if c in barred else 0) for c in shown]
+        return [
+            (c, gap, sizes[c.key], _BAR + 1 if c in barred else 0)
+            for c, gap in zip(shown, gaps, strict=True)
+        ]
 
 
 def _gaps(shown: Sequence[Column]) -> list[str]:

@@ -152,3 +152,10 @@ def test_a_cut_name_has_a_tag_only_if_it_may_be_a_kernel():
 def test_a_label_is_not_left_in_part():
     assert cut_start("autograd: MmBackward0", 18) == "…MmBackward0"
     assert cut_start("train.py(13): load", 16) == "…in.py(13): load"
+
+
+def test_words_stand_apart_from_a_number_unless_that_would_cost_a_column():
+    table = Table(columns.RANK, columns.text("kind", "kind", 4))
+    table.show(pl.DataFrame({"rank": [2], "kind": ["cpu"]}))
+    assert plain(table.draw(12, 2)[0]) == " rank  kind"
+    assert plain(table.draw(11, 2)[0]) == " rank kind"

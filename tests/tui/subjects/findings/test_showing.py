@@ -69,7 +69,7 @@ def test_every_view_leads_with_what_a_fix_would_buy(training):
         assert together in text
     app = App.open(training, size=(120, 30), step=2).press("F", "z")
     assert promise in app.text
-    assert "fix the first 2 to gain 70%" in app.text
+    assert "2 fixes would gain 70%" in app.text
 
 
 def test_the_first_screen_does_not_wait_for_gains(training, monkeypatch):
