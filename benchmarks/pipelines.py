@@ -176,13 +176,16 @@ def compare(job: str) -> list[list[str]]:
     trace, answers = et_engine.load(folder), []
     for step in ops["step"].unique().sort():
         path = trace.critical_path(et_engine.Scope(step=step))
-        asked = (path.what_if(by, like_median=ranks) for _, by, ranks in questions.values())
-        answers.append([each.predicted_ns / 1e9 for each in asked])
-    means = map(fmean, zip(*answers, strict=True))
-    return [
-        [job, what, f"{theirs:.2f} s", f"{ours:.2f} s", f"{ours / theirs - 1:+.1%}"]
-        for (what, (theirs, _, _)), ours in zip(questions.items(), means, strict=True)
-    ]
+        answers.append([path.what_if(by, like_median=ranks) for _, by, ranks in questions.values()])
+    rows = []
+    for (what, (theirs, _, _)), *own in zip(questions.items(), *answers, strict=True):
+        as_work = fmean(each.predicted_ns for each in own) / 1e9
+        as_waits = fmean(each.if_waits_ns or each.predicted_ns for each in own) / 1e9
+        ours = sorted({as_work, as_waits})
+        times = " to ".join(f"{each:.2f} s" for each in ours)
+        errors = " to ".join(f"{each / theirs - 1:+.1%}" for each in ours)
+        rows.append([job, what, f"{theirs:.2f} s", times, errors])
+    return rows
 
 
 if __name__ == "__main__":

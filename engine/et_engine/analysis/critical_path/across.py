@@ -43,7 +43,7 @@ def _path(job: Job, scope: Scope) -> CriticalPath:
     parts = split(job, scope)
     meetings = None
     if len(parts) > 1 and job.has_times:
-        meetings = meetings_of(job, [part.files.place.rank for part in parts])
+        meetings = meetings_of(job, [part.files.place.rank for part in parts], scope.step)
         if meetings.offsets:
             return JobPath(job, scope, parts, meetings)
     trace, own = one_rank(job, scope)

@@ -42,6 +42,8 @@ class Ranks:
     """The cells of last steps that are empty or partial. Only `at_step` shows them."""
     messages: pl.DataFrame
     """As `Matching.messages`, of all steps."""
+    drifts: pl.DataFrame
+    """As `Matching.drifts`."""
 
     def at_step(self, step: int | None) -> "Ranks":
         """The same for one step; None leaves it whole."""
@@ -212,7 +214,8 @@ def side_by_side(
         cells.filter(which).drop("is_finished", "overstay_ns").sort("rank", "step")
         for which in (counts, ~counts)
     )
-    return Ranks(cells, matching.calls, matching.offsets, rivals, unfinished, matching.messages)
+    calls, offsets, messages, drifts = matching
+    return Ranks(cells, calls, offsets, rivals, unfinished, messages, drifts)
 
 
 def _of_rank(frame: pl.DataFrame, rank: int) -> pl.DataFrame:

@@ -205,3 +205,33 @@ def test_a_noisy_pipeline_of_equal_stages_names_nobody(seed):
         None,
         None,
     )
+
+
+@pytest.mark.parametrize("kind", ["allreduce", "alltoall"])
+def test_the_head_start_that_a_slow_stage_gives_goes_when_it_is_mended(kind):
+    plan = Plan("nccl", 2, 2, 2, kind, microbatches=2, steps=3, is_even=True)
+    job = JobRun(plan, lambda rank, name: 3 if rank == 5 else 1)
+    predicted = load(job.folder()).critical_path(Scope(step=2)).what_if(like_median=[5])
+    start, end = JobRun(plan).steps[2]
+    assert predicted.predicted_ns == pytest.approx(end.time - start, rel=0.001)
+
+
+def test_a_stage_is_not_named_for_waiting_for_its_missing_rank():
+    plan = Plan("nccl", 2, 2, 2, steps=3, is_even=True)
+    folder = JobRun(plan, lambda rank, name: 3 if rank == 5 else 1).folder(without=[5])
+    assert run_json("ranks", folder)["slow_ranks"] == []
+
+
+def test_a_steps_path_follows_a_clock_that_drifts():
+    """Rank 1's gains 10 µs a step, so no one offset fits both the middle and the late steps."""
+    job = Simulation(3)
+    for number in job.steps(320):
+        job.clock[1] = 10_000 * number
+        for rank in job.ranks:
+            job.compute(rank, (11 if rank == 2 else 10) * MS)
+        job.collective(2 * MS)
+    trace = load(job.folder())
+    for step in (40, 280):
+        path = trace.critical_path(Scope(step=step))
+        assert (ms(path.length_ns), ms(path.by_kind["gpu_comm"])) == (13, 2)
+        assert ms(path.what_if(like_median=[2]).predicted_ns) == 12

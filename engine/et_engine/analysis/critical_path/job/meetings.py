@@ -8,6 +8,7 @@ from et_engine.analysis.ranks.collectives.kinds import PAIRED, ROOTED
 from et_engine.analysis.ranks.collectives.pairing import SLACK_NS
 from et_engine.analysis.ranks.pipeline import tied
 from et_engine.analysis.ranks.survey import survey
+from et_engine.arrays.types import NONE
 from et_engine.job.assign import missing_ranks
 from et_engine.job.job import Job
 
@@ -44,12 +45,23 @@ def waits_of(calls: pl.DataFrame) -> pl.DataFrame:
     )
 
 
-def meetings_of(job: Job, ranks: list[int]) -> Meetings:
-    """Among those of `ranks` that collectives tie to the lowest that has any."""
-    return job.cached((meetings_of, *ranks), lambda: _meetings(job, ranks))
+def meetings_of(job: Job, ranks: list[int], step: int | None = None) -> Meetings:
+    """Among those of `ranks` that collectives tie to the lowest that has any.
+
+    Where clocks drift, they are aligned for `step`.
+    """
+    found = survey(job)
+    drifts = dict(
+        found.drifts.filter(pl.col("step") == (NONE if step is None else step))[
+            "rank", "drift_ns"
+        ].rows()
+    )
+    if not drifts:
+        return job.cached((meetings_of, *ranks), lambda: _meetings(job, ranks, found.offsets))
+    return _meetings(job, ranks, {r: ns + drifts.get(r, 0) for r, ns in found.offsets.items()})
 
 
-def _meetings(job: Job, ranks: list[int]) -> Meetings:
+def _meetings(job: Job, ranks: list[int], offsets: dict[int, int]) -> Meetings:
     found = survey(job)
     start, end, kind = pl.col("start_ns"), pl.col("end_ns"), pl.col("kind")
     is_message, present = kind.is_in(PAIRED), pl.len().over("match")
@@ -60,7 +72,7 @@ def _meetings(job: Job, ranks: list[int]) -> Meetings:
     is_linked = (
         pl.col("match").is_not_null() & (present > 1) & (present >= size).fill_null(is_whole)
     )
-    offset = pl.col("rank").replace_strict(found.offsets, default=0, return_dtype=pl.Int64)
+    offset = pl.col("rank").replace_strict(offsets, default=0, return_dtype=pl.Int64)
     kept = ("rank", "node", "kind", "match", "start_ns", "dur_ns", "blocked_ns", "group_size")
     calls = (
         found.messages.select(*kept, overstays=pl.col("overstay_ns").is_not_null())
@@ -90,4 +102,4 @@ def _meetings(job: Job, ranks: list[int]) -> Meetings:
         )
         .drop("is_linked", "dur_ns", "blocked_ns", "group_size")
     )
-    return Meetings(calls, unlinked, {rank: found.offsets.get(rank, 0) for rank in members})
+    return Meetings(calls, unlinked, {rank: offsets.get(rank, 0) for rank in members})

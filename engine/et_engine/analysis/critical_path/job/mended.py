@@ -36,7 +36,7 @@ def mended_step(job: Job, ranks: Ranks, slow: Sequence[int]) -> MendedStep | Non
     steps, predictions = [], []
     for step in _typical_steps(ranks, slow) if ranks.steps else [None]:
         parts = split(job, scope := Scope(step=step))
-        meetings = meetings_of(job, [part.files.place.rank for part in parts])
+        meetings = meetings_of(job, [part.files.place.rank for part in parts], scope.step)
         if set(slow) < meetings.offsets.keys():
             predictions.append(JobPath(job, scope, parts, meetings).what_if(like_median=slow))
             steps += [] if step is None else [step]

@@ -1,6 +1,7 @@
 """Walk a job's path from rank to rank, opening only the ranks that it comes to."""
 
 from collections.abc import Collection, Iterator, Mapping
+from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
@@ -13,13 +14,15 @@ from et_engine.analysis.critical_path.graph import Graph
 from et_engine.analysis.critical_path.job.meetings import Meetings, waits_of
 from et_engine.analysis.critical_path.job.rank_graph import before_recording
 from et_engine.analysis.critical_path.job.what_if import JobGraphs
-from et_engine.analysis.critical_path.job.window import job_window
+from et_engine.analysis.critical_path.job.window import JobWindow, job_window
 from et_engine.analysis.critical_path.path import CriticalPath
 from et_engine.analysis.critical_path.pieces import SEGMENT_KINDS
 from et_engine.analysis.critical_path.schedule import Schedule
 from et_engine.analysis.critical_path.solve import Prediction
 from et_engine.analysis.critical_path.traced import NO_EVENT, NOT_RECORDED, TracedPath
 from et_engine.analysis.critical_path.walk import Stop, Walk, Walker
+from et_engine.analysis.ranks.pipeline import stage_ranks
+from et_engine.analysis.ranks.survey import survey
 from et_engine.arrays.coverage import Coverage
 from et_engine.base import units
 from et_engine.base.words import spell
@@ -132,7 +135,34 @@ class JobPath(CriticalPath):
         transfers: float,
         like_median: Collection[int],
     ) -> Prediction:
-        return self.graphs.predict(factors, launched, transfers, like_median)
+        asked = factors, launched, transfers, like_median
+        found = self.graphs.predict(*asked)
+        if like_median and self._two_steps:
+            first, both = (self.graphs.over(*each).length(*asked) for each in self._two_steps)
+            return replace(found, predicted_ns=both - first)
+        return found
+
+    @cached_property
+    def _two_steps(self) -> list[tuple[dict[int, RankScope], JobWindow, pl.DataFrame]]:
+        """In a pipeline: the step before, and it with this one.
+
+        The first stage starts a step while a slow stage still ends the one before. That head start
+        goes when the stage is mended, which only a window with both steps shows.
+        """
+        step, job = self.origin.scope.step, self._job
+        if step is None or any(step - 1 not in files.steps for files, _ in self._scopes.values()):
+            return []
+        first = job_window(job, Scope(step=step - 1), self.offsets)
+        if first.end != self.start_ns or not stage_ranks(survey(job)):
+            return []
+        earlier = {
+            r: RankScope(f, Scope(rank=r, step=step - 1)) for r, (f, _) in self._scopes.items()
+        }
+        both = JobWindow(first.start, self.end_ns, self._last_rank)
+        return [
+            (parts, window, self._meetings.within(window[:2]))
+            for parts, window in ((earlier, first), (self._scopes, both))
+        ]
 
     @cached_property
     def _walks(self) -> dict[int, Walk]:

@@ -113,6 +113,41 @@ class JobGraphs:
         transfers: float,
         like_median: Collection[int],
     ) -> Prediction:
+        changes, outlines, matches = self._with(factors, launched, transfers, like_median)
+        recorded, predicted = self._window.end - self._window.start, self._length(outlines)
+        if waits := self.unseen_waits(self._parts):
+            # What held the silent ranks is not in the graph, so only the difference is of use.
+            gain = self._without(waits, {}, {}) - self._without(waits, changes, outlines)
+            if abs(recorded - gain - predicted) > _LEAST_DOUBT * recorded:
+                doubt = silences.in_words(waits)
+                return Prediction(recorded, predicted, matches, recorded - gain, doubt)
+        return Prediction(recorded, predicted, matches)
+
+    def length(
+        self,
+        factors: Mapping[Target, float],
+        launched: bool,
+        transfers: float,
+        like_median: Collection[int],
+    ) -> int:
+        """`predicted_ns` alone."""
+        return self._length(self._with(factors, launched, transfers, like_median)[1])
+
+    def over(
+        self, parts: dict[int, RankScope], window: JobWindow, calls: pl.DataFrame
+    ) -> "JobGraphs":
+        """Those of another window, with the paces that have been worked out for this one."""
+        other = JobGraphs(self._job, parts, window, calls, self._offsets)
+        other._times = dict(self._times)
+        return other
+
+    def _with(
+        self,
+        factors: Mapping[Target, float],
+        launched: bool,
+        transfers: float,
+        like_median: Collection[int],
+    ) -> tuple[dict[int, _RankChanges], dict[int, RankOutline], dict[Target, int]]:
         for factor in (*factors.values(), transfers):
             solve.checked(factor)
         paces, changes = self._paces(like_median), {}
@@ -131,14 +166,7 @@ class JobGraphs:
                 self._unchanged[rank] = found
             for target, count in counts.items():
                 matches[target] += count
-        recorded, predicted = self._window.end - self._window.start, self._length(outlines)
-        if waits := self.unseen_waits(self._parts):
-            # What held the silent ranks is not in the graph, so only the difference is of use.
-            gain = self._without(waits, {}, {}) - self._without(waits, changes, outlines)
-            if abs(recorded - gain - predicted) > _LEAST_DOUBT * recorded:
-                doubt = silences.in_words(waits)
-                return Prediction(recorded, predicted, matches, recorded - gain, doubt)
-        return Prediction(recorded, predicted, matches)
+        return changes, outlines, matches
 
     def _length(self, outlines: Mapping[int, RankOutline]) -> int:
         time, source, target, weight, _ = join([outlines[rank] for rank in self._parts])

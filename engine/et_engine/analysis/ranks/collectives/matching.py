@@ -29,6 +29,7 @@ _ROUNDS = 4
 """How many ranks in turn lend their list of a group's collectives, to cover those others lack."""
 _DRIFT_BLOCK = 64
 """Matched collectives for each reading of a clock."""
+_LEAST_DRIFT_NS = 50_000
 
 Channel = dict[int, GroupCalls]
 """The calls of each rank in one process group, or the messages between two ranks."""
@@ -51,6 +52,8 @@ class Matching(NamedTuple):
     """Nanoseconds that put a rank's times on the clock of the first that it is linked to."""
     messages: pl.DataFrame
     """As `calls`, but a batch has a row for each of its messages."""
+    drifts: pl.DataFrame
+    """`rank`, `step`, and the `drift_ns` to add to its offset in that step, where that matters."""
 
 
 def match(calls: pl.DataFrame, jobs: Ints | None = None) -> Matching:
@@ -60,7 +63,23 @@ def match(calls: pl.DataFrame, jobs: Ints | None = None) -> Matching:
     """
     matches, shifts, offsets = _partners(calls, jobs)
     messages = split(calls, matches, shifts)
-    return Matching(batches_as_one(messages), offsets, messages)
+    return Matching(batches_as_one(messages), offsets, messages, _drifts(messages, shifts, offsets))
+
+
+def _drifts(messages: pl.DataFrame, shifts: Ints, offsets: dict[int, int]) -> pl.DataFrame:
+    """From the collectives of all ranks, since each group's drift is against one of its own."""
+    offset = pl.col("rank").replace_strict(offsets, default=0, return_dtype=pl.Int64)
+    drift, is_of_all = pl.col("drift_ns"), pl.col("ranks") == len(offsets)
+    return (
+        messages.select(
+            "rank", "step", "ranks", "kind", drift_ns=pl.lit(pl.Series(shifts)) - offset
+        )
+        .filter(is_of_all, ~pl.col("kind").is_in(ROOTED))
+        .group_by("rank", "step")
+        .agg(drift.median().cast(pl.Int64))
+        .with_columns(drift - drift.get(pl.col("rank").arg_min()).over("step"))
+        .filter(drift.abs() > _LEAST_DRIFT_NS)
+    )
 
 
 def _partners(calls: pl.DataFrame, jobs: Ints | None) -> tuple[Ints, Ints, dict[int, int]]:
