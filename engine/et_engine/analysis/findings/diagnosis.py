@@ -20,6 +20,15 @@ _NO_TIMES = Verdict(
     None,
     None,
 )
+_GROWTH_SCHEMA = pl.Schema(
+    {
+        "device": pl.String(),
+        "step_bytes": pl.Int64(),
+        "end_bytes": pl.Int64(),
+        "steps": pl.List(pl.Int64),
+        "node": pl.Int64(),
+    }
+)
 
 
 def findings(trace: RankTrace, scope: Scope) -> pl.DataFrame:
@@ -54,12 +63,25 @@ def add_memory(
 ) -> Diagnosis:
     if not (trace.has_times and {ALLOCATION_EVENT, OUT_OF_MEMORY_EVENT}.intersection(trace.names)):
         return found
-    from et_engine.analysis.findings.memory import with_memory  # Slow to import.
+    judged, rows, growth = found.verdict, found.findings, _growth(trace, scope)
+    if len(growth) or OUT_OF_MEMORY_EVENT in trace.names:
+        from et_engine.analysis.findings.memory import with_memory  # Slow to import.
 
-    judged, rows = with_memory(trace, scope, found.verdict, found.findings, folders)
+        judged, rows = with_memory(trace, scope, judged, rows, growth, folders)
     if rows["gain_ns"].is_null().all() and found.outlook:
         return Diagnosis(judged, rows, Outlook())
     return Diagnosis(judged, rows, found.outlook)
+
+
+def _growth(trace: RankTrace, scope: Scope) -> pl.DataFrame:
+    def compute() -> pl.DataFrame:
+        from et_engine.analysis.memory.growth import steady_growth  # Slow to import.
+
+        return pl.DataFrame(steady_growth(trace), _GROWTH_SCHEMA, orient="row")
+
+    if scope.node is not None or scope.annotation is not None:
+        return _GROWTH_SCHEMA.to_frame()
+    return trace.cached_on_disk("steady growth", compute)
 
 
 def kept(

@@ -7,7 +7,6 @@ import polars as pl
 
 from et_engine.analysis.findings.finding import OUT_OF_MEMORY, Finding, Verdict
 from et_engine.analysis.memory.failures import failures_in, traced_failure
-from et_engine.analysis.memory.growth import steady_growth
 from et_engine.analysis.memory.lines import likely_line
 from et_engine.analysis.memory.phases import whole_steps
 from et_engine.analysis.memory.usage import window_of
@@ -19,22 +18,17 @@ from et_engine.base.words import counted, spell
 from et_engine.model.scope import Scope
 from et_engine.model.trace import RankTrace
 
-_GROWTH_SCHEMA = pl.Schema(
-    {
-        "device": pl.String(),
-        "step_bytes": pl.Int64(),
-        "end_bytes": pl.Int64(),
-        "steps": pl.List(pl.Int64),
-        "node": pl.Int64(),
-    }
-)
-
 
 def with_memory(
-    trace: RankTrace, scope: Scope, verdict: Verdict, timed: pl.DataFrame, folders: Sequence[Path]
+    trace: RankTrace,
+    scope: Scope,
+    verdict: Verdict,
+    timed: pl.DataFrame,
+    growth: pl.DataFrame,
+    folders: Sequence[Path],
 ) -> tuple[Verdict, pl.DataFrame]:
     """A scope's verdict and findings, in the light of its memory."""
-    rows = _growth(trace, folders) if scope.node is None and scope.annotation is None else []
+    rows = _growing(trace, growth, folders)
     if len(failed := failures_in(trace, *window_of(trace, scope))):
         last = traced_failure(trace, failed.item(-1))
         place, source = _place(trace, last.node, folders)
@@ -67,12 +61,11 @@ def with_memory(
     return verdict, pl.concat([pl.DataFrame(rows, timed.schema), timed])
 
 
-def _growth(trace: RankTrace, folders: Sequence[Path]) -> list[dict[str, object]]:
-    found = trace.cached_on_disk(
-        "steady growth", lambda: pl.DataFrame(steady_growth(trace), _GROWTH_SCHEMA, orient="row")
-    )
+def _growing(
+    trace: RankTrace, growth: pl.DataFrame, folders: Sequence[Path]
+) -> list[dict[str, object]]:
     rows = []
-    for device, step_bytes, end_bytes, steps, node in found.rows():
+    for device, step_bytes, end_bytes, steps, node in growth.rows():
         is_joined = node is not None and trace.name(node) == "aten::cat"
         if is_joined and not len(autograd.backward_spans(trace)):
             continue  # A cache of keys and values, which is meant to grow with each token.
