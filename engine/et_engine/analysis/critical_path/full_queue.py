@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator
+from typing import NamedTuple
 
 import numpy as np
 
@@ -28,21 +29,29 @@ _FEWEST_AT_LIMIT = 8
 """This many slow calls at a queue's greatest depth are no chance, whatever its size."""
 
 
+class _QueueingCalls(NamedTuple):
+    """The calls that may add to a queue."""
+
+    ids: Ints
+    length: Ints
+    is_recorded: Mask
+    """Whether a record shows that it was held."""
+    is_bare: Mask
+    """Whether it queues no device event."""
+
+
 def held_calls(trace: RankTrace, threads: list[Thread], work: StreamWork) -> tuple[Ints, Ints]:
     """Calls that need room in a queue that fills, and the row whose end gives it to each."""
     recorded = time_in(trace, overheads(trace, FULL_QUEUE))
     streams = [s for s in work.streams if recorded.length or _backs_up(work, s)]
     if not streams:
         return joined([]), joined([])
-    calls, is_recorded = _queueing_calls(trace, threads, recorded)
-    found = [p for s in streams for p in _of_stream(trace, work, s, calls, is_recorded)]
+    calls = _queueing_calls(trace, threads, recorded)
+    found = [p for s in streams for p in _of_stream(trace, work, s, calls)]
     return joined(calls for calls, _ in found), joined(rows for _, rows in found)
 
 
-def _queueing_calls(
-    trace: RankTrace, threads: list[Thread], recorded: Coverage
-) -> tuple[Ints, Mask]:
-    """The calls that may add to a queue, and which of them are recorded as held."""
+def _queueing_calls(trace: RankTrace, threads: list[Thread], recorded: Coverage) -> _QueueingCalls:
     col = trace.col
     calls = joined(thread.launches for thread in threads)
     is_recorded = np.zeros(len(calls), np.bool_)
@@ -51,7 +60,8 @@ def _queueing_calls(
         is_recorded[block] = 2 * recorded.during(start, start + length) > length
     kept = is_recorded | named(trace, calls, _ENQUEUES.search)
     kept &= gather(col.kind, col.parent[calls]) != Kind.LAUNCH
-    return calls[kept], is_recorded[kept]
+    calls = calls[kept]
+    return _QueueingCalls(calls, col.dur[calls], is_recorded[kept], col.device_total[calls] == 0)
 
 
 def _backs_up(work: StreamWork, stream: Stream) -> bool:
@@ -60,16 +70,18 @@ def _backs_up(work: StreamWork, stream: Stream) -> bool:
 
 
 def _of_stream(
-    trace: RankTrace, work: StreamWork, stream: Stream, calls: Ints, is_recorded: Mask
+    trace: RankTrace, work: StreamWork, stream: Stream, queueing: _QueueingCalls
 ) -> Iterator[tuple[Ints, Ints]]:
+    calls, length, is_recorded, is_bare = queueing
     col, first = trace.col, stream.rows.start
-    # A call that queues no device event may be for any stream.
     is_own = np.isin(calls, work.call[stream.rows])
-    kept = is_own | (col.device_total[calls] == 0)
-    calls, is_recorded, is_own = calls[kept], is_recorded[kept], is_own[kept]
     if not is_own.any():
         return
-    length, has_waited = col.dur[calls], np.empty(len(calls), np.bool_)
+    slow_ns = min(_SLOW_NS, 3 * np.quantile(length[is_own], 0.05))
+    # A call that queues no device event may be for any stream.
+    kept = np.flatnonzero(is_own | (is_bare & (is_recorded | (length >= slow_ns))))
+    calls, length, is_recorded, is_own = calls[kept], length[kept], is_recorded[kept], is_own[kept]
+    has_waited = np.empty(len(calls), np.bool_)
     ahead, freed, depth = np.empty((3, len(calls)), np.int32)
     for block in blocks(0, len(calls)):
         start = col.start[calls[block]]
@@ -79,7 +91,7 @@ def _of_stream(
         has_waited[block] = (work.end_of(rows) > start) & (depth[block] > 0)
     limit = int(depth[is_own].max())
 
-    is_slow = has_waited & (length >= min(_SLOW_NS, 3 * np.quantile(length[is_own], 0.05)))
+    is_slow = has_waited & (length >= slow_ns)
     is_held = has_waited & is_recorded & (is_own | (depth >= _NEARLY * limit))
     at_limit = has_waited & (length >= _SLOW_NS) & (depth >= limit - 2)
     is_slow &= depth >= _NEARLY * limit
