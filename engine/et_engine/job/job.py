@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -18,6 +19,7 @@ from et_engine.job.sources import Recording, Source
 from et_engine.model.place import RankPlace
 from et_engine.model.scope import no_such_rank
 from et_engine.model.trace import RankTrace
+from et_engine.store import results
 from et_engine.store.index import Role
 
 if TYPE_CHECKING:
@@ -144,4 +146,23 @@ class Job:
         if key not in self._cache:
             self._cache[key] = compute()
         result: T = self._cache[key]
+        return result
+
+    def cached_on_disk(self, key: str, compute: Callable[[], Any]) -> Any:
+        """The result of `compute` as JSON gives it back, stored beside the lowest rank's index.
+
+        The warnings of the ranks that it opened are stored too, so a later run says the same.
+        """
+        files = [
+            (rank, each.first_rank, each.first_step, source.label, source.part.identity)
+            for rank, group in self.recordings.items()
+            for each in group
+            for source in each.sources
+        ]
+        location, key = self.sources[0].indexed.location, f"{files} {key}"
+        if (data := results.read(location, key)) is None:
+            data = json.dumps([compute(), [*self._link_warnings.items()]]).encode()
+            results.write(location, key, data)
+        result, link_warnings = json.loads(data)
+        self._link_warnings |= dict(link_warnings)
         return result

@@ -4,7 +4,7 @@ from functools import partial
 
 import polars as pl
 
-from et_engine.analysis.critical_path.job.mended import MendedStep, mended_step
+from et_engine.analysis.mending import MendedStep, mended_step
 from et_engine.analysis.ranks import pipeline
 from et_engine.analysis.ranks.overview import Ranks
 from et_engine.analysis.ranks.survey import what_held_up

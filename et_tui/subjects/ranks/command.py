@@ -31,7 +31,7 @@ def command(request: Request, top: int, out: Output) -> None:
     """
     scope = request.scope
     with request.opened() as job:
-        from et_engine.analysis.critical_path.job.mended import mended_step
+        from et_engine.analysis.mending import mended_step
         from et_engine.analysis.ranks import pipeline
         from et_engine.analysis.ranks.survey import survey, what_held_up
         from et_engine.job.across import step_of

@@ -12,7 +12,7 @@ from et_tui.toolkit.columns import Column
 if TYPE_CHECKING:
     import polars as pl
 
-    from et_engine.analysis.critical_path.job.mended import MendedStep
+    from et_engine.analysis.mending import MendedStep
     from et_engine.analysis.ranks.overview import Ranks
     from et_engine.analysis.ranks.pipeline import PipelineStage
 

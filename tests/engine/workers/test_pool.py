@@ -78,8 +78,12 @@ def test_the_pool_gives_what_one_process_gives(monkeypatch):
     monkeypatch.setattr(Pool, "submit", lambda *a: submitted.append(a) or submit(*a))
     monkeypatch.setattr(tasks, "START_SECONDS", 0)
     monkeypatch.setenv("ET_TUI_WORKERS", "2")
-    assert run_json("ranks", job.folder()) == alone
-    assert (len(submitted), alone["straggler"], alone["late_ns"]) == (6, 4, 5 * MS)
+    assert run_json("ranks", folder := job.folder()) == alone
+    assert (alone["straggler"], alone["late_ns"]) == (4, 5 * MS)
+    assert [function.func for _, _, function, _ in submitted].count(read) == 6
+    submitted.clear()
+    assert run_json("ranks", folder) == alone
+    assert not submitted  # The prediction is cached too.
 
 
 @pytest.mark.parametrize(

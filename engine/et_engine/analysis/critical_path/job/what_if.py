@@ -32,6 +32,8 @@ T = TypeVar("T")
 
 _SECONDS_A_RANK = 0.03
 _NODES_A_SECOND = 2e6
+_LOOK_SHARE = 0.1
+"""Of the time that a graph takes, for a look at a rank's silences."""
 _SMALL_JOB = 1_000_000
 """Nodes. The graphs of such a job stay in this process, from one question to the next."""
 _LEAST_DOUBT = 0.02
@@ -90,13 +92,17 @@ class JobGraphs:
     def unseen_waits(self, ranks: Collection[int]) -> dict[int, list[Silence]]:
         """The silences of these ranks that end as another of them arrives."""
         if (key := tuple(ranks)) not in self._unseen:
-            found = dict(zip(key, self._map(_silences, [(r, ()) for r in key]), strict=True))
+            found = dict(
+                zip(key, self._map(_silences, [(r, ()) for r in key], _LOOK_SHARE), strict=True)
+            )
             waits = silences.end_as_one_falls_silent(found)
             rest = [*{each for own in found.values() for each in own} - waits]
             busy = {
                 r: some for r, own in found.items() if (some := silences.busy_during(own, rest))
             }
-            answers = self._map(_arrives_at, [(rank, (some,)) for rank, some in busy.items()])
+            answers = self._map(
+                _arrives_at, [(rank, (some,)) for rank, some in busy.items()], _LOOK_SHARE
+            )
             for arrivals, some in zip(answers, busy.values(), strict=True):
                 waits.update(compress(some, arrivals))
             self._unseen[key] = {
@@ -246,12 +252,18 @@ class JobGraphs:
         return tasks
 
     def _map(
-        self, function: Callable[..., T], asked: Sequence[tuple[int, tuple[Any, ...]]]
+        self,
+        function: Callable[..., T],
+        asked: Sequence[tuple[int, tuple[Any, ...]]],
+        share: float = 1,
     ) -> Iterator[T]:
-        """`function(trace, task, *args)` for each rank and its arguments."""
+        """`function(trace, task, *args)` for each rank and its arguments.
+
+        Each call takes about this `share` of the time that the rank's graph does.
+        """
         job, items = self._job, [(self._tasks[rank], args) for rank, args in asked]
         seconds = [_SECONDS_A_RANK + len(job.files[r].ids) / _NODES_A_SECOND for r, _ in asked]
-        with executor_for(seconds, job.cluster) as executor:
+        with executor_for([share * each for each in seconds], job.cluster) as executor:
             call = partial(_on_worker, function) if executor else partial(_here, job, function)
             yield from map_in_order(call, items, executor, "solving ranks", job.progress)
 

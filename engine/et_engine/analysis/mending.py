@@ -6,8 +6,6 @@ from typing import NamedTuple
 
 import polars as pl
 
-from et_engine.analysis.critical_path.job.meetings import meetings_of
-from et_engine.analysis.critical_path.job.path import JobPath
 from et_engine.analysis.ranks.overview import Ranks
 from et_engine.job.across import split
 from et_engine.job.job import Job
@@ -33,8 +31,18 @@ def mended_step(job: Job, ranks: Ranks, slow: Sequence[int]) -> MendedStep | Non
     """None if nobody is slow, or if no step ties these ranks to others."""
     if not slow or not job.has_times:
         return None
+    steps: Sequence[int | None] = _typical_steps(ranks, slow) if ranks.steps else [None]
+    fields = job.cached_on_disk(f"mended {[*slow]} {steps}", lambda: _predicted(job, steps, slow))
+    return MendedStep(*fields) if fields else None
+
+
+def _predicted(job: Job, typical: Sequence[int | None], slow: Sequence[int]) -> MendedStep | None:
+    # A cached answer needs no path, which is slow to import.
+    from et_engine.analysis.critical_path.job.meetings import meetings_of
+    from et_engine.analysis.critical_path.job.path import JobPath
+
     steps, predictions = [], []
-    for step in _typical_steps(ranks, slow) if ranks.steps else [None]:
+    for step in typical:
         parts = split(job, scope := Scope(step=step))
         meetings = meetings_of(job, [part.files.place.rank for part in parts], scope.step)
         if set(slow) < meetings.offsets.keys():
