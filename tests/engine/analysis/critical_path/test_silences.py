@@ -57,7 +57,7 @@ def test_ranks_gives_a_range_where_the_late_rank_falls_silent_too():
     found = run_json("ranks", job.folder())
     assert (found["slow_ranks"], round(found["predicted_step_ns"] / MS)) == ([0], 32)
     assert round(found["if_waits_ns"] / MS) == 20
-    assert "to between 20.0 ms and 32.0 ms" in run("ranks", job.folder()).stdout
+    assert "to between 20.0 ms and 32.0 ms" in " ".join(run("ranks", job.folder()).stdout.split())
 
 
 @pytest.mark.parametrize("sleepers", [[1], [1, 2], [0, 1, 2]])
