@@ -70,7 +70,7 @@ def open_dumps(
         raise TraceError(errors[0].message)
     if not sources:
         raise NotRecorded(f"{some([str(p) for p in paths])} holds no flight recorder dump.", _HOW)
-    cache.trim(frozenset(source.indexed.location for source in sources))
+    cache.trim_if_due(frozenset(source.indexed.location for source in sources))
 
     job = DumpedJob({}, world_size)
     if errors:

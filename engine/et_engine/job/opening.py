@@ -70,7 +70,7 @@ def open_job(
         warnings.append(f"Left out, for having no call tree: {some([s.label for s in strays])}.")
     if strict and found.unreadable:
         raise TraceError(f"Strict reading refuses the job: {found.unreadable[0]}")
-    cache.trim(frozenset(source.indexed.location for source in sources + captures))
+    cache.trim_if_due(frozenset(source.indexed.location for source in sources + captures))
     if strict:
         _refuse_damage(sources + captures)
     warnings += problem_warnings(sources + captures)

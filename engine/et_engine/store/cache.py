@@ -34,7 +34,8 @@ STDIN = Path("-")
 DEFAULT_GIB = 20
 _ABANDONED_SECONDS = 3600
 _TRIM_SHARE = 0.02
-"""The most of its time that a worker spends on trimming."""
+"""The most of its time that a process spends on trimming a cache of many indexes."""
+_MANY_INDEXES = 100
 _next_trim: dict[Path, float] = {}
 _LAYOUT: Layout = {
     rf"{DIGEST}\.(index|\w+\.tmp)": {},
@@ -178,10 +179,10 @@ def clear() -> None:
     trim()
 
 
-def trim(keep: frozenset[Path | None] = frozenset()) -> None:
+def trim(keep: frozenset[Path | None] = frozenset()) -> int:
     """Remove the least recently used indexes beyond the size cap, and what crashes left behind.
 
-    What stays is closed to other users.
+    What stays is closed to other users. Returns how many indexes it looked at.
     """
     make_private(cache_dir(), _LAYOUT)
     setting = os.environ.get("ET_TUI_CACHE_GIB") or str(DEFAULT_GIB)
@@ -189,7 +190,8 @@ def trim(keep: frozenset[Path | None] = frozenset()) -> None:
         room = float(setting) * 2**30
     except ValueError:
         raise TraceError(f"ET_TUI_CACHE_GIB is {setting!r}, which is not a number.") from None
-    for location, size, _ in _by_use():
+    found = _by_use()
+    for location, size, _ in found:
         room -= size
         if room < 0 and location not in keep:
             _remove(location)
@@ -197,13 +199,13 @@ def trim(keep: frozenset[Path | None] = frozenset()) -> None:
         with suppress(OSError):
             if path.stat().st_mtime < time.time() - _ABANDONED_SECONDS:
                 path.unlink()
+    return len(found)
 
 
 def trim_if_due(keep: frozenset[Path | None]) -> None:
-    """For a caller that comes after every file: a `trim` lists the whole cache."""
+    """A `trim` lists the whole cache, which a loop over many files must not do for each."""
     folder, began = cache_dir(), time.monotonic()
-    if began >= _next_trim.get(folder, began):
-        trim(keep)
+    if began >= _next_trim.get(folder, began) and trim(keep) > _MANY_INDEXES:
         _next_trim[folder] = began + (time.monotonic() - began) / _TRIM_SHARE
 
 

@@ -6,6 +6,7 @@ import random
 import signal
 import subprocess
 import time
+from functools import partial
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -85,18 +86,23 @@ def test_a_damaged_cache_is_rebuilt(path, own_cache, seed):
     assert ops_of(open_rank(path)) == [(f"op{n}", 7, "x") for n in range(COUNT)]
 
 
-def test_a_clusters_worker_does_not_list_its_cache_for_every_file(path, own_cache, monkeypatch):
+@pytest.mark.parametrize("opening", [partial(read, remote=True), open_rank], ids=["worker", "api"])
+@pytest.mark.parametrize(("indexes", "expected"), [(1000, [0, 60]), (5, [0, 2, 49, 60, 61])])
+def test_a_large_cache_is_not_listed_for_every_file(
+    path, own_cache, monkeypatch, opening, indexes, expected
+):
     now, trims = [0.0], []
 
     def trim(keep):
         trims.append(now[0])
         now[0] += 1
+        return indexes
 
     monkeypatch.setattr(cache, "trim", trim)
     monkeypatch.setattr(cache, "time", SimpleNamespace(monotonic=lambda: now[0]))
     for now[0] in (0, 2, 49, 60, 61):
-        read(path, remote=True)
-    assert trims == [0, 60]
+        opening(path)
+    assert trims == expected
 
 
 def test_an_open_trace_outlives_its_index(path):
