@@ -1,9 +1,16 @@
+import gc
+import os
 from pathlib import Path
 
 import pytest
 from hypothesis import HealthCheck, settings
 
-pytest_plugins = [f"tests.fixtures.{name}" for name in ("paths", "reading", "replay", "training")]
+_FIXTURES = ("folders", "paths", "pool", "reading", "replay", "training")
+pytest_plugins = [f"tests.fixtures.{name}" for name in _FIXTURES]
+
+# Every core runs tests already, so more threads for torch or BLAS would only spin.
+os.environ.update(OMP_NUM_THREADS="1", OPENBLAS_NUM_THREADS="1")
+gc.set_threshold(50_000)  # As in the app.
 
 ROOT = Path(__file__).parent.parent
 
@@ -23,18 +30,8 @@ def pytest_make_parametrize_id(val, argname):
     return argname if isinstance(val, bytes) else None
 
 
-@pytest.fixture(scope="session", autouse=True)
-def _own_cache(tmp_path_factory):
-    """Indexes are shared by all tests, for speed, and kept away from the user's."""
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setenv("ET_TUI_CACHE_DIR", str(tmp_path_factory.mktemp("cache")))
-        patch.setenv("ET_TUI_DATA_DIR", str(tmp_path_factory.mktemp("data")))
-        yield
-
-
-@pytest.fixture(autouse=True)
-def _own_data(tmp_path_factory, monkeypatch):
-    monkeypatch.setenv("ET_TUI_DATA_DIR", str(tmp_path_factory.mktemp("data")))
+def pytest_collection_finish():
+    gc.freeze()  # Or each full collection would go through torch and every test.
 
 
 @pytest.fixture(scope="session")
