@@ -8,6 +8,7 @@ from et_engine.base.text import short_name
 from et_engine.base.words import some, spell
 from et_tui.toolkit import columns
 from et_tui.toolkit.columns import Column
+from et_tui.toolkit.widgets.lines import cut
 
 if TYPE_CHECKING:
     import polars as pl
@@ -15,6 +16,8 @@ if TYPE_CHECKING:
     from et_engine.analysis.mending import MendedStep
     from et_engine.analysis.ranks.overview import Ranks
     from et_engine.analysis.ranks.pipeline import PipelineStage
+
+_LONGEST_NAME = 48  # Cells, in a sentence.
 
 
 def _rate(bytes_a_second: float | None) -> str:
@@ -154,7 +157,10 @@ def _who_is_late(ranks: "Ranks") -> str:
 def extra_work(meanwhile: "pl.DataFrame") -> str:
     """The first rows of `what_held_up`, in a line."""
     rows = meanwhile["name", "extra_ns"].head(3).rows()
-    return ", ".join(f"+{units.duration(extra)} in {short_name(name)}" for name, extra in rows)
+    return ", ".join(
+        f"+{units.duration(extra)} in {cut(short_name(name), _LONGEST_NAME)}"
+        for name, extra in rows
+    )
 
 
 def about(call: dict[str, Any]) -> str:

@@ -142,11 +142,11 @@ def test_the_flame_pane_moves_zooms_and_lands_in_the_tree():
     assert (app.state.tab, app.selected) == ("Ops", "copy")
 
 
-def test_the_flame_pane_follows_the_selection_and_switches_to_gpu_time():
+def test_the_flame_pane_follows_the_selection_and_switches_to_host_time():
     app = App.open(saved(kineto_text(*training()))).press("/").type("Linear_1").press("L")
-    assert "nn.Module: Linear 250 ns" in words(app)
-    assert "nn.Module: Linear 270 ns, 34% of the scope" in words(app.press("g"))
-    assert "nn.Module: Linear_1 200 ns" in words(app.press(","))
+    assert "nn.Module: Linear 270 ns, 34% of the scope" in words(app)  # The GPU is busy for 69%.
+    assert "nn.Module: Linear 250 ns" in words(app.press("g"))
+    assert "nn.Module: Linear_1 200 ns" in words(app.press("g", ","))
 
 
 def test_the_flame_pane_says_when_there_is_no_gpu_time():

@@ -195,7 +195,9 @@ def test_the_editor_has_the_real_terminal_and_the_app_takes_it_back(project):
     env = {"EDITOR": shlex.join([sys.executable, "-S", "-c", program])}
     with Terminal(COMMAND, project / "logs/trace.json", env=env) as terminal:
         terminal.wait_for("Ops")
-        terminal.send("j", "e")
+        terminal.send("/train.py", "enter")
+        terminal.wait_for("train.py(10): step  python")
+        terminal.send("e")
         terminal.wait_for("was not found here")  # The step's own file is missing.
         terminal.send("/Linear_1", "enter")
         terminal.wait_for("likely line 7")
