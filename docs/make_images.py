@@ -34,7 +34,7 @@ ANIMATION = [
     ("", "would go from"),
     ("t", "its host is in"),
     ("enter", "likely line"),
-    ("F", "gain per step"),
+    ("F", "by gain"),
 ]
 FRAME_MS = 3500
 
