@@ -15,6 +15,8 @@ from et_engine.analysis.ranks.straggler import ENOUGH_STEPS
 _NEVER = 2**62
 _LEAST_EXTRA = 0.05
 """Of the busiest rank's work. A smaller difference names nobody."""
+_BEYOND_DOUBT = 4
+"""Times that, in every step. One far longer step then adds to the scatter, and is no excuse."""
 _STEP = pl.col("step_ns")
 _BUBBLE = pl.min_horizontal("wait_ns", _STEP - pl.col("compute_ns") - pl.col("memory_ns"))
 """A receive that waits while the rank computes is no bubble."""
@@ -138,7 +140,7 @@ def _is_steady(ranks: Ranks, slow: list[int], peers: list[int], least: float) ->
     extra = _WORK.filter(rank.is_in(slow)).median() - _WORK.filter(rank.is_in(peers)).median()
     steps = ranks.cells.drop_nulls("wait_ns").group_by("step").agg(extra=extra)
     extras = steps["extra"].drop_nulls().to_list()
-    if len(extras) < ENOUGH_STEPS:
+    if len(extras) < ENOUGH_STEPS or min(extras) > _BEYOND_DOUBT * least:
         return True
     error = statistics.stdev(extras) / len(extras) ** 0.5
     return bool(statistics.fmean(extras) - critical_t(len(extras) - 1) * error > least)

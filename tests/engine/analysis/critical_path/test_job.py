@@ -1,5 +1,6 @@
 """The path through all ranks, on jobs small enough to work out by hand."""
 
+import itertools
 import json
 from pathlib import Path
 
@@ -214,6 +215,16 @@ def test_the_head_start_that_a_slow_stage_gives_goes_when_it_is_mended(kind):
     predicted = load(job.folder()).critical_path(Scope(step=2)).what_if(like_median=[5])
     start, end = JobRun(plan).steps[2]
     assert predicted.predicted_ns == pytest.approx(end.time - start, rel=0.001)
+
+
+def test_a_slow_stage_is_named_though_one_step_is_far_slower():
+    slower = itertools.chain([30, 30], itertools.repeat(6))
+
+    def factor(rank, name):
+        return next(slower) if rank == 1 and name in ("work_forward", "work_backward") else 1
+
+    job = JobRun(Plan(replicas=1, stages=2, steps=4, is_even=True), factor)
+    assert run_json("ranks", job.folder())["slow_ranks"] == [1]
 
 
 def test_a_stage_is_not_named_for_waiting_for_its_missing_rank():

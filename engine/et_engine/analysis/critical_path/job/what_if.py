@@ -31,6 +31,7 @@ from et_engine.workers.tasks import executor_for, map_in_order
 T = TypeVar("T")
 
 _SECONDS_A_RANK = 0.03
+_SECONDS_A_CALL = 0.3
 _NODES_A_SECOND = 2e6
 _LOOK_SHARE = 0.1
 """Of the time that a graph takes, for a look at a rank's silences."""
@@ -265,7 +266,17 @@ class JobGraphs:
         seconds = [_SECONDS_A_RANK + len(job.files[r].ids) / _NODES_A_SECOND for r, _ in asked]
         with executor_for([share * each for each in seconds], job.cluster) as executor:
             call = partial(_on_worker, function) if executor else partial(_here, job, function)
-            yield from map_in_order(call, items, executor, "solving ranks", job.progress)
+            # A call on a cluster takes longer to send than a small rank takes to solve.
+            size = max(1, int(_SECONDS_A_CALL / max(seconds, default=1))) if job.cluster else 1
+            batches = [items[at : at + size] for at in range(0, len(items), size)]
+            for some in map_in_order(
+                partial(_each, call), batches, executor, "solving ranks", job.progress
+            ):
+                yield from some
+
+
+def _each(call: Callable[[Any], T], items: Sequence[Any]) -> list[T]:
+    return [*map(call, items)]
 
 
 def _on_worker(function: Callable[..., T], item: tuple[_RankTask, tuple[Any, ...]]) -> T:
