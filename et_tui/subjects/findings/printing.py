@@ -30,6 +30,6 @@ def print_findings(out: Output, findings: "pl.DataFrame", outlook: "Outlook | No
             out.paragraph(text, " " * len(gain))
         out.paragraph(f"{evidence(row)} See --node={row['node']}.", " " * len(gain))
         out.paragraph(row["suggestion"], "Try: ".rjust(len(gain)))
-    if text := outlook_text(outlook):
+    if text := outlook_text(outlook, memory_leads=not all(row["cost_ns"] for row in rows)):
         out.line()
         out.paragraph(text)

@@ -52,13 +52,14 @@ def evidence(row: Row) -> str:
     return f"{row['evidence']} It costs {cost}."
 
 
-def outlook_text(outlook: "Outlook | None") -> str:
+def outlook_text(outlook: "Outlook | None", *, memory_leads: bool = False) -> str:
     """The first few together, and what the gains rest on."""
     if outlook is None:
         return ""
     together = ""
     if outlook.findings:
-        together = f"Fix the first {outlook.findings} and {_from_to(outlook._asdict())}."
+        which = f"{outlook.findings} that cost time," if memory_leads else outlook.findings
+        together = f"Fix the first {which} and {_from_to(outlook._asdict())}."
     return " ".join(filter(None, (together, outlook.basis)))
 
 

@@ -55,13 +55,14 @@ def summarise(request: Request, out: Output) -> None:
     out.line(f"{job.label}: {facts['kind']}, {covered}", bold=True)
     out.line()
     print_verdict(out, Verdict(**facts["verdict"]), facts["ranks"])
-    shown = facts["findings"].head(_MOST_FINDINGS)
+    # One about memory costs no time, and displaces none that the last line adds up.
+    shown = facts["findings"].filter((facts["findings"]["cost_ns"] > 0).cum_sum() <= _MOST_FINDINGS)
     if on_ranks and "straggler" not in shown["rule"]:
         out.line(on_ranks, bold=late is not None)
     for doubt in doubts:
         out.line(f"On the straggler: {doubt}" if "straggler" in shown["rule"] else doubt)
     print_findings(out, shown, facts["outlook"] and Outlook(**facts["outlook"]))
-    if (more := len(facts["findings"]) - _MOST_FINDINGS) > 0:
+    if (more := len(facts["findings"]) - len(shown)) > 0:
         out.line()
         out.line(f"`et-tui findings` lists {more} more.")
     out.line()

@@ -116,6 +116,18 @@ def test_only_steady_growth_is_a_finding(kept, fails, grows):
         assert "aten::clone" in rows[0]["evidence"]
 
 
+def test_growth_displaces_none_of_the_findings_that_the_summary_adds_up():
+    fetch = "enumerate(DataLoader)#_SingleProcessDataLoaderIter.__next__"
+    loading = [annotation(fetch, 1000 * n + 700, 250) for n in range(4)]
+    compiling = [annotation("entire_frame_compile", 1000 * n + 402, 90) for n in range(4)]
+    trace = file_of([*training((4, 4, 4, 4)), *loading, *compiling])
+    facts, text = run_json("summary", trace), " ".join(run("summary", trace).stdout.split())
+    growth, *timed = facts["findings"][:4]
+    assert (growth["rule"], len(timed)) == ("memory_growth", 3)
+    assert all(finding["title"] in text for finding in (growth, *timed))
+    assert "Fix the first 3 that cost time" in text
+
+
 def test_the_gate_on_traces():
     a, b = file_of(training()), file_of(training(activation=45))  # Peaks of 147 and 162.
     assert [run("diff", a, b, "--fail-memory-above", n).exit_code for n in (10, 11)] == [1, 0]
