@@ -35,7 +35,7 @@ DEFAULT_GIB = 20
 _ABANDONED_SECONDS = 3600
 _TRIM_SHARE = 0.02
 """The most of its time that a process spends on trimming a cache of many indexes."""
-_MANY_INDEXES = 100
+_MANY_INDEXES = 20
 _next_trim: dict[Path, float] = {}
 _LAYOUT: Layout = {
     rf"{DIGEST}\.(index|\w+\.tmp)": {},
