@@ -9,7 +9,7 @@ demo: .venv/ready
 	$(BIN)/et-tui demo
 
 test: .venv/ready
-	$(BIN)/pytest --numprocesses auto --dist loadfile
+	$(BIN)/pytest --numprocesses auto --dist worksteal
 
 lint: .venv/ready
 	$(BIN)/ruff check .
