@@ -1,7 +1,6 @@
 """Merge the nodes of a forest that are reached by the same sequence of names."""
 
-from dataclasses import dataclass
-
+import msgspec
 import numpy as np
 
 from et_engine.arrays.forest import sum_to_root
@@ -9,8 +8,7 @@ from et_engine.arrays.types import NONE, Ints
 from et_engine.arrays.vectors import add_up
 
 
-@dataclass(frozen=True)
-class Paths:
+class Paths(msgspec.Struct, frozen=True):
     """The merged forest. A path comes after its parent, and the children of one lie together."""
 
     parent: Ints

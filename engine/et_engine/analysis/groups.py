@@ -1,7 +1,6 @@
 """What a row of a ranking stands for."""
 
-from dataclasses import dataclass
-
+import msgspec
 import numpy as np
 import polars as pl
 
@@ -22,8 +21,7 @@ RATE_INPUTS = ("timed_calls", "work_ns")
 """The columns of `by_shape` from which the rates of several ranks are worked out."""
 
 
-@dataclass(frozen=True)
-class Groups:
+class Groups(msgspec.Struct, frozen=True):
     """The calls in a scope, and the row of the ranking that each belongs to."""
 
     ids: Ints

@@ -1,10 +1,10 @@
 """The tree as a reader walks it: one level at a time, with frames hidden."""
 
-from dataclasses import dataclass
 from enum import Enum
 from functools import lru_cache
 from typing import Any
 
+import msgspec
 import numpy as np
 
 from et_engine.arrays.types import Ints, Mask
@@ -40,8 +40,7 @@ class SortOrder(Enum):
     NODES = "nodes"
 
 
-@dataclass(frozen=True, eq=False)
-class OutlineRow:
+class OutlineRow(msgspec.Struct, frozen=True, eq=False):
     """One row: a node, or a fold of siblings that share a name or are all small."""
 
     node: int  # of a fold, its first

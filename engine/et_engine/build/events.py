@@ -1,8 +1,8 @@
 """Events with times as flat columns, before they have a place in a tree."""
 
-from dataclasses import dataclass
 from typing import NamedTuple
 
+import msgspec
 import numpy as np
 
 from et_engine.arrays.blocks import blocks, gather, rows_where
@@ -23,8 +23,7 @@ class Label(NamedTuple):
     tid: str
 
 
-@dataclass
-class Events:
+class Events(msgspec.Struct):
     """Parallel columns. Times are in nanoseconds; `dur` is negative where the file gives none."""
 
     labels: list[Label]

@@ -1,9 +1,9 @@
 """Sort events into processes, threads and streams."""
 
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass
 from typing import Any, NamedTuple
 
+import msgspec
 import numpy as np
 
 from et_engine.arrays.types import NONE, Ints
@@ -40,8 +40,7 @@ class TrackLayout(NamedTuple):
     """Index into `Layout.processes`."""
 
 
-@dataclass
-class Layout:
+class Layout(msgspec.Struct):
     """What each of the reader's labels means in one rank. The arrays are indexed by label."""
 
     kind: Ints

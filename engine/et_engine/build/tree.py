@@ -5,6 +5,8 @@ from dataclasses import dataclass, field
 from enum import Enum, auto
 from typing import NamedTuple
 
+import msgspec
+
 from et_engine.arrays.types import Ints
 from et_engine.base.reading_options import AS_RECORDED, ReadingOptions
 from et_engine.model.categories import ANNOTATION_CATEGORY, KERNEL_CATEGORY, OP_CATEGORY
@@ -55,8 +57,7 @@ class TrackLabel(NamedTuple):
     name: str
 
 
-@dataclass
-class Times:
+class Times(msgspec.Struct):
     """Nanoseconds for each node. Those of roots are ignored."""
 
     start: Ints
@@ -64,8 +65,7 @@ class Times:
     self_time: Ints
 
 
-@dataclass
-class ArrangedTree:
+class ArrangedTree(msgspec.Struct):
     """The columns are as `Columns` describes them, but a step is still an annotation."""
 
     parent: Ints

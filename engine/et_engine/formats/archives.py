@@ -16,6 +16,7 @@ from dataclasses import dataclass, field
 from pathlib import Path, PurePosixPath
 from typing import IO, Any, cast
 
+import msgspec
 import zstandard
 from isal import igzip_lib, isal_zlib
 
@@ -36,8 +37,7 @@ _BROKEN: tuple[type[Exception], ...] = (
 _Members = Iterator[tuple[str, Iterator[bytes]]]
 
 
-@dataclass
-class ByteStream:
+class ByteStream(msgspec.Struct):
     """The bytes of one file, which may lie in an archive."""
 
     member: str

@@ -5,10 +5,10 @@ from __future__ import annotations
 import math
 import re
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
 from itertools import zip_longest
 from typing import Any, NamedTuple
 
+import msgspec
 import numpy as np
 
 from et_engine.arrays.types import Ints
@@ -47,8 +47,7 @@ _BATCH = 4096
 _ET_INTEGERS = re.compile(r"(?:Sym)?Int|GenericList\[(?:(?:Sym)?Int,?)+\]")
 
 
-@dataclass(frozen=True)
-class Argument:
+class Argument(msgspec.Struct, frozen=True):
     """A tensor (it has a `shape`), a list of tensors (it has `items`), or a plain `value`."""
 
     dtype: str | None = None

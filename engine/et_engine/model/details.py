@@ -6,7 +6,6 @@ In every row, what the file does not record, or records in a form that cannot be
 
 import json
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
 from typing import Any, TypeVar
 
 import msgspec
@@ -248,8 +247,7 @@ class SideTables:
             yield self.files[number], own, at[own] - self._firsts[number]
 
 
-@dataclass(frozen=True)
-class Excerpt:
+class Excerpt(msgspec.Struct, frozen=True):
     """Some rows of the side tables. Sent to a worker, it takes along the text that holds them."""
 
     tables: SideTables

@@ -2,7 +2,6 @@
 
 import json
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
 from functools import cache, partial
 from itertools import pairwise
 from typing import Any, TypeVar, cast
@@ -20,8 +19,7 @@ T = TypeVar("T")
 _decode = msgspec.json.Decoder().decode
 
 
-@dataclass(frozen=True)
-class FilePieces:
+class FilePieces(msgspec.Struct, frozen=True):
     """The pieces of one file: where each starts and ends, in bytes and in entries."""
 
     read: Callable[[int, int], bytes]

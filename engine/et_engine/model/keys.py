@@ -13,8 +13,7 @@ from pathlib import Path
 import msgspec
 
 
-@dataclass(frozen=True, eq=False)
-class KeyedFile:
+class KeyedFile(msgspec.Struct, frozen=True, eq=False):
     """A file of an open rank."""
 
     key: str

@@ -1,13 +1,13 @@
 """What can be shown of a long file while it is still being read."""
 
-from dataclasses import dataclass
 from typing import Protocol, runtime_checkable
+
+import msgspec
 
 from et_engine.arrays.types import Ints
 
 
-@dataclass(frozen=True)
-class Preview:
+class Preview(msgspec.Struct, frozen=True):
     """The host events of the first step that have been read so far, as a tree in pre-order.
 
     Any node may lack children or a parent that come later in the file. So this holds only what the

@@ -10,10 +10,11 @@ import sys
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
 from typing import IO
+
+import msgspec
 
 from et_engine.base.errors import TraceError
 from et_engine.base.files import (
@@ -46,8 +47,7 @@ WriteIndex = Callable[[IO[bytes], int, str, IndexWriter, Progress, ReadingOption
 """Reads a file of a given size and name, and writes its index."""
 
 
-@dataclass
-class IndexedInput:
+class IndexedInput(msgspec.Struct):
     """An input that has been indexed. Small, unless there was nowhere to write the index."""
 
     path: Path

@@ -4,7 +4,8 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from pathlib import Path
 
-from et_engine.analysis.critical_path import CriticalPath, restore
+from et_engine.analysis.critical_path import CriticalPath
+from et_engine.analysis.critical_path.saved import restore
 from et_engine.base.progress import Progress
 from et_tui.subjects.critical_path import what_if
 from et_tui.subjects.critical_path.listing import ListingView, PathListing, listing_of, view_after

@@ -10,7 +10,6 @@ which the package `job` finds.
 """
 
 from et_engine.analysis.critical_path.path import CriticalPath
-from et_engine.analysis.critical_path.saved import restore
 from et_engine.analysis.critical_path.traced import charged_to, critical_path, time_on_path
 
-__all__ = ["CriticalPath", "charged_to", "critical_path", "restore", "time_on_path"]
+__all__ = ["CriticalPath", "charged_to", "critical_path", "time_on_path"]

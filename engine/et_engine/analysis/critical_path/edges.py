@@ -41,7 +41,7 @@ def _columns(parts: Sequence[tuple[Ints, ...]]) -> list[Ints]:
 
 
 def _table(key: str, *columns: Ints | Mask | pl.Series) -> pl.DataFrame:
-    return pl.DataFrame(dict(zip(SCHEMAS[key], columns, strict=True))).cast(SCHEMAS[key])
+    return pl.DataFrame(dict(zip(SCHEMAS[key], columns, strict=True)), SCHEMAS[key])
 
 
 class GraphBuilder:

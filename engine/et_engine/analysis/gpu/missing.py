@@ -6,8 +6,8 @@ that is cut off loses its device events first, since Kineto writes them after th
 
 import re
 from collections.abc import Set
-from dataclasses import dataclass
 
+import msgspec
 import numpy as np
 
 from et_engine.arrays.coverage import Coverage
@@ -31,8 +31,7 @@ _SPOILING_SHARE = 0.1
 _Stretches = tuple[Ints, Ints]
 
 
-@dataclass(frozen=True)
-class MissingRecords:
+class MissingRecords(msgspec.Struct, frozen=True):
     """What a rank's device records lack. Outside `stretches` they are whole."""
 
     stretches: Coverage

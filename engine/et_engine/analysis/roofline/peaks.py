@@ -2,7 +2,8 @@
 
 import re
 from collections.abc import Mapping
-from dataclasses import dataclass
+
+import msgspec
 
 from et_engine.base.errors import TraceError
 from et_engine.model.metadata import Device
@@ -11,8 +12,7 @@ from et_engine.model.trace import RankTrace
 PRECISIONS = ("f64", "f32", "tf32", "f16", "bf16", "f8", "i8", "f4")
 
 
-@dataclass(frozen=True)
-class Peaks:
+class Peaks(msgspec.Struct, frozen=True):
     """What a device can do at best, with dense tensors. None where that is not known."""
 
     name: str
@@ -34,8 +34,7 @@ class Peaks:
         )
 
 
-@dataclass(frozen=True)
-class _KnownDevice:
+class _KnownDevice(msgspec.Struct, frozen=True):
     peaks: Peaks
     pattern: str
     """Searched for in the name that the driver gives."""

@@ -6,10 +6,10 @@ replay is linked only if exactly one capture fits it.
 
 import re
 from collections import Counter
-from dataclasses import dataclass
 from itertools import pairwise
 from typing import NamedTuple
 
+import msgspec
 import numpy as np
 
 from et_engine.analysis.source.enclosing import named
@@ -34,8 +34,7 @@ class Match(NamedTuple):
     fits: int
 
 
-@dataclass(frozen=True)
-class _Capture:
+class _Capture(msgspec.Struct, frozen=True):
     calls: Ints
     names: list[str | None]
     """What each call launched, where that was recorded."""

@@ -5,7 +5,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from et_engine import Scope
-from et_engine.analysis.critical_path import critical_path, restore
+from et_engine.analysis.critical_path import critical_path
+from et_engine.analysis.critical_path.saved import restore
 from tests.build import saved, trace_of
 from tests.engine.analysis.critical_path import events as make
 from tests.engine.analysis.critical_path.events import (

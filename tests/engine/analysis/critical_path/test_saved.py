@@ -8,8 +8,8 @@ import polars as pl
 import pytest
 
 from et_engine import Scope, TraceError
-from et_engine.analysis.critical_path import critical_path, restore
-from et_engine.analysis.critical_path.saved import restore_in
+from et_engine.analysis.critical_path import critical_path
+from et_engine.analysis.critical_path.saved import restore, restore_in
 from et_engine.job.opening import open_job
 from tests.build import job_of, kineto_text, open_rank, run, saved
 from tests.engine.analysis.critical_path.events import (
