@@ -58,8 +58,8 @@ def _queueing_calls(trace: RankTrace, threads: list[Thread], recorded: Coverage)
     for block in blocks(0, len(calls) if recorded.length else 0):
         start, length = col.start[calls[block]], col.dur[calls[block]]
         is_recorded[block] = 2 * recorded.during(start, start + length) > length
-    kept = is_recorded | named(trace, calls, _ENQUEUES.search)
-    kept &= gather(col.kind, col.parent[calls]) != Kind.LAUNCH
+    kept = np.flatnonzero(is_recorded | named(trace, calls, _ENQUEUES.search))
+    kept = kept[gather(col.kind, col.parent[calls[kept]]) != Kind.LAUNCH]
     calls = calls[kept]
     return _QueueingCalls(calls, col.dur[calls], is_recorded[kept], col.device_total[calls] == 0)
 

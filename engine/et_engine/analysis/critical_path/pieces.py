@@ -65,22 +65,40 @@ def of_nothing(starts: Ints, ends: Ints) -> Pieces:
 
 def of_runs(schedule: Schedule, runs: DeviceChains) -> Iterator[Pieces]:
     """Each device event of these runs after the delay that came before it, a batch at a time."""
+    return (_of_rows(schedule, runs, rows, run) for rows, run in _rows_in(runs))
+
+
+def running_in(schedule: Schedule, runs: DeviceChains) -> Iterator[tuple[Ints, Ints]]:
+    """As `of_runs`, but only each event's id and how long it runs."""
+    for rows, run in _rows_in(runs):
+        began, ended = _running(schedule, runs, rows, run)
+        yield schedule.work.id[rows], ended - began
+
+
+def _rows_in(runs: DeviceChains) -> Iterator[tuple[Ints, Ints]]:
+    """The rows of these runs and the run of each, a batch at a time."""
     counts = runs.last + 1 - runs.first
     before = np.cumsum(counts) - counts
     total = int(counts.sum())
     for first in range(0, total, _BATCH):
         place = np.arange(first, min(first + _BATCH, total))
         run = np.searchsorted(before, place, side="right") - 1
-        yield _of_rows(schedule, runs, place + (runs.first - before)[run], run)
+        yield place + (runs.first - before)[run], run
 
 
-def _of_rows(schedule: Schedule, runs: DeviceChains, rows: Ints, run: Ints) -> Pieces:
+def _running(schedule: Schedule, runs: DeviceChains, rows: Ints, run: Ints) -> tuple[Ints, Ints]:
+    """When each row begins and ends within its run."""
     work = schedule.work
     low, high = runs.start[run], runs.end[run]
     began = work.start[rows].clip(low, high)
     # Where events overlap, the later one has the path from its start.
     ended = np.minimum(work.end[rows], work.start.take(rows + 1, mode="clip")).clip(low, high)
-    ended = np.where(rows == runs.last[run], high, ended)
+    return began, np.where(rows == runs.last[run], high, ended)
+
+
+def _of_rows(schedule: Schedule, runs: DeviceChains, rows: Ints, run: Ints) -> Pieces:
+    work, low = schedule.work, runs.start[run]
+    began, ended = _running(schedule, runs, rows, run)
     waiting = np.where(rows == runs.first[run], low, work.end[rows - 1].clip(low, began))
     by_launch = schedule.releases.cause[rows] == NONE
     delay = np.where(by_launch, np.int8(SegmentKind.LAUNCH_DELAY), np.int8(SegmentKind.KERNEL_GAP))

@@ -60,12 +60,11 @@ class Thread:
         first = int(around[0] + col.size[around[0]]) if len(around) else self.first
         found, reach = [around], first
         for block in blocks(first, self.stop):
-            ids = np.arange(block.start, block.stop, dtype=np.int32)
-            wanted = among(col.kind[block], kinds) & (ids >= reach)
-            reaches = np.maximum.accumulate(np.where(wanted, ids + col.size[block], 0))
-            wanted[1:] &= ids[1:] >= reaches[:-1]
-            found.append(np.flatnonzero(wanted) + block.start)
-            reach = max(reach, int(reaches[-1]))
+            is_nested = among(col.kind.take(col.parent[block]), kinds)  # As most are.
+            ids = np.flatnonzero(among(col.kind[block], kinds) & ~is_nested) + block.start
+            reaches = np.maximum.accumulate(np.append(reach, ids + col.size[ids]))
+            found.append(ids[ids >= reaches[:-1]])
+            reach = int(reaches[-1])
         return joined(found)
 
     def id_after(self, time: int) -> int:

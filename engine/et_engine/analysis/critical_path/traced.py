@@ -193,21 +193,20 @@ class TracedPath(CriticalPath):
     def running_times(self, ids: Ints) -> Ints:
         """How long each of these device events, which ascend, runs on the path."""
         times = np.zeros(len(ids), np.int64)
-        for some in self._on_device(self.start_ns, self.end_ns):
-            running = np.flatnonzero(~some.are_delays())
-            place = ids.searchsorted(some.node[running])
-            is_asked = ids.take(place, mode="clip") == some.node[running]
-            np.add.at(times, place[is_asked], (some.end - some.start)[running[is_asked]])
+        runs = self._runs_between(self.start_ns, self.end_ns)
+        for nodes, lengths in pieces.running_in(self._schedule, runs):
+            place = ids.searchsorted(nodes)
+            is_asked = ids.take(place, mode="clip") == nodes
+            np.add.at(times, place[is_asked], lengths[is_asked])
         return times
 
-    def _on_device(self, start: int, end: int) -> Iterator[Pieces]:
+    def _runs_between(self, start: int, end: int) -> DeviceChains:
         runs = self._runs
         runs = DeviceChains(*(column[(runs.end > start) & (runs.start < end)] for column in runs))
-        runs = runs._replace(start=runs.start.clip(min=start), end=runs.end.clip(max=end))
-        return pieces.of_runs(self._schedule, runs)
+        return runs._replace(start=runs.start.clip(min=start), end=runs.end.clip(max=end))
 
     def _pieces(self, start: int, end: int) -> Iterator[Pieces]:
-        yield from self._on_device(start, end)
+        yield from pieces.of_runs(self._schedule, self._runs_between(start, end))
         stays = self._stays
         starts, ends = stays.start.clip(min=start), stays.end.clip(max=end)
         for thread in np.unique(stays.thread).tolist():

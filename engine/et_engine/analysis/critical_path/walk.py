@@ -89,8 +89,8 @@ class Walker:
         self.schedule = schedule
         releases, rows = schedule.releases, np.arange(len(schedule.work))
         follows = (releases.cause == rows - 1) & (releases.cause != NONE) & ~releases.inferred
-        self._run_start = np.maximum.accumulate(np.where(follows, 0, rows))
-        self._launcher, self._left_at = schedule.launchers(rows)
+        self._run_starts = np.flatnonzero(~follows)
+        self._launcher, self._left_at = schedule.launchers(self._run_starts)
         self._exits: dict[int, _Exits] = {}
         self._stays: list[tuple[int, ...]] = []
         self._runs: list[tuple[int, ...]] = []
@@ -163,15 +163,16 @@ class Walker:
                 self._stays.append((thread, earlier, time, inferred))
                 thread, inferred, by_wait = partner, guessed, 1
             else:
-                first = self._run_start.item(row)
+                run = int(self._run_starts.searchsorted(row, "right")) - 1
+                first = self._run_starts.item(run)
                 if found := self._stop_on_stream(first, row, start, time):
                     self._runs.append((found[0], row, found[1].until, time, inferred, by_wait))
                     return found[1]
                 cause = releases.cause.item(first)
-                freed = self._left_at.item(first) if cause == NONE else work.end.item(cause)
+                freed = self._left_at.item(run) if cause == NONE else work.end.item(cause)
                 earlier = max(start, min(time, freed, work.start.item(first)))
                 self._runs.append((first, row, earlier, time, inferred, by_wait))
-                thread, row = self._launcher.item(first), cause
+                thread, row = self._launcher.item(run), cause
                 inferred, by_wait = releases.inferred.item(first), 0
             time = earlier
         return None

@@ -40,7 +40,7 @@ def read_events(
                     labels.append(Label(*key[:3], str(key[3]), str(key[4])))
             kept = np.flatnonzero(coded != FLOW)
             dur = np.frombuffer(batch.dur, np.float64)
-            values = (
+            values: tuple[Ints, ...] = (
                 np.array([codes[key] for key in batch.keys], np.int32).take(coded[kept]),
                 nanoseconds(batch.ts),
                 np.where(dur >= 0, np.rint(np.minimum(dur, 1e15) * 1000), -1).astype(np.int64),
