@@ -9,8 +9,7 @@ fails for a file of which today's reader builds another tree, so there the event
 import hashlib
 import itertools
 from collections.abc import Iterator
-from dataclasses import replace
-from functools import lru_cache
+from functools import lru_cache, partial
 
 import msgspec
 
@@ -113,7 +112,8 @@ def _forms(company: _Company) -> Iterator[_Company]:
     for stage in stages:
         yield stage
         if any(file.ets for _, files in stage for file in files):
-            yield tuple((rank, tuple(replace(f, ets=()) for f in fs)) for rank, fs in stage)
+            alone = partial(msgspec.structs.replace, ets=())
+            yield tuple((rank, tuple(map(alone, files))) for rank, files in stage)
             ets = ((rank, tuple(et for f in fs for et in f.ets)) for rank, fs in stage)
             yield tuple((rank, files) for rank, files in ets if files)
 
