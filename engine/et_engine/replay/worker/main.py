@@ -26,6 +26,7 @@ def main() -> None:
         replies.write(encode(message))
         replies.flush()
 
+    gc.disable()  # Until all is imported, which collections would make an eighth slower.
     try:
         import torch
     except (ImportError, OSError) as error:
@@ -57,6 +58,7 @@ def _serve(requests: queue.Queue[bytes], send: Callable[[object], None]) -> None
     machine.volunteer_for_oom_killer()
     pages.keep()
     gc.freeze()  # Or each collection would go through all that torch has imported.
+    gc.enable()
     while True:
         message = decode(requests.get())
         try:
