@@ -24,6 +24,7 @@ def beside_the_samples(tmp_path, samples, monkeypatch):
     [page for page in PAGES if blocks(page, "(?:console|pycon)")],
     ids=lambda page: page.name,
 )
+@pytest.mark.usefixtures("warm_commands")
 def test_the_commands_of_a_page_run_and_print_what_it_shows(page):
     assert refreshed(page) == page.read_text(), "Run `python -m docs.make_output`."
 
@@ -41,6 +42,7 @@ def test_python_output_that_is_out_of_date_is_rewritten(tmp_path):
     assert refreshed(page) == "```pycon\n>>> n = 2\n>>> n + 1\n3\n```\n"
 
 
+@pytest.mark.usefixtures("warm_commands")
 def test_the_examples_of_the_python_api_run(beside_the_samples):
     examples = blocks(ROOT / "docs" / "api.md", "python")
     assert examples

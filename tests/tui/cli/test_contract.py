@@ -168,6 +168,7 @@ def test_the_cache_drops_the_least_recently_used_beyond_its_cap(tmp_path, monkey
     assert [row["source"] for row in run_json("cache")["rows"]] == [str(second)]
 
 
+@pytest.mark.usefixtures("warm_commands")
 def test_a_replay_lends_its_times_to_an_et_that_has_none():
     schema = "aten::relu(Tensor self) -> Tensor"
     values = {"inputs": [tensor(10, [8])], "outputs": [tensor(11, [8])]}

@@ -44,6 +44,7 @@ def trace(tmp_path):
 
 
 @pytest.mark.parametrize("writer", WRITERS + REPLAYS, ids=" ".join)
+@pytest.mark.usefixtures("warm_commands")
 def test_a_file_is_replaced_only_by_force_and_keeps_its_mode(writer, trace, tmp_path):
     (out := tmp_path / "out.et").write_text("mine")
     out.chmod(0o640)
@@ -158,6 +159,7 @@ def test_a_job_converts_a_rank_at_a_time(tmp_path):
         (("replay", "--profile"), "replay_profile"),
     ],
 )
+@pytest.mark.usefixtures("warm_commands")
 def test_an_export_says_what_it_is(writer, kind, trace, tmp_path):
     run_json(*writer, out := tmp_path / "out.et", trace)
     assert open_rank(out).header()["et_tui"] == peek_header(out)["et_tui"] == {"export": kind}

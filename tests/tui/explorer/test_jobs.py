@@ -48,6 +48,7 @@ def test_which_rank_lags(shared, size):
     assert "idle 323 ms" in app.text and "Fewer than 3 steps" in app.text
 
 
+@pytest.mark.usefixtures("warm_commands")
 def test_reproduce_this_op_alone(shared):
     with App.open(shared / "traces/param/linear_et.json.gz", size=(80, 24)) as app:
         app.press("/", *"addmm", "enter")

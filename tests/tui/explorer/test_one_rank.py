@@ -6,6 +6,9 @@ import threading
 import pytest
 
 from et_engine.analysis.findings.job import examine
+from et_engine.job.opening import open_job
+from et_engine.model.scope import Scope
+from et_tui.explorer import opening
 from et_tui.explorer.screen import Explorer
 from tests.drive import App
 from tests.engine.analysis.ranks.jobs import data_parallel, slow
@@ -22,10 +25,16 @@ def folder(ranks):
     return data_parallel(ranks, steps=3, extra=slow(ranks - 1)).folder()
 
 
+@pytest.fixture(scope="module")
+def job(folder):
+    """Opened once, so that its findings and its path are worked out once."""
+    return open_job([folder])
+
+
 @pytest.fixture
-def app(folder):
+def app(job):
     """It opens on the straggler, from which these tests begin far away."""
-    app = App.open(folder)
+    app = App(lambda _: opening.load(job, Scope()))
     app.state.switch_rank(0, remember=False)
     return app.settle()
 

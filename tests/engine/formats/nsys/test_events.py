@@ -118,6 +118,7 @@ def test_backward_links_to_forward(wrapper):
     assert forward_of(trace, np.array([id_of(trace, WRAPPER)])) == [id_of(trace, "aten::mm")]
 
 
+@pytest.mark.usefixtures("warm_commands")
 def test_shapes_are_shown_and_replayed():
     text = "aten::mm, seq = 1, op_id = 2, sizes = [[2, 3], [3, 4]], input_op_ids = [(0,-1), (1,0)]"
     path = export(nvtx(text, 0, 1000), nvtx("aten::add, sizes = [[8], [8], []]", 2000, 3000))
