@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterable, Sequence
+from functools import lru_cache
 from itertools import groupby
 
 from rich.cells import cell_len, chop_cells, set_cell_size
@@ -30,7 +31,14 @@ def plain(line: Line) -> str:
 
 
 def width_of(line: Line) -> int:
-    return cells(inert(plain(line)))
+    return _measured(plain(line))[1]
+
+
+@lru_cache(4096)
+def _measured(text: str) -> tuple[str, int]:
+    """`text` made inert, and its cells. Most of a frame's text was in the last one too."""
+    text = inert(text)
+    return text, cells(text)
 
 
 def cut(text: str, width: int) -> str:
@@ -63,8 +71,7 @@ def fit(line: Line, width: int) -> list[Span]:
     room = width
     for part in line:
         text, style = (part, theme.PLAIN) if isinstance(part, str) else part
-        text = inert(text)
-        size = cells(text)
+        text, size = _measured(text)
         if size > room:
             spans.append((cut(text, room), style))
             return spans
@@ -97,7 +104,11 @@ def rule(title: Line, width: int, right: Line = ()) -> list[Span]:
 
 def wrap(text: str, width: int) -> list[str]:
     """`text` in lines of at most `width` cells, broken at a space where there is one."""
-    width = max(2, width)
+    return [*_wrapped(text, max(2, width))]
+
+
+@lru_cache(64)
+def _wrapped(text: str, width: int) -> tuple[str, ...]:
     lines: list[str] = []
     for paragraph in text.split("\n"):
         current = ""
@@ -108,7 +119,7 @@ def wrap(text: str, width: int) -> list[str]:
             *whole, current = chop_cells(f"{current} {word}" if current else word, width) or [""]
             lines += whole
         lines.append(current)
-    return lines
+    return tuple(lines)
 
 
 def paragraph(text: str, width: int, style: Style = theme.PLAIN) -> list[Line]:
