@@ -1,7 +1,6 @@
 """A tree in pre-order, as a format hands it to the finisher."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, field
 from enum import Enum, auto
 from typing import NamedTuple
 
@@ -14,13 +13,12 @@ from et_engine.model.schema import Kind
 from et_engine.store.index import Part
 
 
-@dataclass(frozen=True)
-class Put:
+class Put(msgspec.Struct, frozen=True):
     """Stores a finished column under its name, in the index that is built with `options`."""
 
     store: Callable[[str, Ints], None]
     options: ReadingOptions
-    used_globs: set[str] = field(default_factory=set)
+    used_globs: set[str] = msgspec.field(default_factory=set)
     """Those of `options.comm` that have fitted a device event."""
 
     def __call__(self, key: str, values: Ints) -> None:

@@ -12,7 +12,6 @@ import zipfile
 import zlib
 from collections import deque
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, field
 from pathlib import Path, PurePosixPath
 from typing import IO, Any, cast
 
@@ -49,14 +48,13 @@ class ByteStream(msgspec.Struct):
     """The file that holds just these bytes, if there is one."""
 
 
-@dataclass
-class Unwrapper:
+class Unwrapper(msgspec.Struct):
     """Yields the streams within one input, each of which must be used before the next is asked."""
 
     file: IO[bytes]
     on_read: Callable[[int], None]
     """Told how many bytes of `file` have been read."""
-    _faults: list[Exception] = field(default_factory=list)
+    _faults: list[Exception] = msgspec.field(default_factory=list)
     _read: int = 0
     _members: int = 0
 

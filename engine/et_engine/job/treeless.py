@@ -1,21 +1,21 @@
 """Inputs that hold no call tree, such as memory snapshots and flight recorder dumps."""
 
-from dataclasses import dataclass, field
 from pathlib import Path
+
+import msgspec
 
 from et_engine.base.errors import NotRecorded
 from et_engine.job.sources import Source
 
 
-@dataclass(frozen=True)
-class Treeless:
+class Treeless(msgspec.Struct, frozen=True):
     """What was read in place of a job."""
 
     paths: list[Path]
     sources: list[Source]
     """They may be of several formats."""
     warnings: list[str]
-    unreadable: list[str] = field(default_factory=list)
+    unreadable: list[str] = msgspec.field(default_factory=list)
     """Why each file that is too damaged to open was left out."""
 
 

@@ -7,7 +7,6 @@ outlasts a reader that builds another tree of it.
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
 from pathlib import Path
 
 import msgspec
@@ -50,15 +49,14 @@ class StoredFile(msgspec.Struct, frozen=True):
         return range(self.first_id, self.first_id + self.size)
 
 
-@dataclass(frozen=True, eq=False)
-class RankKeys:
+class RankKeys(msgspec.Struct, frozen=True, eq=False):
     """The files of a rank, in the order of their ids."""
 
     rank: int = 0
     files: tuple[KeyedFile, ...] = ()
     base_ns: int = 0
     """The moment from which the job counts its times."""
-    twins: Mapping[str, tuple[int, ...]] = field(default_factory=dict)
+    twins: Mapping[str, tuple[int, ...]] = msgspec.field(default_factory=dict)
     """For a key or an identity that several ranks have, those ranks."""
     company: tuple[tuple[int, tuple[KeyedFile, ...]], ...] = ()
     """The job's first ranks with their files, from which a migration works out former keys."""

@@ -1,8 +1,8 @@
 """The counts, steps and GPU time of a scope, as the summary and the report put them."""
 
+import math
 from typing import Any
 
-import numpy as np
 import polars as pl
 
 from et_engine.analysis.gpu.device import devices_in_use
@@ -53,15 +53,21 @@ def _steps(steps: pl.DataFrame, ranks: int) -> str:
     shown = finished if len(finished) else partial
     text, lengths = spell("step", sorted(set(shown["step"]))), shown["period_ns"].drop_nulls()
     if len(lengths) > (_MOST_STEPS if ranks == 1 else 0):
-        low, middle, high = map(units.duration, np.percentile(lengths, (0, 50, 100)))
+        low, middle, high = (units.duration(_quantile(lengths, at)) for at in (0, 0.5, 1))
         text += f": median {middle}, from {low} to {high}"
     elif len(lengths):
         text += ": " + ", ".join(map(units.duration, lengths))
     if len(lengths):
-        host, period = float(np.median(shown["dur_ns"].drop_nulls())), float(np.median(lengths))
+        host, period = _quantile(shown["dur_ns"], 0.5), _quantile(lengths, 0.5)
         if abs(host - period) > _NOTABLE * period:
             text += f" ({units.duration(host)} on the host)"
     if len(partial):
         which = f" {spell('step', sorted(set(partial['step'])))}" if len(finished) else ""
         text += f";{which} unfinished"
     return text
+
+
+def _quantile(times: pl.Series, at: float) -> float:
+    """Not with numpy, which would import its masked arrays for this."""
+    found = times.quantile(at, "linear")
+    return math.nan if found is None else found

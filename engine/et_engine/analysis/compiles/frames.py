@@ -1,8 +1,8 @@
 """The frames that Dynamo compiled or ran, with their compilations and graph breaks."""
 
 from collections import defaultdict
-from dataclasses import dataclass, field
 
+import msgspec
 import numpy as np
 import polars as pl
 
@@ -34,10 +34,9 @@ _SCHEMA = pl.Schema(
 )
 
 
-@dataclass
-class _Events:
-    compiled: list[Compilation] = field(default_factory=list)
-    runs: list[int] = field(default_factory=list)
+class _Events(msgspec.Struct):
+    compiled: list[Compilation] = msgspec.field(default_factory=list)
+    runs: list[int] = msgspec.field(default_factory=list)
 
 
 def compiled_frames(trace: RankTrace, scope: Scope) -> pl.DataFrame:

@@ -7,8 +7,9 @@ be a bare `inf`, and a value can be absent. Valid text passes through with its m
 import json
 import re
 from contextlib import suppress
-from dataclasses import dataclass, field
 from typing import Any
+
+import msgspec
 
 from et_engine.base import limits
 from et_engine.base.problems import ProblemKind, damage
@@ -56,13 +57,12 @@ class Broken(Exception):
     """The object is damaged in a way that no repair covers."""
 
 
-@dataclass
-class Mender:
+class Mender(msgspec.Struct):
     """Mends the object that opens at `text[at]`."""
 
     text: bytes
     at: int
-    repairs: set[ProblemKind] = field(default_factory=set)
+    repairs: set[ProblemKind] = msgspec.field(default_factory=set)
     _values: int = 0
 
     def mend(self) -> bytes:
