@@ -8,11 +8,15 @@ from hypothesis import HealthCheck, settings
 _FIXTURES = ("folders", "paths", "pool", "reading", "replay", "training")
 pytest_plugins = [f"tests.fixtures.{name}" for name in _FIXTURES]
 
+ROOT = Path(__file__).parent.parent
+PYTHONPATH = os.pathsep.join(map(str, (ROOT / "tests/startup", ROOT, ROOT / "engine")))
+"""For a program that imports from the tests."""
+
+os.environ["PYTHONPATH"] = str(ROOT / "tests/startup")
 # Every core runs tests already, so more threads for torch or BLAS would only spin.
 os.environ.update(OMP_NUM_THREADS="1", OPENBLAS_NUM_THREADS="1")
 gc.set_threshold(50_000)  # As in the app.
 
-ROOT = Path(__file__).parent.parent
 
 settings.register_profile(
     "seeded",

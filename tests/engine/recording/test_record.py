@@ -89,7 +89,8 @@ def test_a_loop_that_ends_early_keeps_what_it_can(tmp_path, capsys, count, files
         assert "aten::cos" not in open_rank(et).names
 
 
-def test_an_unchanged_script_is_recorded_in_whole_steps(script):
+def test_an_unchanged_script_is_recorded_in_whole_steps(script, monkeypatch):
+    monkeypatch.delenv("PYTHONPATH")  # The tests have a `sitecustomize`, which most users lack.
     result = recorded("--stop", "--steps", 2, "--stacks", "--", script, 50)
     assert result["link_share"] > 0.95
     assert not script.with_name("finished").exists()

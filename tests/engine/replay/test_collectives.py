@@ -7,6 +7,7 @@ from et_engine import Scope, load
 from et_engine.job.opening import open_job
 from et_engine.replay.protocol import Settings
 from tests.build import et_roots, et_text, node, tensor
+from tests.conftest import PYTHONPATH
 from tests.engine.replay.ets import call, outcomes
 
 GROUP = ("Object", "<Object>", [])
@@ -41,7 +42,7 @@ def collectives(run):
 def every_collective(tmp_path_factory):
     folder = tmp_path_factory.mktemp("collectives")
     with pytest.MonkeyPatch.context() as patch:
-        patch.setenv("PYTHONPATH", ":".join(sys.path))
+        patch.setenv("PYTHONPATH", PYTHONPATH)
         patch.setenv("GLOO_SOCKET_IFNAME", "lo")
         ranks = [
             subprocess.Popen([sys.executable, "-c", EVERY_COLLECTIVE, n, folder]) for n in "01"

@@ -7,15 +7,13 @@ import subprocess
 import sys
 import time
 from contextlib import ExitStack
-from pathlib import Path
 
 import pytest
 
 from et_engine.workers import cluster
 from tests.build import run, run_json
+from tests.conftest import PYTHONPATH
 from tests.engine.analysis.ranks.jobs import data_parallel, slow
-
-ROOT = Path(__file__).parents[3]
 
 
 def new_job():
@@ -46,7 +44,7 @@ class LoopbackCluster:
 
     def _start(self, *args):
         env = {
-            "PYTHONPATH": os.pathsep.join(map(str, (ROOT, ROOT / "engine"))),
+            "PYTHONPATH": PYTHONPATH,
             "ET_TUI_CACHE_DIR": str(self._folder / f"cache-{time.monotonic_ns()}"),
             "DASK_TEMPORARY_DIRECTORY": str(self._folder),
         }

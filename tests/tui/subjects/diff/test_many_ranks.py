@@ -30,24 +30,30 @@ def job(texts):
     return folder_of({f"rank-{rank}.json": text for rank, text in enumerate(texts)})
 
 
+def pair_of(ranks):
+    """In B all ranks but 0 are three times slower."""
+    before = job(rank_text(rank, [65, 65], size=ranks) for rank in range(ranks))
+    return before, job(rank_text(r, [195 if r else 65] * 2, size=ranks) for r in range(ranks))
+
+
 @pytest.fixture(scope="module")
 def pair():
-    """In B all ranks but 0 are three times slower, so its mean `mm` is (65 + 64 * 195) / 65."""
-    before = job(rank_text(rank, [65, 65]) for rank in range(RANKS))
-    return before, job(rank_text(rank, [195, 195] if rank else [65, 65]) for rank in range(RANKS))
+    return pair_of(RANKS)
 
 
-def check_gate(pair, *flags):
+def check_gate(pair, *flags, ranks=RANKS):
+    mean = {65: 193, 5: 169}[ranks]  # Of B's `mm`: (65 + 64 * 195) / 65, and (65 + 4 * 195) / 5.
+    calls = 2 * ranks
     result = run("diff", *pair, "--fail-above", 5, "--json", *flags)
     found = json.loads(result.stdout)
     assert (result.exit_code, found["failed"], found["unlike"]) == (1, True, [])
     assert "warning" not in result.stderr
-    assert (found["step"]["a_ns"], found["step"]["b_ns"]) == (130 * US, 2 * 193 * US)
-    assert "ranks 0 to 64" in found["b"]["label"]
+    assert (found["step"]["a_ns"], found["step"]["b_ns"]) == (130 * US, 2 * mean * US)
+    assert f"ranks 0 to {ranks - 1}" in found["b"]["label"]
     (mm,) = found["rows"]
-    assert (mm["calls_a"], mm["calls_b"], mm["status"]) == (130, 130, "slower")
-    assert (mm["step_a_ns"], mm["step_b_ns"]) == (65 * US, 193 * US)
-    assert (mm["total_a_ns"], mm["total_b_ns"]) == (130 * 65 * US, 130 * 193 * US)
+    assert (mm["calls_a"], mm["calls_b"], mm["status"]) == (calls, calls, "slower")
+    assert (mm["step_a_ns"], mm["step_b_ns"]) == (65 * US, mean * US)
+    assert (mm["total_a_ns"], mm["total_b_ns"]) == (calls * 65 * US, calls * mean * US)
 
 
 def test_the_gate_fails_when_all_ranks_but_the_lowest_are_slower(pair):
@@ -61,10 +67,10 @@ def test_the_pool_gives_the_same(pair, monkeypatch):
     check_gate(pair)
 
 
-def test_a_cluster_gives_the_same(pair, dask, tmp_path, monkeypatch):  # noqa: F811
+def test_a_cluster_gives_the_same(dask, tmp_path, monkeypatch):  # noqa: F811
     monkeypatch.setenv("ET_TUI_CACHE_DIR", str(tmp_path / "own"))
     dask.add_worker()
-    check_gate(pair, "--scheduler", dask.address)
+    check_gate(pair_of(5), "--scheduler", dask.address, ranks=5)
     assert not list((tmp_path / "own").glob("*.index"))  # No rank was opened here.
 
 
