@@ -7,6 +7,7 @@ import pytest
 
 from et_engine import Scope, load
 from et_engine.job import across
+from et_engine.job.opening import open_job
 from et_engine.job.rank import RankFiles
 from tests.build import annotation, kineto_text, op, run, run_json, step
 from tests.engine.analysis.ranks.jobs import MS, data_parallel, folder_of, slow
@@ -159,3 +160,18 @@ def test_only_a_few_ranks_are_open_at_once(job, monkeypatch):
         gc.enable()
     assert len(most) >= RANKS
     assert max(most) <= 3
+
+
+def test_a_result_cached_for_a_job_keeps_its_warnings_and_is_no_other_jobs():
+    folder = folder_of({f"rank-{rank}.json": rank_text(rank) for rank in range(3)})
+    files = sorted(folder.glob("*.json"))
+    first, again, fewer = open_job(files), open_job(files), open_job(files[:2])
+
+    def compute():
+        first.note_opened(2, [*first.warnings, "Said on opening."])
+        return 1, None
+
+    assert first.cached_on_disk("key", compute) == [1, None]
+    assert again.cached_on_disk("key", lambda: 2) == [1, None]
+    assert again.warnings[-1] == "Said on opening."
+    assert fewer.cached_on_disk("key", lambda: 3) == 3
