@@ -71,6 +71,7 @@ class Terminal:
         _, left_the_app, rest = fresh.rpartition(b"\x1b[?1049l")
         if left_the_app:  # pyte has no alternate screen.
             self.screen.reset()
+            self._stream = pyte.ByteStream(self.screen)  # It may hold half a character.
         self._stream.feed(_UNKNOWN_TO_PYTE.sub(b"", rest))
 
     def modes(self):
