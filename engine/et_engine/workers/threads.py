@@ -27,6 +27,18 @@ def map_on_threads(function: Callable[[T], R], items: Iterable[T], rows: int) ->
         executor.shutdown(cancel_futures=True)
 
 
+def read_ahead(items: Iterator[T], rows: int) -> Iterator[T]:
+    """`items`, of which none is None. Each is made on a thread while the one before is in use."""
+    if _threads_for(rows) < 2:
+        yield from items
+        return
+    with futures.ThreadPoolExecutor(1) as executor:
+        coming = executor.submit(next, items, None)
+        while (item := coming.result()) is not None:
+            coming = executor.submit(next, items, None)
+            yield item
+
+
 @contextmanager
 def in_background(function: Callable[P, None], rows: int) -> Iterator[Callable[P, None]]:
     """`function`, made to return once the call before has ended. Leaving waits for the last.

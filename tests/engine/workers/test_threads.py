@@ -4,7 +4,7 @@ import threading
 
 import pytest
 
-from et_engine.workers.threads import LONG_ROWS, in_background, map_on_threads
+from et_engine.workers.threads import LONG_ROWS, in_background, map_on_threads, read_ahead
 
 
 @pytest.fixture(autouse=True)
@@ -32,3 +32,12 @@ def test_an_error_in_the_background_is_raised(divisors):
     with pytest.raises(ZeroDivisionError), in_background(lambda n: 1 / n, LONG_ROWS) as divide:
         for n in divisors:
             divide(n)
+
+
+@pytest.mark.parametrize("rows", [0, LONG_ROWS])
+def test_reading_ahead_keeps_the_order_and_raises_an_error_in_its_place(rows):
+    items = read_ahead((12 // n for n in (1, 2, 3, 0)), rows)
+    assert [next(items) for _ in range(3)] == [12, 6, 4]
+    with pytest.raises(ZeroDivisionError):
+        next(items)
+    assert list(read_ahead(iter([0, "", ()]), rows)) == [0, "", ()]

@@ -16,6 +16,7 @@ import numpy as np
 from et_engine.arrays.types import Ints
 from et_engine.base import limits
 from et_engine.base.problems import Unreadable, damage
+from et_engine.workers.threads import read_ahead
 
 BATCH_ROWS = 8192
 LONGEST_TEXT = 16_000
@@ -33,8 +34,8 @@ class Batch(NamedTuple):
 
 
 class Database:
-    def __init__(self, connection: sqlite3.Connection) -> None:
-        self._connection = connection
+    def __init__(self, connection: sqlite3.Connection, path: Path) -> None:
+        self._connection, self._path = connection, path
         self._strings: dict[int, str] = {}
         listed = "SELECT name, substr(sql, 1, 13) FROM sqlite_master WHERE type != 'trigger'"
         self._is_plain = {
@@ -87,20 +88,28 @@ class Database:
         """
         joined = [f"group_concat(ifnull({value}, -1))" for value in numbers.values()]
         texts = "''" if text == "NULL" else f"group_concat(ifnull({_text(text)}, ''), char(0))"
-        source = f"FROM {table} NOT INDEXED WHERE"
-        query = f"SELECT count(*), {texts}, {', '.join(joined)} {source} rowid BETWEEN ? AND ?"
-        (first,), seen = self._one(f"SELECT min(rowid) {source} 1"), 0
-        while first is not None:
-            last = min(first + BATCH_ROWS - 1, np.iinfo(np.int64).max)
-            size, words, *columns = self._one(f"{query} AND {where}", first, last)
+        fetched = self._fetched(table, f"count(*), {texts}, {', '.join(joined)}", where)
+        (rows,), seen = self._connection.execute(f"SELECT max(rowid) FROM {table}").fetchone(), 0
+        for size, words, *columns in read_ahead(fetched, rows or 0):
             if (seen := seen + size) > limits.EVENTS:
                 raise limits.OverLimit(f"has more than {limits.EVENTS:,} events.")
             if size:
                 parsed = (_integers(column, size, table) for column in columns)
                 yield Batch(size, dict(zip(numbers, parsed, strict=True)), words or "")
-            (first,) = self._one(f"SELECT min(rowid) {source} rowid > ?", last)
-            if first is not None and first <= last:
-                raise sqlite3.DatabaseError("its rows are out of order")
+
+    def _fetched(self, table: str, values: str, where: str) -> Iterator[tuple[Any, ...]]:
+        """These aggregates of each batch, through a connection that no other thread uses."""
+        source = f"FROM {table} NOT INDEXED WHERE"
+        query = f"SELECT {values} {source} rowid BETWEEN ? AND ? AND {where}"
+        following = f"SELECT min(rowid) {source} rowid > ?"
+        with closing(_connect(self._path)) as connection:
+            (first,) = connection.execute(f"SELECT min(rowid) {source} 1").fetchone()
+            while first is not None:
+                last = min(first + BATCH_ROWS - 1, np.iinfo(np.int64).max)
+                yield connection.execute(query, (first, last)).fetchone()
+                (first,) = connection.execute(following, (last,)).fetchone()
+                if first is not None and first <= last:
+                    raise sqlite3.DatabaseError("its rows are out of order")
 
     def strings(self, ids: Sequence[int]) -> list[str | None]:
         """Only those that are asked for, since the environment and the output lie among them."""
@@ -111,27 +120,29 @@ class Database:
             self._strings.update(self._connection.execute(query))
         return [self._strings.get(each) for each in ids]
 
-    def _one(self, query: str, *parameters: int) -> Any:
-        return self._connection.execute(query, parameters).fetchone()
-
 
 @contextmanager
 def open_database(path: Path) -> Iterator[Database]:
     """Whatever goes wrong with it while it is open is raised as `Unreadable`."""
     _refuse_cut(path)
-    uri = f"{path.absolute().as_uri()}?mode=ro&immutable=1"
     try:
-        with closing(sqlite3.connect(uri, uri=True)) as connection:
-            connection.text_factory = lambda data: data.decode(errors="replace")
-            connection.setlimit(sqlite3.SQLITE_LIMIT_LENGTH, _LONGEST_VALUE)
-            connection.set_authorizer(_outside_views)
-            for setting in ("trusted_schema = OFF", "cell_size_check = ON", "temp_store = MEMORY"):
-                connection.execute(f"PRAGMA {setting}")
-            yield Database(connection)
+        with closing(_connect(path)) as connection:
+            yield Database(connection, path)
     except (sqlite3.Error, UnicodeDecodeError) as error:
         why = " ".join(str(error).split())[:120]
         text = f"is an SQLite database that cannot be read: {why}."
         raise Unreadable(damage("bad-database", text)) from None
+
+
+def _connect(path: Path) -> sqlite3.Connection:
+    uri = f"{path.absolute().as_uri()}?mode=ro&immutable=1"
+    connection = sqlite3.connect(uri, uri=True, check_same_thread=False)
+    connection.text_factory = lambda data: data.decode(errors="replace")
+    connection.setlimit(sqlite3.SQLITE_LIMIT_LENGTH, _LONGEST_VALUE)
+    connection.set_authorizer(_outside_views)
+    for setting in ("trusted_schema = OFF", "cell_size_check = ON", "temp_store = MEMORY"):
+        connection.execute(f"PRAGMA {setting}")
+    return connection
 
 
 def _refuse_cut(path: Path) -> None:
