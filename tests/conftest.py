@@ -1,5 +1,6 @@
 import gc
 import os
+import os
 from pathlib import Path
 
 import pytest
@@ -32,6 +33,11 @@ settings.load_profile("seeded")
 def pytest_make_parametrize_id(val, argname):
     """Bytes can hold the time, as gzip's do, and every worker must collect the same ids."""
     return argname if isinstance(val, bytes) else None
+
+
+def pytest_xdist_auto_num_workers():
+    """One more than there are cores, since many tests wait for a timeout or a terminal."""
+    return len(os.sched_getaffinity(0)) + 1
 
 
 def pytest_collection_finish():

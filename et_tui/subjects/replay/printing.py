@@ -24,9 +24,14 @@ def print_run(run: Run, out: Output, *, each_call: bool, top: int) -> None:
     out.line()
     rows = run.rows if each_call else run.by_name()
     shown = rows.head(top) if top else rows
-    out.table(shown, replay_text.op_columns(shown))
+    out.table(shown, [each for each in replay_text.op_columns(shown) if each.key != "reason"])
     if len(shown) < len(rows):
         out.line(f"and {len(rows) - len(shown):,} more; --top 0 shows all.")
+    reasons = shown.select("name", "reason").unique(maintain_order=True).rows()
+    if explained := [f"{name}: {reason}" for name, reason in reasons if reason]:
+        out.line()
+        for text in explained:
+            out.paragraph(text)
 
 
 def print_comparison(a: Run, b: Run, out: Output, *, top: int) -> None:

@@ -39,12 +39,14 @@ def test_json_accounts_for_every_op(three):
     assert rows == [("ran", False, True, None), ("skipped", True, False, None), rows[0]]
 
 
-def test_text_puts_what_did_not_run_first_with_its_reason(three):
+def test_text_puts_what_did_not_run_first_and_gives_its_whole_reason(three, monkeypatch):
+    monkeypatch.setenv("COLUMNS", "80")
     lines = run("replay", three, *QUICK).stdout.splitlines()
     assert "2 of 3 ops ran, 1 skipped, shapes match" in " ".join(lines[: lines.index("")])
     first = lines[lines.index("") + 2]
     assert first.startswith("fbgemm::lookup")
-    assert "--import" in first
+    reason = "fbgemm::lookup: not an ATen op; pass --import with the module that registers it"
+    assert lines[-1] == reason
 
 
 def test_flags_select_nodes_and_calls(three):
