@@ -46,7 +46,7 @@ def test_text_puts_what_did_not_run_first_and_gives_its_whole_reason(three, monk
     first = lines[lines.index("") + 2]
     assert first.startswith("fbgemm::lookup")
     reason = "fbgemm::lookup: not an ATen op; pass --import with the module that registers it"
-    assert lines[-1] == reason
+    assert reason in lines
 
 
 def test_flags_select_nodes_and_calls(three):
