@@ -20,7 +20,7 @@ from et_engine.arrays.coverage import Coverage
 from et_engine.arrays.types import NONE, Ints
 from et_engine.browse.window import TimelineSpans
 from et_engine.job.rank import RankFiles
-from et_engine.model.schema import HOST, Kind, among
+from et_engine.model.schema import CALLS, HOST, Kind, among
 from et_engine.model.scope import WHOLE
 from et_engine.model.trace import RankTrace
 
@@ -186,9 +186,15 @@ def in_turn(waits: Sequence[pl.DataFrame]) -> pl.DataFrame:
 
 
 def node_at(trace: RankTrace, time: int) -> int:
-    """The shortest host event that is open at a time of the rank's own clock, or the nearest."""
+    """The shortest host event that is open at a time of the rank's own clock, or the nearest.
+
+    Threads that never run an op or a call, such as a watchdog's, count only if there are no others.
+    """
     col = trace.col
     ids = np.flatnonzero(among(col.kind, HOST))
+    working = np.unique(col.track[among(col.kind, CALLS | {Kind.OP, Kind.STEP})])
+    if len(working):
+        ids = ids[np.isin(col.track[ids], working)]
     if not len(ids):
         ids = gpu_work(trace, WHOLE)
     start, dur = col.start[ids], col.dur[ids]

@@ -104,6 +104,11 @@ def test_of_many_ranks_those_on_the_path_show_and_any_other_can_be_unfolded():
     assert "16 more" in app.text
 
 
+def test_an_idle_stretch_is_named_by_the_thread_that_works_and_not_by_a_watchdog(samples):
+    app = App.open(samples / "job", size=SIZE).press("t")
+    assert "rank 2 is idle: its host is in <built-in sleep>" in app.text
+
+
 def test_on_a_recorded_job_the_hosts_phases_show_and_name_an_idle_stretch(samples):
     app = App.open(samples / "ddp", size=SIZE).press("t")
     assert "├forward" in lane(app, "rank 1", -1) and "├backward" in lane(app, "rank 0", -1)
