@@ -90,11 +90,15 @@ def weights(graph: Graph, scale: NDArray[np.float64], transfers: float = 1) -> I
 
 def length(points: int, source: Ints, target: Ints, weight: Ints) -> int:
     """The time of the last point, if each starts as early as its edges allow."""
-    time = [0] * points
+    return earliest([0] * points, source, target, weight)[-1]
+
+
+def earliest(time: list[int], source: Ints, target: Ints, weight: Ints) -> list[int]:
+    """`time`, with each point moved on in place to the first moment that its edges allow."""
     for before, after, distance in _each_edge((source, target, weight), 1):
         if (reached := time[before] + distance) > time[after]:
             time[after] = reached
-    return time[-1]
+    return time
 
 
 def slack(graph: Graph) -> pl.DataFrame:

@@ -8,6 +8,7 @@ import polars as pl
 
 from et_engine.analysis.critical_path.graph import Edge
 from et_engine.analysis.critical_path.job.joining import JoinedOutlines
+from et_engine.analysis.critical_path.solve import earliest
 from et_engine.analysis.critical_path.traced import TracedPath
 from et_engine.analysis.findings.change import Change, Fix
 from et_engine.analysis.findings.effect import Effect, RankEdges, combined
@@ -102,11 +103,7 @@ class Model:
         if lead:
             weight = np.where((sources == 0) & self._on_host[targets], weight - lead, weight)
             time = np.where(self._on_host, -lead, 0).tolist()
-        columns = (column[kept].tolist() for column in (sources, targets, weight))
-        for source, target, length in zip(*columns, strict=True):
-            if (reached := time[source] + length) > time[target]:
-                time[target] = reached
-        return np.array(time, np.int64)
+        return np.array(earliest(time, sources[kept], targets[kept], weight[kept]), np.int64)
 
 
 def rank_model(trace: RankTrace, path: TracedPath, repeats: bool) -> Model:
